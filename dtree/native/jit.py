@@ -1,0 +1,58 @@
+"""The one place that sets numba's options.
+
+Kernels never allocate: they run without numba's reference counting, which would cost more than
+the work itself in a node of a few rows. Python makes every buffer and keeps it alive.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.misc.appdirs import user_cache_dir
+
+from dtree.native.linking import INLINE, KERNEL, SUBROUTINE
+
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+_CALLED: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_rewrites": True}
+
+
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
+        source = path.read_bytes()
+        if b"dtree.native" in source or path.parent.name == "native":
+            digest.update(source)
+    return digest.hexdigest()[:16]
+
+
+# numba notices a change to a kernel's own file, but not to the files of the kernels it calls.
+SOURCE_DIGEST = _source_digest()
+_CACHE = os.path.join(numba.config.CACHE_DIR or user_cache_dir("dtree"), SOURCE_DIGEST)  # type: ignore[attr-defined]
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    config: Any = numba.config
+    others, config.CACHE_DIR = config.CACHE_DIR, _CACHE
+    try:
+        return numba.njit(cache=True, pipeline_class=KERNEL, **_OPTIONS)(function)
+    finally:
+        config.CACHE_DIR = others
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. Calling it from Python crashes."""
+    return numba.njit(pipeline_class=SUBROUTINE, **_CALLED)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """As `subroutine`, for a small function in a hot loop."""
+    return numba.njit(forceinline=True, pipeline_class=INLINE, **_CALLED)(function)

@@ -1,0 +1,81 @@
+"""Sorting, hashing and logarithms for kernels."""
+
+import numpy as np
+
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import bits_of, choose, float_of, signed, unsigned
+
+_RUN = 8
+_SQRT_HALF_BITS = int(np.float64(np.sqrt(0.5)).view(np.int64))
+_LOG_2 = float(np.log(2))
+
+
+@subroutine
+def sort_order(keys: np.ndarray, order: np.ndarray, n: int) -> None:
+    """Sort keys[:n], stably, and put where each came from in order[:n]. Both hold 2n items."""
+    for start in range(0, n, _RUN):
+        for i in range(start, min(start + _RUN, n)):
+            key, j = keys[i], i
+            while j > start and keys[j - 1] > key:
+                keys[j], order[j] = keys[j - 1], order[j - 1]
+                j -= 1
+            keys[j], order[j] = key, i
+    source, target, run = 0, n, _RUN
+    while run < n:
+        for start in range(0, n, 2 * run):
+            left, out = source + start, target + start
+            right = middle = source + min(start + run, n)
+            end = source + min(start + 2 * run, n)
+            while left < middle and right < end:
+                second = keys[unsigned(right)] < keys[unsigned(left)]
+                taken = unsigned(choose(second, right, left))
+                keys[unsigned(out)], order[unsigned(out)] = keys[taken], order[taken]
+                left, right, out = left + 1 - second, right + second, out + 1
+            rest = left if left < middle else right
+            for i in range(middle - left + end - right):
+                keys[out + i], order[out + i] = keys[rest + i], order[rest + i]
+        source, target, run = target, source, 2 * run
+    if source:
+        for i in range(n):
+            keys[i], order[i] = keys[n + i], order[n + i]
+
+
+@inline
+def mix(seed: int, number: int) -> int:
+    """Hash two integers to a non-negative one (the SplitMix64 finaliser)."""
+    bits = unsigned(seed) + (unsigned(number) + unsigned(1)) * unsigned(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> unsigned(30))) * unsigned(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> unsigned(27))) * unsigned(0x94D049BB133111EB)
+    return signed((bits ^ (bits >> unsigned(31))) >> unsigned(1))
+
+
+@inline
+def uniform(seed: int, number: int) -> float:
+    """A draw from [0, 1) that depends on the two integers alone."""
+    return (mix(seed, number) >> 10) * 2.0**-53
+
+
+@kernel
+def _mix_all(seed: int, numbers: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(numbers)):
+        out[i] = mix(seed, numbers[i])
+
+
+def hashes(seed: int, numbers: np.ndarray) -> np.ndarray:
+    """`mix` for an array of numbers."""
+    out = np.empty(len(numbers), np.int64)
+    _mix_all(seed, np.array(numbers, np.int64), out)
+    return out
+
+
+@inline
+def log(value: float) -> float:
+    """The natural logarithm of a positive number. Unlike libm's, loops over it vectorise."""
+    exponent = (bits_of(value) - _SQRT_HALF_BITS) >> 52
+    mantissa = float_of(bits_of(value) - (exponent << 52))
+    # log m = 2 atanh z, and |z| < 0.172 for m in [sqrt 1/2, sqrt 2): ten terms reach 1e-16.
+    z = (mantissa - 1) / (mantissa + 1)
+    s = z * z
+    tail = 1 / 11 + s * (1 / 13 + s * (1 / 15 + s * (1 / 17 + s * (1 / 19))))
+    series = 1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * tail))))
+    return 2 * z * series + exponent * _LOG_2

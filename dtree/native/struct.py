@@ -1,0 +1,175 @@
+"""Named arrays and numbers that Python and kernels share through one pointer.
+
+A named tuple would be copied, array by array, at every call between kernels. A struct costs one
+register, its numbers can be assigned in a kernel, and its declared field types mean that a kernel
+compiles once, whether its arrays are read-only, mapped or empty.
+"""
+
+from typing import Annotated, Any, ClassVar, get_args, get_type_hints
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, imputils, types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import NativeValue, infer_getattr, models, register_model, unbox
+
+Bytes = Annotated[np.ndarray, np.uint8, 1]
+Bytes2D = Annotated[np.ndarray, np.uint8, 2]
+Shorts = Annotated[np.ndarray, np.int16, 1]
+Codes = Annotated[np.ndarray, np.uint16, 1]
+Codes2D = Annotated[np.ndarray, np.uint16, 2]
+Indices = Annotated[np.ndarray, np.uint32, 1]
+Ints = Annotated[np.ndarray, np.int64, 1]
+Ints2D = Annotated[np.ndarray, np.int64, 2]
+Ints3D = Annotated[np.ndarray, np.int64, 3]
+Floats = Annotated[np.ndarray, np.float64, 1]
+Floats2D = Annotated[np.ndarray, np.float64, 2]
+
+_WORD = ir.IntType(64)
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+
+
+class StructType(types.Type):
+    def __init__(self, owner: type["Struct"]) -> None:
+        self.owner = owner
+        super().__init__(f"{owner.__module__}.{owner.__qualname__}")
+
+
+class _Field:
+    """Reads and writes one field's words: a number, a pointer, or a pointer and a shape."""
+
+    def __init__(self, name: str, hint: Any, word: int) -> None:
+        self.name, self.hint, self.word, self.size = name, hint, word, 1
+        if hint in _SCALARS:
+            self.type: Any = _SCALARS[hint]
+        elif get_args(hint):
+            _, dtype, ndim = get_args(hint)
+            self.dtype, self.size = np.dtype(dtype), 1 + ndim
+            self.type = types.Array(numba.from_dtype(self.dtype), ndim, "C")
+        else:
+            self.type = hint._numba_type_
+
+    def __get__(self, struct: Any, owner: Any = None) -> Any:
+        if struct is None:
+            return self
+        if self.hint is float:
+            return struct._words.view(np.float64).item(self.word)
+        if self.hint in _SCALARS:
+            return self.hint(struct._words.item(self.word))
+        return struct.__dict__[self.name]
+
+    def __set__(self, struct: Any, value: Any) -> None:
+        if self.hint is float:
+            struct._words.view(np.float64)[self.word] = value
+        elif self.hint in _SCALARS:
+            struct._words[self.word] = value
+        elif self.size == 1:
+            struct.__dict__[self.name] = value
+            struct._words[self.word] = value._address
+        else:
+            value = struct.__dict__[self.name] = np.ascontiguousarray(value, self.dtype)
+            if value.ndim != self.size - 1:
+                raise TypeError(f"{self.name} must have {self.size - 1} dimensions.")
+            struct._words[self.word : self.word + self.size] = (value.ctypes.data, *value.shape)
+
+
+class Struct:
+    """Annotate fields with int, float, bool, an array alias or another struct.
+
+    Numbers start at zero and arrays empty. A subclass is another type to numba, so the kernels
+    that it is passed to compile again. A static method that is a subroutine can be called in a
+    kernel as `struct.name(...)`, and a subclass can replace it.
+    """
+
+    _fields: ClassVar[dict[str, _Field]]
+    _numba_type_: ClassVar[StructType]
+
+    def __init_subclass__(cls) -> None:
+        cls._fields, word = {}, 0
+        for name, hint in get_type_hints(cls, include_extras=True).items():
+            if not name.startswith("_"):
+                field = cls._fields[name] = _Field(name, hint, word)
+                setattr(cls, name, field)
+                word += field.size
+        cls._numba_type_ = StructType(cls)
+
+    def __init__(self, **values: Any) -> None:
+        self._words = np.zeros(sum(field.size for field in self._fields.values()), np.int64)
+        self._address = self._words.ctypes.data
+        for name, value in values.items():
+            self._fields[name].__set__(self, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name, field in self._fields.items()
+            if field.hint in _SCALARS or name in self.__dict__
+        }
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        Struct.__init__(self, **values)
+
+    def __sizeof__(self) -> int:
+        return sum(getattr(value, "nbytes", 0) for value in self.__dict__.values())
+
+
+register_model(StructType)(models.OpaqueModel)
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):
+    key = StructType
+
+    def generic_resolve(self, struct: StructType, name: str) -> Any:  # type: ignore[override]
+        found = getattr(struct.owner, name, None)
+        if isinstance(found, _Field):
+            return found.type
+        return types.Dispatcher(found) if found else None
+
+
+def _word_pointer(builder: Any, struct: Any, word: int, kind: Any = _WORD) -> Any:
+    words = builder.bitcast(struct, _WORD.as_pointer())
+    return builder.bitcast(builder.gep(words, [_WORD(word)]), kind.as_pointer())
+
+
+@imputils.lower_getattr_generic(StructType)
+def _read_field(context: Any, builder: Any, struct_type: StructType, struct: Any, name: str) -> Any:
+    field = struct_type.owner._fields.get(name)
+    if field is None:
+        return context.get_dummy_value()
+    if field.hint is bool:
+        return cgutils.is_not_null(
+            builder, builder.load(_word_pointer(builder, struct, field.word))
+        )
+    if field.size == 1:
+        kind = context.get_value_type(field.type)
+        return builder.load(_word_pointer(builder, struct, field.word, kind))
+    array = context.make_array(field.type)(context, builder)
+    shape = [
+        builder.load(_word_pointer(builder, struct, field.word + i)) for i in range(1, field.size)
+    ]
+    strides = [_WORD(field.dtype.itemsize)]
+    for extent in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], extent))
+    data = builder.load(_word_pointer(builder, struct, field.word, array.data.type))
+    context.populate_array(
+        array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+    )
+    return array._getvalue()
+
+
+@imputils.lower_setattr_generic(StructType)
+def _write_number(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    field = signature.args[0].owner._fields[name]
+    stored = types.float64 if field.hint is float else types.int64
+    value = context.cast(builder, args[1], signature.args[1], stored)
+    builder.store(value, _word_pointer(builder, args[0], field.word, value.type))
+
+
+@unbox(StructType)
+def _unbox(struct_type: StructType, struct: Any, unboxer: Any) -> NativeValue:
+    address = unboxer.pyapi.object_getattr_string(struct, "_address")
+    pointer = unboxer.pyapi.long_as_voidptr(address)
+    unboxer.pyapi.decref(address)
+    return NativeValue(pointer)

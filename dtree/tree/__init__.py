@@ -1,0 +1,1 @@
+"""The fitted tree: its features, flat arrays, routing and file format."""

@@ -1,0 +1,89 @@
+"""Proves that a tree from outside is well formed, before a kernel indexes by its numbers."""
+
+import typing
+
+import numpy as np
+
+from dtree.tree.features import Feature, Kind
+from dtree.tree.keys import MISSING, key_floats
+from dtree.tree.tree import PRIMARY, SPLIT, SPREAD, SURROGATE, Tree, offsets
+
+_UNITS = {
+    "float": ("float32", "float64"),
+    "integer": ("", "uint64"),
+    **dict.fromkeys(["timestamp", "duration", "time"], ("us", "ns")),
+}
+ARRAY_TYPES = {
+    "parent": np.int32,
+    "rows": np.int64,
+    "weight": np.float64,
+    "value": np.float64,
+    "impurity": np.float64,
+    "split_start": np.int64,
+    "splits": SPLIT,
+    "keys": np.int64,
+    "tags": np.int16,
+}
+
+
+def require(condition: object, what: str) -> None:
+    if not np.all(condition):  # type: ignore[call-overload]
+        raise ValueError(f"invalid {what}")
+
+
+def check_feature(feature: Feature) -> None:
+    require(isinstance(feature.name, str) and feature.kind in typing.get_args(Kind), "feature")
+    require(feature.unit in _UNITS.get(feature.kind, ("",)), "unit")
+    require(isinstance(feature.zoned, bool) and isinstance(feature.pooled_rows, int), "feature")
+    kinds = {type(level) for level in feature.levels}
+    require(len(kinds) <= 1 and kinds <= {str, int, float, bool}, "levels")
+    require(len(set(feature.levels)) == len(feature.levels), "levels")
+
+
+def check_tree(tree: Tree) -> None:
+    n, splits, parent = tree.n_nodes, tree.splits, tree.parent
+    for name, dtype in ARRAY_TYPES.items():
+        array = getattr(tree, name)
+        require(array.dtype == dtype and array.ndim == 1 + (name == "value"), name)
+    require([len(a) == n > 0 for a in (tree.rows, tree.weight, tree.value, tree.impurity)], "sizes")
+    require(np.isfinite(tree.value).all() and (tree.weight >= 0).all(), "node values")
+    require(
+        parent[0] == -1 and ((parent[1:] >= 0) & (parent[1:] < np.arange(1, n))).all(), "parents"
+    )
+    # In preorder, every node's descendants lie within its parent's.
+    ends = np.arange(n) + tree.size
+    require(ends[1:] <= ends[parent[1:]], "order of nodes")
+    require(tree.depth[1:] <= tree.depth[:-1] + 1, "order of nodes")
+    require((ends == n) | (tree.depth[np.minimum(ends, n - 1)] <= tree.depth), "order of nodes")
+
+    counts = np.diff(tree.split_start)
+    require(len(counts) == n and tree.split_start[0] == 0, "splits")
+    require((tree.split_start >= 0) & (tree.split_start <= len(splits)), "splits")
+    require(tree.split_start[-1] == len(splits) and (counts >= 0).all(), "splits")
+    n_children, owner = np.bincount(parent[1:], minlength=n), np.repeat(np.arange(n), counts)
+    is_first = np.arange(len(splits)) == tree.split_start[owner]
+    require(((n_children > 1) == (counts > 0)) & (n_children != 1), "children")
+    require((splits["role"] == PRIMARY) == is_first, "roles")
+    require((splits["role"] >= PRIMARY) & (splits["role"] <= SURROGATE), "roles")
+    require(is_first[1:] | (np.diff(splits["role"]) >= 0), "roles")
+    routes = is_first | (splits["role"] == SURROGATE)
+    require(splits["n_branches"][routes] == n_children[owner][routes], "branches")
+    require((splits["missing"] >= SPREAD) & (splits["missing"] < splits["n_branches"]), "branches")
+    require((splits["feature"] >= 0) & (splits["feature"] < len(tree.features)), "features")
+
+    require(splits["size"] >= 0, "parts")
+    starts = offsets(splits["size"])
+    require(starts[-1] == len(tree.keys) == len(tree.tags), "parts")
+    require(splits["first"] == starts[:-1], "parts")
+    kinds = np.array([feature.kind for feature in tree.features])[splits["feature"]]
+    require((kinds == "nominal") | (splits["size"] < splits["n_branches"]), "cuts")
+    require(~splits["reverse"] | (~is_first & (splits["n_branches"] == 2)), "direction")
+    own = np.repeat(np.arange(len(splits)), splits["size"])
+    nominal, keys = (kinds == "nominal")[own], tree.keys
+    n_levels = np.array([len(feature.levels) for feature in tree.features])[splits["feature"]]
+    require((own[1:] != own[:-1]) | (keys[1:] > keys[:-1]), "order of parts")
+    require((keys > MISSING) & (~nominal | ((keys >= 0) & (keys < n_levels[own]))), "keys")
+    require(~np.isnan(key_floats(keys[(kinds == "float")[own]])), "thresholds")
+    require(
+        (tree.tags >= 0) & (tree.tags < np.where(nominal, splits["n_branches"][own], 3)), "tags"
+    )

@@ -1,0 +1,50 @@
+"""What a column is, to a model."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Kind = Literal[
+    "float", "integer", "boolean", "date", "timestamp", "duration", "time", "nominal", "ordered",
+    "empty",
+]  # fmt: skip
+
+UNSIGNED_OFFSET = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column's name and type. All but floats are held as integers.
+
+    Attributes
+    ----------
+    unit
+        "float32" or "float64"; "uint64" for integers held less UNSIGNED_OFFSET; "us" or "ns"
+        for timestamps, durations and times of day. Dates count days from 1970.
+    zoned
+        Whether a timestamp is an instant, counted in UTC, rather than a clock reading.
+    levels
+        A category's values, sorted unless it is ordered. A row holds an index into them.
+    pooled_rows
+        Training rows whose level was too rare to keep. They share the route of missing values.
+    """
+
+    name: str
+    kind: Kind
+    unit: str = ""
+    zoned: bool = False
+    levels: tuple[Any, ...] = ()
+    pooled_rows: int = 0
+
+    @property
+    def is_category(self) -> bool:
+        return self.kind in ("nominal", "ordered")
+
+    @property
+    def dtype(self) -> np.dtype:
+        """How its values are held in memory. An integer type's minimum means missing."""
+        if self.kind == "float":
+            return np.dtype(self.unit)
+        narrow = self.is_category or self.kind in ("boolean", "date", "empty")
+        return np.dtype(np.int32 if narrow else np.int64)

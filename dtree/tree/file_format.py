@@ -1,0 +1,151 @@
+"""The model file: a zip of `model.json` and the compressed arrays that it refers to. No pickle."""
+
+import dataclasses
+import json
+import math
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dtree.tree.checking import ARRAY_TYPES, check_feature, check_tree, require
+from dtree.tree.features import Feature
+from dtree.tree.tree import SPLIT, Tree
+
+FORMAT_VERSION = 1
+_NUMBER_TYPES = {f"<{kind}{size}" for kind in "iuf" for size in (2, 4, 8)} | {"|i1", "|u1", "|b1"}
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A temporary path beside this one, which takes its place only if the block succeeds."""
+    final = Path(path).resolve()
+    if not final.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {final.parent} does not exist.")
+    draft = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield draft
+        with draft.open("r+b") as written:
+            os.fsync(written.fileno())
+        draft.replace(final)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write(path: str | os.PathLike[str], content: Any) -> None:
+    """Save nested lists, tuples, dicts, numbers, strings, arrays, features and trees."""
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        writer = _Writer(archive)
+        header = {"format": FORMAT_VERSION, "content": writer.encode(content)}
+        header["features"] = [[dataclasses.asdict(f) for f in own] for own in writer.feature_sets]
+        archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(header))
+
+
+class _Writer:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.archive = archive
+        self.feature_sets: dict[tuple[Feature, ...], int] = {}
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list | range):
+            return [self.encode(item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": [self.encode(item) for item in value]}
+        if isinstance(value, dict):
+            return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
+        if isinstance(value, Tree):
+            arrays = {name: self.encode(getattr(value, name)) for name in ARRAY_TYPES}
+            number = self.feature_sets.setdefault(value.features, len(self.feature_sets))
+            return {"tree": {"features": number, **arrays}}
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"A model file cannot hold a {type(value).__name__}.")
+        if value.dtype.names:
+            return {"splits": {name: self.encode(value[name]) for name in value.dtype.names}}
+        if value.dtype.kind in "OU":
+            return {"objects": self.encode(value.tolist())}
+        data = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
+        member = str(len(self.archive.filelist))
+        self.archive.writestr(zipfile.ZipInfo(member), pa.compress(data.tobytes(), "zstd", True))
+        return {"array": [member, data.dtype.str, value.shape]}
+
+
+@contextmanager
+def refusing_damage(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file, the cause is the file."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NewerFormatError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} is not a dtree model, or is damaged ({error!s:.200}).") from None
+
+
+class NewerFormatError(ValueError):
+    pass
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    """The inverse of `write`. Every tree in the result has been checked."""
+    with refusing_damage(path), zipfile.ZipFile(path) as archive:
+        require([item.compress_type == zipfile.ZIP_STORED for item in archive.filelist], "archive")
+        header = json.loads(archive.read("model.json"))
+        if header["format"] > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"{path} has format {header['format']}, and this dtree reads up to "
+                f"{FORMAT_VERSION}. Upgrade dask-dtree."
+            )
+        feature_sets = [tuple(map(_feature, own)) for own in header["features"]]
+        return _decode(header["content"], archive, feature_sets)
+
+
+def _feature(fields: dict[str, Any]) -> Feature:
+    feature = Feature(**{**fields, "levels": tuple(fields["levels"])})
+    check_feature(feature)
+    return feature
+
+
+def _decode(value: Any, archive: zipfile.ZipFile, feature_sets: list[tuple[Feature, ...]]) -> Any:
+    def decode(item: Any) -> Any:
+        return _decode(item, archive, feature_sets)
+
+    if isinstance(value, list):
+        return [decode(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, body),) = value.items()
+    if kind == "tuple":
+        return tuple(decode(body))
+    if kind == "dict":
+        return dict(decode(body))
+    if kind == "objects":
+        return np.array(decode(body), object)
+    if kind == "splits":
+        columns = {name: decode(body[name]) for name in SPLIT.names or ()}
+        splits = np.zeros(len(columns["feature"]), SPLIT)
+        for name, column in columns.items():
+            require(column.dtype == SPLIT[name] and column.shape == splits.shape, "splits")
+            splits[name] = column
+        return splits
+    if kind == "tree":
+        tree = Tree(feature_sets[body["features"]], *(decode(body[name]) for name in ARRAY_TYPES))
+        check_tree(tree)
+        return tree
+    member, dtype, shape = body
+    require(kind == "array" and dtype in _NUMBER_TYPES, "array")
+    # Reading as a stream takes only the memory that the data really fills.
+    with pa.CompressedInputStream(pa.BufferReader(archive.read(member)), "zstd") as stream:
+        left, data = math.prod(shape) * np.dtype(dtype).itemsize, bytearray()
+        while left > len(data) and (more := stream.read(min(left - len(data), 2**24))):
+            data += more
+    array = np.frombuffer(data, dtype).reshape(shape)
+    return array.view(np.uint8) > 0 if dtype == "|b1" else array

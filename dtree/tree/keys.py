@@ -1,0 +1,170 @@
+"""Keys: int64s that sort as a column's values do, so that one kernel serves every type.
+
+An integer, date or level index is its own key. A float's key is its bits, reordered. The smallest
+int64 means missing.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import bits_of, choose, float_of, peek, signed
+from dtree.native.struct import Ints, Ints3D, Struct
+from dtree.tree.features import Feature
+
+MISSING = int(np.iinfo(np.int64).min)
+LARGEST = int(np.iinfo(np.int64).max)
+MISSING_32 = int(np.iinfo(np.int32).min)
+
+FLOAT32, FLOAT64, INT32, INT64 = range(4)
+_STORAGE = {np.dtype(name): code for code, name in enumerate(["f4", "f8", "i4", "i8"])}
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+
+
+class Columns(Struct):
+    """Raw values where they already lie: consecutive chunks of rows, an array per column."""
+
+    layout: Ints3D  # (chunk, column, [address, stride, storage])
+    starts: Ints  # (chunks + 1,) first rows
+
+    def __init__(self, chunks: Sequence[Sequence[np.ndarray]] = ()) -> None:
+        layout = [[(a.ctypes.data, a.strides[0], _STORAGE[a.dtype]) for a in c] for c in chunks]
+        super().__init__(
+            layout=np.array(layout, np.int64) if chunks else np.empty((0, 0, 3), np.int64),
+            starts=np.cumsum([0, *(len(chunk[0]) for chunk in chunks)]),
+        )
+        self.chunks = chunks
+
+
+def significant_digits(features: Sequence[Feature]) -> np.ndarray:
+    """The decimal digits that each feature's thresholds keep; 0 for those held as integers."""
+    digits = {"float32": 7, "float64": 15}
+    return np.array([digits.get(feature.unit, 0) for feature in features], np.int64)
+
+
+def float_keys(values: np.ndarray) -> np.ndarray:
+    """The keys of floats, none of them NaN."""
+    bits = (np.asarray(values, np.float64) + 0.0).view(np.int64)
+    return bits ^ ((bits >> 63) & LARGEST)
+
+
+def key_floats(keys: np.ndarray) -> np.ndarray:
+    """The inverse of `float_keys`."""
+    return (keys ^ ((keys >> 63) & LARGEST)).view(np.float64)
+
+
+@inline
+def float_key(value: float) -> int:
+    bits = bits_of(value + 0.0)  # Adding zero turns -0.0 into 0.0.
+    return choose(value != value, MISSING, bits ^ ((bits >> 63) & LARGEST))
+
+
+@inline
+def key_number(key: int, is_float: bool) -> float:
+    """The value of a key, rounded to a float if it is an integer's."""
+    return choose(is_float, float_of(key ^ ((key >> 63) & LARGEST)), np.float64(key))
+
+
+@inline
+def read_key(address: int, storage: int) -> int:
+    if storage == FLOAT32:
+        return float_key(peek(address, np.float32))
+    if storage == FLOAT64:
+        return float_key(peek(address, np.float64))
+    if storage == INT32:
+        value = peek(address, np.int32)
+        return choose(value == MISSING_32, MISSING, value)
+    return peek(address, np.int64)
+
+
+@inline
+def _read_run(address: int, stride: int, storage: int, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = read_key(address + i * stride, storage)
+
+
+@subroutine
+def read_keys(columns: Columns, chunk: int, column: int, start: int, out: np.ndarray) -> None:
+    """Fill `out` with the keys of a chunk's rows from `start` on."""
+    stride, storage = columns.layout[chunk, column, 1], columns.layout[chunk, column, 2]
+    address = columns.layout[chunk, column, 0] + start * stride
+    # With constant strides these loops vectorise.
+    if storage == FLOAT32 and stride == 4:
+        _read_run(address, signed(4), signed(FLOAT32), out)
+    elif storage == FLOAT64 and stride == 8:
+        _read_run(address, signed(8), signed(FLOAT64), out)
+    else:
+        _read_run(address, stride, storage, out)
+
+
+@subroutine
+def gather_keys(columns: Columns, column: int, rows: np.ndarray, out: np.ndarray) -> None:
+    """Put the keys of ascending `rows` at the start of `out`."""
+    starts, layout, chunk = columns.starts, columns.layout, signed(0)
+    for i in range(len(rows)):
+        while rows[i] >= starts[chunk + 1]:
+            chunk += 1
+        out[i] = layout[chunk, column, 0] + (rows[i] - starts[chunk]) * layout[chunk, column, 1]
+    # A loop with nothing else in it lets the cache misses overlap.
+    storage = layout[0, column, 2]
+    for i in range(len(rows)):
+        out[i] = read_key(out[i], storage)
+
+
+@inline
+def count_at_most(ascending: np.ndarray, key: int) -> int:
+    """How many of the sorted keys are at most this one."""
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) >> 1
+        if ascending[middle] <= key:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@subroutine
+def _float_midpoint(low: float, high: float, digits: int) -> float:
+    middle = low / 2 + high / 2
+    if math.isinf(low):
+        return high
+    if math.isinf(high):
+        return float_of(bits_of(np.inf) - 1) if low < 1e308 else high
+    # 0.1 and 0.2 meet at 0.15, not 0.15000000000000002: drop the digits that the type lacks.
+    magnitude = math.floor(math.log10(max(abs(low), abs(high))))
+    for places in range(digits - 1 - magnitude, 17 - magnitude):
+        if 0 <= places <= 22:
+            rounded = np.rint(middle * _POWERS_OF_TEN[places]) / _POWERS_OF_TEN[places]
+            if low < rounded < high and abs(rounded - middle) <= (high - low) / 8:
+                return rounded
+    return middle if low < middle <= high else high
+
+
+@kernel
+def place_midpoints(
+    below: np.ndarray, above: np.ndarray, digits: np.ndarray, keys: np.ndarray, halves: np.ndarray
+) -> None:
+    """Put a threshold between each pair of keys, with below < threshold <= above.
+
+    An integer threshold is rounded up to a key, and `halves` says whether it was.
+    """
+    for i in range(len(below)):
+        if digits[i]:
+            low, high = key_number(below[i], digits[i] > 0), key_number(above[i], digits[i] > 0)
+            keys[i], halves[i] = float_key(_float_midpoint(low, high, digits[i])), 0
+        else:
+            keys[i] = (below[i] >> 1) + (above[i] >> 1) + ((below[i] | above[i]) & 1)
+            halves[i] = (below[i] ^ above[i]) & 1
+
+
+def midpoints(
+    below: np.ndarray, above: np.ndarray, digits: np.ndarray | int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The keys and halves of `place_midpoints`."""
+    keys, halves = np.empty(len(below), np.int64), np.empty(len(below), np.int16)
+    digits = np.full(len(below), digits, np.int64)
+    place_midpoints(np.array(below), np.array(above), digits, keys, halves)
+    return keys, halves

@@ -1,0 +1,281 @@
+"""Sends rows down trees: the one prediction path, for a tree or an ensemble.
+
+Rows go a tile at a time. Each step moves every row of the tile one level without a branch, so
+the processor overlaps their loads; only rows at an unusual node take the general rule.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import choose, signed, unsigned
+from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
+from dtree.tree.keys import LARGEST, MISSING, Columns, count_at_most, float_keys, read_keys
+from dtree.tree.tree import COMPETITOR, SPLIT, SPREAD, STAY, Tree, integer_thresholds, offsets, runs
+
+TILE = 256
+_LEAF, _CUT, _GENERAL = range(3)
+
+# Siblings are neighbours here, so a step is `child + (key >= cut)`. A leaf leads to itself.
+_STEP = np.dtype([("cut", np.int64), ("child", np.uint32), ("column", np.uint32)])
+_NODE = np.dtype(
+    [
+        ("id", np.int32),
+        ("kind", np.int32),
+        ("first_split", np.int64),
+        ("n_splits", np.int32),
+        ("heaviest", np.int32),
+        ("share", np.float64),  # Of its siblings' weight.
+    ]
+)
+
+
+class Router(Struct):
+    """Trees laid out for prediction, over the features that they use."""
+
+    roots: Ints
+    depths: Ints
+    plain: Ints  # Whether every node of the tree is a leaf or a cut with a fixed missing side.
+    steps: Annotated[np.ndarray, _STEP, 1]
+    nodes: Annotated[np.ndarray, _NODE, 1]
+    splits: Annotated[np.ndarray, SPLIT, 1]  # "feature" is a column of the tile.
+    keys: Ints
+    tags: Shorts
+    nominal: Ints
+    values: Floats2D  # (nodes, outputs)
+    first_output: Ints  # Where in a row of the result each tree's values are added.
+    spreads: bool
+
+
+class _Tile(Struct):
+    # Two rows a column. In the second, missing is the largest key instead of the smallest.
+    keys: Ints2D
+    at: Indices
+    moving: Indices
+    pending: Ints
+    shares: Floats
+
+
+def used_features(trees: Sequence[Tree]) -> np.ndarray:
+    """The features that routing reads, ascending."""
+    used = np.zeros(len(trees[0].features), bool)
+    for tree in trees:
+        used[tree.splits["feature"][tree.splits["role"] != COMPETITOR]] = True
+    return np.flatnonzero(used)
+
+
+def build_router(
+    trees: Sequence[Tree],
+    values: Sequence[np.ndarray],
+    first_output: Sequence[int] | None = None,
+    as_floats: Sequence[int] = (),
+) -> Router:
+    """Lay out trees whose nodes predict `values`, each (nodes, outputs).
+
+    The router reads the columns of `used_features`. Integer features listed in `as_floats` arrive
+    as floats, and are compared with the thresholds as printed.
+    """
+    used = used_features(trees)
+    nominal = np.array([trees[0].features[i].kind == "nominal" for i in used], np.int64)
+    roots = offsets(np.array([tree.n_nodes for tree in trees]))
+    split_starts = offsets(np.array([len(tree.splits) for tree in trees]))
+    part_starts = offsets(np.array([len(tree.keys) for tree in trees]))
+    router = Router(
+        roots=roots[:-1],
+        depths=[tree.depth.max() for tree in trees],
+        plain=np.ones(len(trees)),
+        steps=np.empty(roots[-1], _STEP),
+        nodes=np.zeros(roots[-1], _NODE),
+        splits=np.concatenate([tree.splits for tree in trees], dtype=SPLIT),
+        keys=np.concatenate([tree.keys for tree in trees]),
+        tags=np.concatenate([tree.tags for tree in trees]),
+        nominal=nominal,
+        values=np.empty((roots[-1], values[0].shape[1])),
+        first_output=np.zeros(len(trees)) if first_output is None else first_output,
+    )
+    splits = router.splits
+    splits["first"] += np.repeat(part_starts[:-1], np.diff(split_starts))
+    for feature in as_floats:
+        affected = splits[splits["feature"] == feature]
+        parts = runs(affected["first"], affected["size"])
+        router.keys[parts] = float_keys(integer_thresholds(router.keys[parts], router.tags[parts]))
+    splits["feature"] = np.searchsorted(used, splits["feature"])
+    router.spreads = bool((splits["missing"] == SPREAD).any())
+    for i, tree in enumerate(trees):
+        _lay_out(router, i, tree.split_start + split_starts[i], tree.size, np.array(tree.weight))
+        span = slice(roots[i], roots[i + 1])
+        router.values[span] = values[i].take(router.nodes["id"][span], axis=0)
+    return router
+
+
+def add_predictions(router: Router, columns: Sequence[np.ndarray], out: np.ndarray) -> None:
+    """Add every tree's prediction for each row to `out` (rows, outputs)."""
+    _route(router, *_buffers(router, columns), out, np.empty((len(out), 0), np.int64))
+
+
+def find_nodes(router: Router, columns: Sequence[np.ndarray], out: np.ndarray) -> None:
+    """Fill `out` (rows, trees) with the node where each row ends, by the heaviest branches."""
+    _route(router, *_buffers(router, columns), np.empty((len(out), 0)), out)
+
+
+def _buffers(router: Router, columns: Sequence[np.ndarray]) -> tuple[Columns, _Tile]:
+    pending = len(router.nodes) if router.spreads else 0
+    return Columns([columns] if columns else []), _Tile(
+        keys=np.empty((2 * max(len(columns), 1), TILE), np.int64),
+        at=np.empty(TILE, np.uint32),
+        moving=np.empty(TILE, np.uint32),
+        pending=np.empty(pending, np.int64),
+        shares=np.empty(pending),
+    )
+
+
+@kernel
+def _lay_out(
+    router: Router, tree: int, split_start: np.ndarray, size: np.ndarray, weight: np.ndarray
+) -> None:
+    """Place one tree's nodes breadth first."""
+    root, nodes = router.roots[tree], router.nodes
+    free = root + 1
+    for at in range(root, root + len(size)):
+        node, step = nodes[at], router.steps[at]
+        node.first_split = split_start[node.id]
+        node.n_splits = split_start[node.id + 1] - node.first_split
+        step.cut, step.child, step.column = LARGEST, at, 0
+        if node.n_splits == 0:
+            continue
+        split = router.splits[node.first_split]
+        step.child, child, total = free, node.id + 1, 0.0
+        for branch in range(split.n_branches):
+            nodes[free + branch].id = child
+            total += weight[child]
+            if weight[child] > weight[nodes[free + node.heaviest].id]:
+                node.heaviest = branch
+            child += size[child]
+        for branch in range(split.n_branches):
+            nodes[free + branch].share = weight[nodes[free + branch].id] / total
+        free += split.n_branches
+        node.kind = _GENERAL
+        if split.n_branches == 2 and split.size == 1 and not router.nominal[split.feature]:
+            node.kind = _CUT
+            step.cut = router.keys[split.first] - 1
+            step.column = (2 * split.feature + (split.missing == 1)) * TILE
+        last = router.splits[node.first_split + node.n_splits - 1]
+        if node.kind == _GENERAL or split.missing < 0 or last.role > COMPETITOR:
+            router.plain[tree] = 0
+
+
+@subroutine
+def _branch_at(router: Router, tile: _Tile, at: int, row: int) -> int:
+    """The general rule: the primary, then each surrogate, then the primary's fallback."""
+    node = router.nodes[at]
+    for index in range(node.first_split, node.first_split + node.n_splits):
+        split = router.splits[index]
+        if split.role == COMPETITOR:
+            continue
+        key = tile.keys[2 * split.feature, row]
+        if key == MISSING:
+            continue
+        passed = count_at_most(router.keys[split.first : split.first + split.size], key)
+        if not router.nominal[split.feature]:
+            return 1 - passed if split.reverse else passed
+        if passed and router.keys[split.first + passed - 1] == key:
+            return router.tags[split.first + passed - 1]
+    return router.splits[node.first_split].missing
+
+
+@inline
+def _step_all(steps: np.ndarray, keys: np.ndarray, at: np.ndarray) -> None:
+    for row in range(len(at)):
+        step = steps[at[row]]
+        at[row] = step.child + (keys[unsigned(step.column + row)] > step.cut)
+
+
+@subroutine
+def _descend(router: Router, tile: _Tile, tree: int, n: int, follow_heaviest: bool) -> None:
+    """Leave in tile.at the node where each row ends, or where it is to be spread."""
+    steps, nodes, at, moving = router.steps, router.nodes, tile.at[:n], tile.moving
+    keys = tile.keys.reshape(tile.keys.size)
+    for row in range(n):
+        at[row], moving[row] = router.roots[tree], row
+    if router.plain[tree]:
+        for _ in range(min(router.depths[tree], 10)):
+            _step_all(steps, keys, at)
+        # Deep trees are lopsided: go on with only the rows that have not arrived.
+        while n and router.depths[tree] > 10:
+            still = signed(0)
+            for i in range(n):
+                row = moving[i]
+                step = steps[at[row]]
+                at[row] = step.child + (keys[unsigned(step.column + row)] > step.cut)
+                moving[unsigned(still)] = row
+                still += step.cut != LARGEST
+            n = still
+        return
+    while n:
+        still = signed(0)
+        for i in range(n):
+            row = moving[i]
+            step, node = steps[at[row]], nodes[at[row]]
+            key = keys[unsigned(step.column + row)]
+            branch = signed(key > step.cut)
+            if node.kind == _LEAF:
+                continue
+            if (node.kind == _GENERAL) | (key == MISSING) | (key == LARGEST):
+                branch = _branch_at(router, tile, signed(at[row]), signed(row))
+                if branch == SPREAD and follow_heaviest:
+                    branch = node.heaviest
+                if branch < 0:
+                    continue
+            at[row], moving[unsigned(still)] = step.child + branch, row
+            still += 1
+        n = still
+
+
+@subroutine
+def _add_spread(router: Router, tile: _Tile, row: int, out: np.ndarray) -> None:
+    """Add to `out` the values of all the nodes that a row reaches, each by its share."""
+    tile.pending[0], tile.shares[0], n = tile.at[row], 1.0, 1
+    while n:
+        n -= 1
+        at, share = tile.pending[n], tile.shares[n]
+        node, child = router.nodes[at], router.steps[at].child
+        branch = STAY if node.kind == _LEAF else _branch_at(router, tile, at, row)
+        if branch == STAY:
+            for output in range(router.values.shape[1]):
+                out[output] += share * router.values[at, output]
+        elif branch == SPREAD:
+            for sibling in range(child, child + router.splits[node.first_split].n_branches):
+                tile.pending[n], tile.shares[n] = sibling, share * router.nodes[sibling].share
+                n += 1
+        else:
+            tile.pending[n] = child + branch
+            n += 1
+
+
+@kernel
+def _route(
+    router: Router, columns: Columns, tile: _Tile, sums: np.ndarray, ends: np.ndarray
+) -> None:
+    at, values = tile.at, router.values
+    for start in range(0, len(sums), TILE):
+        n = min(TILE, len(sums) - start)
+        for column in range(len(router.nominal)):
+            low, high = tile.keys[2 * column], tile.keys[2 * column + 1]
+            read_keys(columns, signed(0), column, start, low[:n])
+            for row in range(n):
+                high[row] = choose(low[row] == MISSING, LARGEST, low[row])
+        for tree in range(len(router.roots)):
+            _descend(router, tile, tree, n, ends.shape[1] > 0)
+            first, out = router.first_output[tree], sums[start:]
+            if ends.shape[1]:
+                for row in range(n):
+                    ends[start + row, tree] = router.nodes[at[row]].id
+            elif router.spreads:
+                for row in range(n):
+                    _add_spread(router, tile, row, out[row][first:])
+            else:
+                for output in range(values.shape[1]):
+                    for row in range(n):
+                        out[row, unsigned(first + output)] += values[at[row], output]

@@ -1,0 +1,194 @@
+"""A tree as flat arrays, its nodes in preorder."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dtree.native.jit import kernel
+from dtree.tree.features import UNSIGNED_OFFSET, Feature
+from dtree.tree.keys import key_floats
+
+# A split's role. A node lists its primary, then its competitors, then its surrogates.
+PRIMARY, COMPETITOR, SURROGATE = range(3)
+
+# Where a row goes that neither the primary nor a surrogate can route, if not to a branch.
+STAY = -1  # It ends in this node.
+SPREAD = -2  # It goes down every branch, in proportion to the children's weights.
+HEAVIEST = -3  # Only while growing: the heaviest branch, once that is known.
+
+# A cut's tag, which says how the cut reads. Rows go the same way by its key in every case.
+WHOLE = 0  # x < key
+HALF = 1  # x < key - 0.5, for an integer
+INCLUSIVE = 2  # x <= the value just before the key
+
+SPLIT = np.dtype(
+    [
+        ("feature", np.int32),
+        ("n_branches", np.int16),
+        ("missing", np.int16),  # A branch, STAY or SPREAD.
+        ("first", np.int64),  # Its parts are keys[first : first + size], and the same of tags.
+        ("size", np.int32),
+        ("role", np.int8),
+        ("reverse", np.bool_),  # A numeric surrogate that sends low values to branch 1.
+        ("rows", np.int64),  # Rows with a value for the feature; for a surrogate, those it routed.
+        ("gain", np.float64),  # The drop in weight x impurity; for a surrogate, its agreement.
+        ("worth", np.float64),  # What features are ranked by; for a surrogate, adjusted agreement.
+    ],
+    align=True,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """An immutable tree. A node's children are in the order of its branches.
+
+    A split on a nominal feature has a part for each level that it knows: the level's index in
+    `keys`, ascending, and its branch in `tags`. Other levels count as missing. Any other split
+    has a part for each cut, ascending, and a row's branch is the number of cuts at or below its
+    value. The cut is a key; its tag is WHOLE, HALF or INCLUSIVE.
+    With no cuts, the split separates missing values from the rest.
+    """
+
+    features: tuple[Feature, ...]
+    parent: np.ndarray  # (nodes,) int32; -1 for the root
+    rows: np.ndarray  # (nodes,) int64
+    weight: np.ndarray  # (nodes,) float64
+    value: np.ndarray  # (nodes, classes) weights of the classes, or (nodes, 1) predictions
+    impurity: np.ndarray  # (nodes,) float64, per unit of weight
+    split_start: np.ndarray  # (nodes + 1,) int64; node i has splits[start[i] : start[i + 1]]
+    splits: np.ndarray  # SPLIT records
+    keys: np.ndarray  # (parts,) int64
+    tags: np.ndarray  # (parts,) int16
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.parent)
+
+    @cached_property
+    def is_leaf(self) -> np.ndarray:
+        return self.split_start[1:] == self.split_start[:-1]
+
+    @cached_property
+    def _shape(self) -> np.ndarray:
+        shape = np.zeros((3, self.n_nodes), np.int32)
+        _measure_nodes(np.array(self.parent), shape[0], shape[1], shape[2])
+        return shape
+
+    @property
+    def depth(self) -> np.ndarray:
+        return self._shape[0]
+
+    @property
+    def branch(self) -> np.ndarray:
+        """Which of its parent's branches each node is."""
+        return self._shape[1]
+
+    @property
+    def size(self) -> np.ndarray:
+        """Node i and its descendants are the nodes i to i + size[i] - 1."""
+        return self._shape[2]
+
+    @cached_property
+    def split_feature(self) -> np.ndarray:
+        """Each node's primary feature; -1 for a leaf."""
+        feature = np.full(self.n_nodes, -1, np.int32)
+        feature[~self.is_leaf] = self.splits["feature"][self.split_start[:-1][~self.is_leaf]]
+        return feature
+
+    def children(self, node: int) -> list[int]:
+        found, child = [], node + 1
+        while child < node + self.size[node]:
+            found.append(child)
+            child += int(self.size[child])
+        return found
+
+    def splits_of(self, node: int, role: int = PRIMARY) -> np.ndarray:
+        splits = self.splits[self.split_start[node] : self.split_start[node + 1]]
+        return splits[splits["role"] == role]
+
+    def parts_of(self, split: np.void) -> tuple[np.ndarray, np.ndarray]:
+        """A split's keys and tags."""
+        parts = slice(split["first"], split["first"] + split["size"])
+        return self.keys[parts], self.tags[parts]
+
+    def thresholds_of(self, split: np.void) -> np.ndarray:
+        """Each cut's t in x < t, as a float. Integer cuts past 2**52 are exact only as keys."""
+        keys, tags = self.parts_of(split)
+        feature = self.features[split["feature"]]
+        if feature.kind == "float":
+            return key_floats(keys)
+        return integer_thresholds(keys, tags) + float(UNSIGNED_OFFSET) * (feature.unit == "uint64")
+
+    def sum_of_children(self, values: np.ndarray) -> np.ndarray:
+        """For each node, the sum of a per-node quantity over its children."""
+        return np.bincount(self.parent[1:], values[1:], minlength=self.n_nodes)
+
+    def nodes_left_by(self, collapsed: np.ndarray) -> np.ndarray:
+        """The nodes that remain when those in the mask become leaves."""
+        tops = np.flatnonzero(collapsed)
+        length = self.n_nodes + 1
+        opened = np.bincount(tops + 1, minlength=length)
+        closed = np.bincount(tops + self.size[tops], minlength=length)
+        return np.flatnonzero(np.cumsum(opened - closed)[:-1] == 0)
+
+    def collapse(self, collapsed: np.ndarray) -> Self:
+        """The tree in which the nodes in the mask are leaves."""
+        kept = self.nodes_left_by(collapsed)
+        counts = np.where(collapsed, 0, np.diff(self.split_start))
+        return self.select(kept, self.split_start[kept], counts[kept])
+
+    def select(self, nodes: np.ndarray, first_split: np.ndarray, n_splits: np.ndarray) -> Self:
+        """The tree of these nodes, given in preorder, each with this run of the splits."""
+        renumbered = np.full(self.n_nodes + 1, -1, np.int32)
+        renumbered[nodes] = np.arange(len(nodes))
+        splits = self.splits.take(runs(first_split, n_splits))
+        parts = runs(splits["first"], splits["size"])
+        splits["first"] = offsets(splits["size"])[:-1]
+        return replace(
+            self,
+            parent=renumbered[self.parent[nodes]],
+            rows=self.rows[nodes],
+            weight=self.weight[nodes],
+            value=self.value.take(nodes, axis=0),
+            impurity=self.impurity[nodes],
+            split_start=offsets(n_splits),
+            splits=splits,
+            keys=self.keys[parts],
+            tags=self.tags[parts],
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+def integer_thresholds(keys: np.ndarray, tags: np.ndarray) -> np.ndarray:
+    return np.where(tags == INCLUSIVE, np.nextafter(keys - 1.0, np.inf), keys - (tags == HALF) / 2)
+
+
+def offsets(sizes: np.ndarray) -> np.ndarray:
+    """Where runs of these sizes start when laid end to end, and where the last one stops."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The ranges with these starts and sizes, end to end."""
+    placed = offsets(sizes)
+    return np.repeat(starts - placed[:-1], sizes) + np.arange(placed[-1])
+
+
+@kernel
+def _measure_nodes(
+    parent: np.ndarray, depth: np.ndarray, branch: np.ndarray, size: np.ndarray
+) -> None:
+    for node in range(1, len(parent)):
+        depth[node] = depth[parent[node]] + 1
+        branch[node] = size[parent[node]]  # For now, the number of children met.
+        size[parent[node]] += 1
+    for node in range(len(parent)):
+        size[node] = 1
+    for node in range(len(parent) - 1, 0, -1):
+        size[parent[node]] += size[node]
