@@ -1,0 +1,1 @@
+"""From a user's table to blocks of codes. Nothing here schedules a task."""

@@ -1,0 +1,115 @@
+"""Counts a category's levels in bounded memory, and chooses the ones to keep."""
+
+import graphlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtree.data.columns import Column
+from dtree.tree.features import Feature
+
+MAX_LEVELS = 1024
+# With more levels than MAX_LEVELS, one that is in under 1 row in this many is never kept.
+RAREST_KEPT = 20_000
+
+
+@dataclass(frozen=True)
+class LevelCounts:
+    """A Misra-Gries summary: it lists every level that is in over 1 row in RAREST_KEPT."""
+
+    levels: pa.Array
+    counts: np.ndarray
+    n_rows: int  # That have a level.
+    complete: bool  # If not, the counts are too low and rare levels are absent.
+    orders: dict[tuple[Any, ...], str]  # Each declared order of the levels, and where.
+
+
+def count_dictionary(column: Column) -> np.ndarray:
+    """The number of rows with each entry of the column's dictionary."""
+    assert column.dictionary is not None
+    slots = np.maximum(column.values, -1) + 1
+    return np.bincount(slots, minlength=len(column.dictionary) + 1)[1:]
+
+
+def count_levels(column: Column, keep_unused: bool) -> LevelCounts:
+    assert column.dictionary is not None
+    levels, counts, orders = column.dictionary, count_dictionary(column), {}
+    if column.feature.kind == "ordered":
+        orders[tuple(levels.to_pylist())] = column.origin
+    if not keep_unused and not counts.all():
+        levels, counts = levels.filter(pa.array(counts > 0)), counts[counts > 0]
+    return _bounded(LevelCounts(levels, counts, int(counts.sum()), True, orders))
+
+
+def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
+    filled = [part for part in parts if len(part.levels)] or parts[:1]
+    arrays = [part.levels for part in filled]
+    if len({array.type for array in arrays}) > 1:
+        arrays = [array.cast(pa.float64()) for array in arrays]
+    joined = pa.concat_arrays(arrays).dictionary_encode()
+    counts = np.zeros(len(joined.dictionary), np.int64)
+    np.add.at(counts, joined.indices.to_numpy(), np.concatenate([part.counts for part in filled]))
+    merged = LevelCounts(
+        joined.dictionary,
+        counts,
+        sum(part.n_rows for part in parts),
+        all(part.complete for part in parts),
+        {order: origin for part in parts for order, origin in part.orders.items()},
+    )
+    return _bounded(merged)
+
+
+def _bounded(summary: LevelCounts) -> LevelCounts:
+    if len(summary.counts) <= RAREST_KEPT or summary.orders:
+        return summary
+    counts = summary.counts - np.partition(summary.counts, -RAREST_KEPT - 1)[-RAREST_KEPT - 1]
+    levels = summary.levels.filter(pa.array(counts > 0))
+    return replace(summary, levels=levels, counts=counts[counts > 0], complete=False)
+
+
+def choose_levels(feature: Feature, summary: LevelCounts) -> Feature:
+    """Give a feature its levels. The summary's counts must be exact, even if it is incomplete."""
+    if summary.orders:
+        return replace(feature, levels=_declared_order(feature.name, summary))
+    kept = pc.sort_indices(summary.levels).to_numpy()
+    if len(kept) > MAX_LEVELS or not summary.complete:
+        kept = kept[summary.counts[kept] > max(1, summary.n_rows // RAREST_KEPT)]
+        kept = kept[np.sort(np.argsort(-summary.counts[kept], kind="stable")[:MAX_LEVELS])]
+    return replace(
+        feature,
+        levels=tuple(summary.levels.take(kept).to_pylist()),
+        pooled_rows=summary.n_rows - int(summary.counts[kept].sum()),
+    )
+
+
+def _declared_order(name: str, summary: LevelCounts) -> tuple[Any, ...]:
+    """The one order that agrees with every partition's, each of which may list only some levels."""
+    sorter: graphlib.TopologicalSorter[Any] = graphlib.TopologicalSorter()
+    for level in summary.levels.to_pylist():
+        sorter.add(level)
+    for order in summary.orders:
+        for earlier, later in pairwise(order):
+            sorter.add(later, earlier)
+    places = " and ".join(list(dict.fromkeys(summary.orders.values()))[:3])
+    try:
+        sorter.prepare()
+    except graphlib.CycleError:
+        raise ValueError(
+            f"Column {name!r} has conflicting orders of its levels in {places}. Declare one order."
+        ) from None
+    levels = []
+    while sorter.is_active():
+        level, *rivals = sorter.get_ready()
+        if rivals:
+            raise ValueError(
+                f"Column {name!r} is ordered, but {places} do not say whether {level!r} comes "
+                f"before {rivals[0]!r}. Declare all its levels in each."
+            )
+        levels.append(level)
+        sorter.done(level)
+    return tuple(levels)

@@ -1,0 +1,170 @@
+"""Parquet files, read by row group."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dtree.data.columns import is_text
+from dtree.data.files import File
+from dtree.data.source import Piece, Source, unique_names
+from dtree.data.tables import stored_index
+
+_STREAM_BUFFER = 2**16
+
+
+class Footer(NamedTuple):
+    schema: pa.Schema
+    group_rows: list[int]
+
+
+class _Span(NamedTuple):
+    """Consecutive row groups of one file."""
+
+    file: File
+    groups: list[int]
+    n_rows: int
+    text: list[str]  # The columns to read as dictionaries.
+
+
+@contextmanager
+def _reading(file: File) -> Iterator[Any]:
+    try:
+        with file.open() as stream:
+            yield stream
+    except (FileNotFoundError, PermissionError, MemoryError):
+        raise
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(
+            f"{file.origin} cannot be read as parquet; it may be truncated, damaged or in another "
+            f"format. Replace or remove it. ({str(error).strip().splitlines()[0]})"
+        ) from None
+
+
+def read_footer(file: File) -> Footer:
+    with _reading(file) as stream:
+        parquet = pq.ParquetFile(stream)
+        groups = range(parquet.num_row_groups)
+        return Footer(
+            parquet.schema_arrow, [parquet.metadata.row_group(i).num_rows for i in groups]
+        )
+
+
+@dataclass
+class ParquetPiece(Piece):
+    spans: list[_Span]
+    threaded: bool = False  # Decode columns side by side, when there are too few pieces.
+
+    def __post_init__(self) -> None:
+        self.origin = self.spans[0].file.origin
+        self.n_rows = sum(span.n_rows for span in self.spans)
+
+    def batches(self, names: Sequence[str], max_rows: int) -> Iterator[tuple[str, dict[str, Any]]]:
+        # Small files are joined, so that later stages do not pay per file and column.
+        held: list[pa.Table] = []
+        origin, n_held = self.origin, 0
+        for span in self.spans:
+            for table in self._read(span, names, max_rows):
+                if held and (n_held + len(table) > max_rows or not _can_join(held[0], table)):
+                    yield origin, _arrays(held)
+                    held, n_held = [], 0
+                origin = origin if held else span.file.origin
+                held.append(table)
+                n_held += len(table)
+                if n_held == max_rows:
+                    yield origin, _arrays(held)
+                    held, n_held = [], 0
+        if held:
+            yield origin, _arrays(held)
+
+    def _read(self, span: _Span, names: Sequence[str], max_rows: int) -> Iterator[pa.Table]:
+        streaming = span.n_rows > max_rows
+        with _reading(span.file) as stream:
+            parquet = pq.ParquetFile(
+                stream,
+                read_dictionary=span.text,
+                buffer_size=_STREAM_BUFFER * (streaming or span.file.is_local),
+                pre_buffer=not streaming and not span.file.is_local,
+            )
+            stored = set(parquet.schema_arrow.names)
+            inside = [name for name in names if name in stored]
+            for batch in parquet.iter_batches(
+                min(max_rows, span.n_rows), span.groups, inside, use_threads=self.threaded
+            ):
+                table = pa.Table.from_batches([batch])
+                for name, value in span.file.partitions.items():
+                    if name in names and name not in stored:
+                        table = table.append_column(name, pa.repeat(value, len(batch)))
+                yield table
+
+
+def _can_join(first: pa.Table, second: pa.Table) -> bool:
+    """Joining ordered dictionaries would hide a conflict between their orders."""
+    return first.schema.equals(second.schema) and all(
+        first[i].chunk(0).dictionary.equals(second[i].chunk(0).dictionary)
+        for i, kind in enumerate(first.schema.types)
+        if getattr(kind, "ordered", False)
+    )
+
+
+def _arrays(tables: list[pa.Table]) -> dict[str, Any]:
+    table = pa.concat_tables(tables) if len(tables) > 1 else tables[0]
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+class ParquetSource(Source):
+    def __init__(self, files: list[File], origin: str, map_files: Callable[..., list[Any]]) -> None:
+        self.origin = origin
+        self.files = list(zip(files, map_files(read_footer, files), strict=True))
+        self.cheap_to_reread = all(file.is_local for file in files)
+        self.n_rows = sum(sum(footer.group_rows) for _, footer in self.files)
+        # A writer with nothing to write may not know the columns.
+        self.files = [pair for pair in self.files if sum(pair[1].group_rows)] or self.files[:1]
+        self.schema = self.files[0][1].schema
+        self.index = stored_index(self.schema)
+        self._columns = [_data_columns(file, footer) for file, footer in self.files]
+        self.names = list(dict.fromkeys(name for names in self._columns for name in names))
+
+    def require(self, names: Sequence[str], role: str) -> None:
+        super().require(names, role)
+        for (file, _), present in zip(self.files, self._columns, strict=True):
+            if len(present) < len(self.names) and (absent := set(names) - set(present)):
+                raise ValueError(
+                    f"The {role} column {min(absent)!r} is in some files but not in "
+                    f"{file.origin}. Add it there, or leave it out."
+                )
+
+    def row_bytes(self, names: Sequence[str]) -> int:
+        types = dict(zip(self.schema.names, self.schema.types, strict=True))
+        kinds = [types.get(name, pa.int64()) for name in names]
+        return sum(4 if kind == pa.float32() else 24 if is_text(kind) else 8 for kind in kinds)
+
+    def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
+        target = min(max_rows, max(self.n_rows // min_pieces, 50_000))
+        runs: list[list[_Span]] = []
+        held = target
+        for file, footer in self.files:
+            text = [field.name for field in footer.schema if is_text(field.type)]
+            for group, n_rows in enumerate(footer.group_rows):
+                if n_rows == 0:
+                    continue
+                if held + n_rows > target:
+                    runs.append([])
+                    held = 0
+                spans, held = runs[-1], held + n_rows
+                if spans and spans[-1].file is file:
+                    last = spans.pop()
+                    spans.append(_Span(file, [*last.groups, group], last.n_rows + n_rows, text))
+                else:
+                    spans.append(_Span(file, [group], n_rows, text))
+        return [ParquetPiece(spans, threaded=len(runs) < min_pieces) for spans in runs]
+
+
+def _data_columns(file: File, footer: Footer) -> list[str]:
+    index = stored_index(footer.schema)
+    stored = unique_names(footer.schema.names, file.origin)
+    names = [n for n in stored if n not in index and not n.startswith("__index_level_")]
+    return names + [name for name in file.partitions if name not in stored]

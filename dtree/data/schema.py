@@ -1,0 +1,179 @@
+"""What the scan concludes: the features and their bins, the classes, and the target's range."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtree.data.bins import Bins, keys_of, make_bins, quantile_bins
+from dtree.data.columns import conform, is_missing, to_column
+from dtree.data.inputs import Request
+from dtree.data.levels import choose_levels
+from dtree.data.survey import ColumnSurvey, Survey, numbers_of, value_bins
+from dtree.tree.features import Feature
+
+MAX_CLASSES = 1000
+# Up to this many rows, every kind of split is searched over all values rather than bin edges.
+SMALL_TABLE = 100_000
+
+
+@dataclass(frozen=True)
+class Schema:
+    request: Request
+    features: tuple[Feature, ...]
+    bins: Bins
+    fills: dict[int, Any]  # For missing="impute", by feature, as the feature holds its values.
+    extras: dict[str, Feature]  # By role.
+    target: Feature  # Its levels are the classes.
+    class_rows: np.ndarray  # The number of rows in each class.
+    target_range: tuple[float, float]
+    target_centre: float  # The median of a sample.
+    target_spread: float  # A sample's median distance from the centre, leaving out zeros.
+    largest_weight: float
+    whole_weights: bool
+    n_rows: int
+    n_used: int  # Rows that count: they have a target and some weight.
+    n_without_target: int
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.target.levels)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.request.max_bins is None
+
+    @property
+    def is_small(self) -> bool:
+        return self.n_used <= SMALL_TABLE
+
+
+def check_survey(survey: Survey, request: Request, origin: str) -> None:
+    """Refuse data that no model can be fitted to."""
+    if survey.n_rows == 0:
+        raise ValueError(f"Found 0 sample(s) in {origin} while a minimum of 1 is required.")
+    if survey.n_without_weight == survey.n_rows:
+        raise ValueError("Sample weights must contain at least one non-zero number; all are zero.")
+    if survey.n_without_target == survey.n_rows:
+        raise ValueError(f"The target {request.target!r} is null or NaN in every row of {origin}.")
+    if survey.n_used == 0:
+        cause = "a missing value, " * (request.missing == "drop")
+        raise ValueError(f"No rows are left: each has {cause}no target or a weight of 0.")
+    classes = survey.columns[request.target].levels if request.classify else None
+    if classes is None:
+        return
+    if pa.types.is_floating(classes.levels.type):
+        values = classes.levels.to_numpy()
+        if np.isinf(values).any():
+            raise ValueError(f"The target {request.target!r} contains infinity, which is no class.")
+        if (values != np.floor(values)).any() or not classes.complete:
+            raise ValueError(
+                f"Unknown label type: the target {request.target!r} is continuous. Use a "
+                "regressor, or group its values into classes."
+            )
+    if len(classes.levels) > MAX_CLASSES or not classes.complete:
+        raise ValueError(
+            f"The target {request.target!r} has over {MAX_CLASSES:,} distinct values, the limit "
+            "for classes. If it is a quantity, use a regressor."
+        )
+
+
+def conclude(survey: Survey, request: Request, map_features: Callable[..., list[Any]]) -> Schema:
+    """`map_features(function, items)` may work on the features side by side."""
+    features = [_feature(survey.columns[name]) for name in request.features]
+    fills = {}
+    if request.missing == "impute":
+        for i, name in enumerate(request.features):
+            features[i], fill = _fill(features[i], survey.columns[name], request.fill_values)
+            if fill is not None:
+                fills[i] = fill
+
+    def find_bins(i: int) -> tuple[np.ndarray, int | None]:
+        return _find_bins(features[i], survey, value_bins(request), fills.get(i))
+
+    lows, tops = zip(*map_features(find_bins, range(len(features))), strict=True)
+    target, class_rows, centre, spread = Feature(request.target, "float"), np.empty(0), 0.0, 0.0
+    if request.classify:
+        classes = survey.columns[request.target].levels
+        assert classes is not None
+        order = pc.sort_indices(classes.levels).to_numpy()
+        levels = tuple(classes.levels.take(order).to_pylist())
+        target, class_rows = (
+            Feature(request.target, "nominal", levels=levels),
+            classes.counts[order],
+        )
+    else:
+        sample = [numbers_of(chunk[request.target], "target") for chunk in survey.samples]
+        targets = np.sort(np.concatenate([survey.target_range[:1], *sample]))
+        centre = float(targets[len(targets) // 2])
+        distances = np.abs(targets[targets != centre] - centre)
+        spread = float(np.median(distances)) if len(distances) else 0.0
+    return Schema(
+        request,
+        tuple(features),
+        make_bins(features, lows, tops),
+        fills,
+        {role: _feature(survey.columns[name]) for role, name in request.extras.items()},
+        target,
+        class_rows,
+        survey.target_range,
+        centre,
+        spread,
+        survey.largest_weight if request.weight else 1.0,
+        survey.whole_weights,
+        survey.n_rows,
+        survey.n_used,
+        survey.n_without_target,
+    )
+
+
+def _feature(column: ColumnSurvey) -> Feature:
+    feature = column.example.feature
+    if not column.has_values:
+        return Feature(feature.name, "empty")
+    return feature if column.levels is None else choose_levels(feature, column.levels)
+
+
+def _find_bins(
+    feature: Feature, survey: Survey, n_bins: int, fill: Any
+) -> tuple[np.ndarray, int | None]:
+    """The lowest key of each bin and, unless each holds one value, the sample's largest key."""
+    if feature.kind == "empty" or (feature.is_category and len(feature.levels) < 2**16):
+        return np.arange(len(feature.levels)), None
+    if feature.is_category:
+        raise ValueError(f"Column {feature.name!r} has over 65,535 ordered levels, the limit.")
+    filled = np.array([] if fill is None else [fill], feature.dtype)
+    distinct = survey.columns[feature.name].distinct
+    if distinct is not None:
+        return keys_of(np.unique(np.concatenate([distinct.values, filled]))), None
+    parts = [
+        conform(chunk[feature.name], feature) for chunk in survey.samples if feature.name in chunk
+    ]
+    values = np.concatenate([*parts, filled])
+    values = np.sort(values[~is_missing(values)])
+    return quantile_bins(values, n_bins, feature), keys_of(values[-1:]).max(initial=-(2**62))
+
+
+def _fill(feature: Feature, column: ColumnSurvey, given: Any) -> tuple[Feature, Any]:
+    """The value that stands in for missing ones, and the feature with that value as a level."""
+    constant = given.get(feature.name) if isinstance(given, dict) else given
+    if feature.kind == "empty" or (feature.is_category and not feature.levels):
+        return feature, None
+    if constant is None and column.levels is not None:
+        counts = dict(zip(column.levels.levels.to_pylist(), column.levels.counts, strict=True))
+        return feature, int(np.argmax([counts.get(level, 0) for level in feature.levels]))
+    if constant is None:
+        mean = column.total[0] / max(column.total[1], 1)
+        return feature, feature.dtype.type(float(mean) if feature.kind == "float" else round(mean))
+    value = to_column(feature.name, [constant], "fill_value", feature.is_category)
+    if feature.kind == "nominal" and is_missing(conform(value, feature))[0]:
+        feature = replace(feature, levels=tuple(sorted([*feature.levels, constant])))
+    if feature.kind == "float" and value.feature.kind in ("float", "integer"):
+        return feature, feature.dtype.type(constant)
+    fill = conform(value, feature)
+    if is_missing(fill)[0]:
+        raise ValueError(f"fill_value {constant!r} is not a value of column {feature.name!r}.")
+    return feature, feature.dtype.type(fill[0])

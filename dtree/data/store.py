@@ -1,0 +1,141 @@
+"""Keeps arrays in memory while a budget lasts, and past it in a temporary file.
+
+The file has no name, so the system reclaims it however the process ends.
+"""
+
+import errno
+import mmap
+import sys
+import tempfile
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import dask.config
+import numpy as np
+
+_ALIGNMENT = 64
+
+
+class _Ledger:
+    """What this process holds, for all its fits."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.resident = 0
+        self.mapped = 0  # All the bytes ever mapped back from disk.
+        self.file: Any = lambda: None  # A weak reference.
+
+    def reserve(self, n_bytes: int, budget: float) -> bool:
+        with self.lock:
+            fits = self.resident + n_bytes <= budget
+            self.resident += n_bytes * fits
+            return fits
+
+    def release(self, n_bytes: int) -> None:
+        with self.lock:
+            self.resident -= n_bytes
+
+    def spill_file(self) -> "_SpillFile":
+        with self.lock:
+            file = self.file() or _SpillFile()
+            self.file = weakref.ref(file)
+            return file
+
+
+LEDGER = _Ledger()
+
+
+def _spill_directory() -> str:
+    if "distributed" in sys.modules:
+        try:
+            return sys.modules["distributed"].get_worker().local_directory
+        except ValueError:
+            pass
+    return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+
+
+class _SpillFile:
+    """Hands out extents whose sizes are powers of two. Their unwritten ends take no disk."""
+
+    def __init__(self) -> None:
+        self.directory = _spill_directory()
+        self.stream = tempfile.TemporaryFile(prefix="dtree-", dir=self.directory, buffering=0)
+        weakref.finalize(self, self.stream.close)
+        self.end = 0
+        self.free: dict[int, list[int]] = defaultdict(list)
+        self.lock = threading.Lock()
+
+    def write(self, arrays: Sequence[np.ndarray], places: Sequence[int], extent: int) -> int:
+        with self.lock:
+            start = self.free[extent].pop() if self.free[extent] else self.end
+            self.end = max(self.end, start + extent)
+            try:
+                for array, place in zip(arrays, places, strict=False):
+                    self.stream.seek(start + place)
+                    rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+                    while rest:
+                        rest = rest[self.stream.write(rest) :]
+                self.stream.seek(start + places[-1])
+                self.stream.write(b"\0")
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    raise
+                raise OSError(
+                    error.errno,
+                    f"The disk of {self.directory} is full, and the data that exceeds the memory "
+                    "limit goes there. Free some space, raise the limit, or point Dask's "
+                    "temporary-directory setting at a larger disk.",
+                ) from None
+        return start
+
+    def release(self, start: int, extent: int) -> None:
+        self.free[extent].append(start)
+
+
+class Stored:
+    """Some immutable arrays. Pickling sends their contents, to be stored again on arrival."""
+
+    def __init__(self, arrays: Sequence[np.ndarray], budget: float | None) -> None:
+        """With no budget, the arrays are someone else's memory and stay as they are."""
+        self.budget = budget
+        self.nbytes = sum(array.nbytes for array in arrays)
+        self._arrays = list(arrays)
+        self.is_resident = budget is None or LEDGER.reserve(self.nbytes, budget)
+        if not self.is_resident:
+            self._spill()
+        elif budget is not None:
+            weakref.finalize(self, LEDGER.release, self.nbytes)
+
+    def _spill(self) -> None:
+        sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in self._arrays]
+        places = np.cumsum([0, *sizes]).tolist()
+        extent = max(1 << places[-1].bit_length(), mmap.ALLOCATIONGRANULARITY)
+        self._file = LEDGER.spill_file()
+        self._start, self._length = self._file.write(self._arrays, places, extent), places[-1] + 1
+        self._layout = [(a.shape, a.dtype, at) for a, at in zip(self._arrays, places, strict=False)]
+        self._arrays = []
+        weakref.finalize(self, self._file.release, self._start, extent)
+
+    def arrays(self) -> list[np.ndarray]:
+        """Spilled arrays are mapped, and take memory only until the caller drops them."""
+        if self.is_resident:
+            return self._arrays
+        LEDGER.mapped += self.nbytes
+        mapping = _Mapping(
+            self._file.stream.fileno(), self._length, access=mmap.ACCESS_READ, offset=self._start
+        )
+        mapping.owner = self  # The extent must not be reused while it is mapped.
+        return [np.ndarray(shape, dtype, mapping, at) for shape, dtype, at in self._layout]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self.arrays(), self.budget)
+
+    def __sizeof__(self) -> int:
+        return self.nbytes * self.is_resident
+
+
+class _Mapping(mmap.mmap):
+    owner: Stored

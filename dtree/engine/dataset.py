@@ -1,0 +1,114 @@
+"""Encoded data where it lies: shards, and the lanes that work through them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dtree.data.blocks import Block, Encoded, join_blocks
+from dtree.data.schema import Schema
+from dtree.engine.runner import Handle, Runner
+
+
+class Shard(NamedTuple):
+    """The rows of a block that one task works on."""
+
+    block: Block
+    start: int
+    stop: int
+
+    def runs(self) -> Iterator[tuple[int, Encoded, list[np.ndarray]]]:
+        """Runs of its rows: the first one's position, their encoding, and each feature's values.
+
+        Raw values are kept if the fit is exact or the request says `keep_raw`.
+        """
+        encoded, first = self.block.encoded, 0
+        for columns in self.block.raw_runs():
+            start, stop = max(self.start, first), min(self.stop, first + len(columns[0]))
+            if start < stop:
+                own = [column[start - first : stop - first] for column in columns]
+                yield self.block.start + start, encoded.part(start, stop), own
+            first += len(columns[0])
+
+    def __sizeof__(self) -> int:
+        return self.block.__sizeof__()
+
+
+class Lane(NamedTuple):
+    """The shards that one thread works through in a pass. A pass is one task for each lane."""
+
+    worker: str | None
+    shards: list[Handle]
+    numbers: list[int]
+
+
+@dataclass
+class Dataset:
+    schema: Schema
+    runner: Runner
+    shards: list[Handle]
+    sizes: np.ndarray  # Rows in each shard.
+    whole: Block | None = None  # The block that all shards are parts of, if they are.
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory that a row takes, with its raw values if they are kept."""
+        schema = self.schema
+        raw = sum(feature.dtype.itemsize for feature in schema.features)
+        return schema.bins.row_bytes + 24 + raw * (schema.is_exact or schema.request.keep_raw)
+
+    def plan_lanes(self) -> list[Lane]:
+        """Share the shards out evenly over the threads present, moving as few as that allows."""
+        workers = self.runner.lanes()
+        members: list[list[int]] = [[] for _ in workers]
+        loads = np.zeros(len(workers))
+        full = 1.1 * self.sizes.sum() / len(workers)
+        lanes_of: dict[str | None, list[int]] = {}
+        for lane, worker in enumerate(workers):
+            lanes_of.setdefault(worker, []).append(lane)
+        to_move = []
+        for shard, holder in enumerate(self.runner.holders(self.shards)):
+            lane = min(lanes_of.get(holder, []), key=loads.__getitem__, default=-1)
+            if lane < 0 or (loads[lane] and loads[lane] + self.sizes[shard] / 2 > full):
+                to_move.append(shard)
+            else:
+                members[lane].append(shard)
+                loads[lane] += self.sizes[shard]
+        for shard in to_move:
+            lane = int(loads.argmin())
+            members[lane].append(shard)
+            loads[lane] += self.sizes[shard]
+        return [
+            Lane(worker, [self.shards[i] for i in sorted(numbers)], sorted(numbers))
+            for worker, numbers in zip(workers, members, strict=True)
+            if numbers
+        ]
+
+    def reduce(
+        self, function: Callable[..., Any], merge: Callable[[list[Any]], Any], *args: Any
+    ) -> Any:
+        """One pass: `merge` the results of `function(shard, *args)`, in no particular order."""
+        shared = self.runner.share(args)
+        tasks = [
+            self.runner.submit(
+                _reduce_lane, lane.shards, function, merge, shared, worker=lane.worker
+            )
+            for lane in self.plan_lanes()
+        ]
+        return merge(self.runner.gather(self.runner.reduce(merge, tasks)))
+
+    def joined(self) -> Handle:
+        """All the rows as one block. Call this only if they fit in a task's memory."""
+        return self.whole or self.runner.submit(_join_shards, self.shards)
+
+
+def _reduce_lane(shards: list[Shard], function: Any, merge: Any, args: tuple[Any, ...]) -> Any:
+    total = function(shards[0], *args)
+    for shard in shards[1:]:
+        total = merge([total, function(shard, *args)])
+    return total
+
+
+def _join_shards(shards: list[Shard]) -> Block:
+    return join_blocks([shard.block for shard in shards])

@@ -1,0 +1,55 @@
+"""How a process's memory limit is shared out."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import dask.config
+from dask.utils import format_bytes, parse_bytes
+
+MEGABYTE = 2**20
+# Python, with NumPy, pandas, Arrow, numba and Dask imported and the kernels loaded.
+_INTERPRETER = 330 * MEGABYTE
+# A limit that leaves less than this is met as nearly as can be, by storing nothing in memory.
+_LEAST_WORKING = 16 * MEGABYTE
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Bytes for one process."""
+
+    limit: int
+    n_threads: int
+
+    @property
+    def resident(self) -> int:
+        """For what outlasts a task: raw values, codes and row state. The rest of it is spilled."""
+        return max(self.limit - _INTERPRETER, 0) // 2
+
+    @property
+    def working(self) -> int:
+        """For what one task reads, maps and builds."""
+        return max(self.resident // self.n_threads, _LEAST_WORKING)
+
+    def __str__(self) -> str:
+        return format_bytes(self.limit)
+
+
+def configured_limit() -> int | None:
+    """The Dask setting `dtree.memory-limit`."""
+    limit = dask.config.get("dtree.memory-limit", None)
+    if limit is None:
+        return None
+    try:
+        if (n_bytes := parse_bytes(limit)) > 0:
+            return n_bytes
+    except (ValueError, AttributeError):
+        pass
+    raise ValueError(f"The memory limit must be a size such as '2GB', not {limit!r}.")
+
+
+@cache
+def machine_limit() -> int:
+    """Most of the machine's or container's memory."""
+    from distributed.system import memory_limit
+
+    return int(0.8 * memory_limit())

@@ -1,0 +1,183 @@
+"""Runs pure tasks on Dask's threads or on a cluster, behind one small interface.
+
+A task's result is a handle, which stays where it was computed and can be passed to other tasks,
+alone or in a list. It is freed when the last reference to it is dropped.
+"""
+
+import sys
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import dask
+import dask.local
+import dask.threaded
+from dask.system import CPU_COUNT
+from dask.task_spec import Task, TaskRef
+
+from dtree.engine.memory import Budget, configured_limit, machine_limit
+
+Handle = Any
+_FAN_IN = 8
+
+
+class Runner(ABC):
+    budget: Budget
+    is_local: bool  # Whether tasks share this process's memory.
+
+    @abstractmethod
+    def lanes(self) -> list[str | None]:
+        """For each thread that can run a task now, the worker that it is in."""
+
+    @abstractmethod
+    def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
+        """Schedule a call, preferably on this worker."""
+
+    @abstractmethod
+    def submit_delayed(self, values: Sequence[Any]) -> list[Handle]:
+        """Schedule `dask.delayed` values together, so that they share their common work."""
+
+    @abstractmethod
+    def wait(self, handles: Sequence[Handle], on_done: Callable[[], None] | None = None) -> None:
+        """Compute the handles, calling `on_done` as each is finished."""
+
+    @abstractmethod
+    def gather(self, handles: Sequence[Handle]) -> list[Any]:
+        """Compute the handles and fetch their values."""
+
+    def holders(self, handles: Sequence[Handle]) -> list[str | None]:
+        """The worker that holds each computed handle."""
+        return [None] * len(handles)
+
+    def share(self, value: Any) -> Handle:
+        """A handle to a value that many tasks need, so that it travels once to each worker."""
+        return value
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Apply a function to many small items, in a few tasks."""
+        items = list(items)
+        size = max(-(-len(items) // (4 * len(self.lanes()))), 8)
+        batches = [items[start : start + size] for start in range(0, len(items), size)]
+        found = self.gather([self.submit(_map_batch, function, batch) for batch in batches])
+        return [result for batch in found for result in batch]
+
+    def reduce(self, merge: Callable[..., Any], handles: list[Handle], *args: Any) -> list[Handle]:
+        """Merge neighbours, by `merge(values, *args)`, until one task can take what is left."""
+        while len(handles) > _FAN_IN:
+            starts = range(0, len(handles), _FAN_IN)
+            handles = [self.submit(merge, handles[i : i + _FAN_IN], *args) for i in starts]
+        return handles
+
+
+def _map_batch(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    return [function(item) for item in items]
+
+
+class _Call:
+    """A handle on threads. It lets go of its arguments once it has run."""
+
+    def __init__(self, function: Callable[..., Any] | None, args: Any, value: Any = None) -> None:
+        self.function, self.args, self.value = function, args, value
+        self.on_done: Callable[[], None] | None = None
+
+    def waits_for(self) -> list["_Call"]:
+        given = (item for arg in self.args for item in (arg if type(arg) is list else [arg]))
+        return [item for item in given if isinstance(item, _Call) and item.function]
+
+    def run(self) -> None:
+        assert self.function is not None
+        self.value = self.function(*map(_resolve, self.args))
+        self.function = self.args = None
+        if self.on_done:
+            self.on_done()
+
+
+def _resolve(arg: Any) -> Any:
+    if type(arg) is list:
+        return [item.value if isinstance(item, _Call) else item for item in arg]
+    return arg.value if isinstance(arg, _Call) else arg
+
+
+def _run_call(reference: Any, *finished: None) -> None:
+    if call := reference():
+        call.run()
+
+
+class ThreadRunner(Runner):
+    is_local = True
+
+    def __init__(self, n_jobs: int | None = None) -> None:
+        self.n_threads = n_jobs if n_jobs and n_jobs > 0 else max(CPU_COUNT + 1 + (n_jobs or -1), 1)
+
+    @property
+    def budget(self) -> Budget:  # type: ignore[override]
+        return Budget(configured_limit() or machine_limit(), self.n_threads)
+
+    def lanes(self) -> list[str | None]:
+        return [None] * self.n_threads
+
+    def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
+        return _Call(function, args)
+
+    def submit_delayed(self, values: Sequence[Any]) -> list[Handle]:
+        found = dask.compute(*values, scheduler="threads", num_workers=self.n_threads)
+        return [_Call(None, None, value) for value in found]
+
+    def wait(self, handles: Sequence[Handle], on_done: Callable[[], None] | None = None) -> None:
+        pending = [call for call in handles if isinstance(call, _Call) and call.function]
+        for call in pending:
+            call.on_done = on_done
+        if len(pending) == 1 and not pending[0].waits_for():
+            pending[0].run()
+        elif pending:
+            graph, keys = _graph_of(pending)
+            if self.n_threads == 1:
+                dask.local.get_sync(graph, keys)
+            else:
+                dask.threaded.get(graph, keys, num_workers=self.n_threads)
+
+    def gather(self, handles: Sequence[Handle]) -> list[Any]:
+        self.wait(handles)
+        return _resolve(list(handles))
+
+
+def _graph_of(calls: list[_Call]) -> tuple[dict[Any, Task], list[Any]]:
+    """The graph holds its calls weakly, so a value goes as soon as its last user has run."""
+    keys = {id(call): ("dtree", len(calls) - i) for i, call in enumerate(calls)}
+    wanted, graph, stack = list(keys.values()), {}, list(calls)
+    while stack:
+        call = stack.pop()
+        inputs = call.waits_for()
+        for other in inputs:
+            if id(other) not in keys:
+                keys[id(other)] = ("dtree", -len(keys))
+                stack.append(other)
+        key, needs = keys[id(call)], [TaskRef(keys[id(other)]) for other in inputs]
+        graph[key] = Task(key, _run_call, weakref.ref(call), *needs)
+    return graph, wanted
+
+
+def active_client() -> Any:
+    """The current `distributed.Client`, if there is one and this is not one of its tasks."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return None
+    try:
+        distributed.get_worker()
+        return None
+    except ValueError:
+        pass
+    try:
+        return distributed.Client.current()
+    except ValueError:
+        return None
+
+
+def choose_runner(lazy_input: bool, n_jobs: int | None) -> Runner:
+    """Paths and Dask collections run on the active client; everything else on threads."""
+    if lazy_input and (client := active_client()) is not None:
+        from dtree.engine.cluster import ClusterRunner
+
+        return ClusterRunner(client)
+    return ThreadRunner(n_jobs)
