@@ -1,0 +1,189 @@
+"""Nodes as they grow, in the order they were made, and the rules that stop them."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.numerics import mix
+from dtree.native.struct import Floats, Ints2D, Struct
+from dtree.splits.criteria import NEWTON, Rules, impurity
+from dtree.splits.search import Splits
+from dtree.splits.statistics import Layout, decode, rows_of, value_of, weight_of
+
+NODE = np.dtype(
+    [
+        ("parent", np.int32),
+        ("tree", np.int32),
+        ("depth", np.int32),
+        ("n_splits", np.int32),
+        ("first_split", np.int64),
+        ("seed", np.int64),  # A hash of the tree's seed and the path from the root.
+        ("root_weight", np.float64),
+        ("priority", np.float64),  # The smallest gain on the path from the root.
+        ("constant", np.float64),  # The target of a regression node, if it has only one; else NaN.
+    ]
+)
+
+
+class Grown(NamedTuple):
+    """Nodes that follow their parents, siblings in the order of their branches."""
+
+    nodes: np.ndarray
+    totals: np.ndarray
+    splits: np.ndarray
+    parts: np.ndarray
+
+
+class Nodes(Struct):
+    items: Annotated[np.ndarray, NODE, 1]
+    totals: Ints2D
+    n: int
+    splits: Splits
+    rules: Rules
+    layout: Layout  # As the search reads it.
+    plain: Layout  # Without priors.
+    values: Floats
+
+    def __init__(self, rules: Rules, layout: Layout, plain: Layout) -> None:
+        super().__init__(
+            items=np.empty(0, NODE),
+            totals=np.empty((0, layout.n_lanes), np.int64),
+            splits=Splits(0, 0),
+            rules=rules,
+            layout=layout,
+            plain=plain,
+            values=np.empty(len(layout.unit)),
+        )
+
+    def reserve(self, n_nodes: int, n_splits: int = 0, n_parts: int = 0) -> None:
+        """Make room for this many more."""
+        splits = self.splits
+        self.items = _with_room(self.items, self.n, n_nodes)
+        self.totals = _with_room(self.totals, self.n, n_nodes)
+        splits.items = _with_room(splits.items, splits.n, n_splits)
+        splits.parts = _with_room(splits.parts, splits.n_parts, n_parts)
+
+    def append(self, nodes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        """Add nodes, and return their numbers."""
+        self.reserve(len(nodes))
+        first, self.n = self.n, self.n + len(nodes)
+        self.items[first : self.n], self.totals[first : self.n] = nodes, totals
+        return np.arange(first, self.n)
+
+    def append_splits(self, items: np.ndarray, parts: np.ndarray) -> int:
+        """Add splits, and return the first one's number."""
+        self.reserve(0, len(items), len(parts))
+        splits = self.splits
+        first, first_part = splits.n, splits.n_parts
+        splits.n, splits.n_parts = first + len(items), first_part + len(parts)
+        splits.items[first : splits.n], splits.parts[first_part : splits.n_parts] = items, parts
+        splits.items["first"][first : splits.n] += first_part
+        return first
+
+    def graft(self, roots: np.ndarray, subtrees: Grown) -> None:
+        """Adopt subtrees whose first nodes are copies of the nodes `roots`."""
+        nodes, n_roots = subtrees.nodes.copy(), len(roots)
+        nodes["first_split"] += self.append_splits(subtrees.splits, subtrees.parts)
+        numbers = np.concatenate([roots, self.n + np.arange(len(nodes) - n_roots)])
+        nodes["parent"][n_roots:] = numbers[nodes["parent"][n_roots:]]
+        self.items[roots] = nodes[:n_roots]
+        self.append(nodes[n_roots:], subtrees.totals[n_roots:])
+
+    def grown(self) -> Grown:
+        splits = self.splits
+        parts = splits.parts[: splits.n_parts]
+        return Grown(self.items[: self.n], self.totals[: self.n], splits.items[: splits.n], parts)
+
+
+def _with_room(array: np.ndarray, used: int, more: int) -> np.ndarray:
+    if used + more <= len(array):
+        return array
+    larger = np.zeros((max(used + more, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[:used].view(np.uint8)[:] = array[:used].view(np.uint8)
+    return larger
+
+
+def new_roots(
+    layout: Layout, seeds: Sequence[int], totals: np.ndarray, ranges: np.ndarray
+) -> np.ndarray:
+    """Roots with these totals and (roots, 2) results of `target_range`."""
+    weights = decode(layout, totals)[1][:, : max(layout.n_classes, 1)].sum(axis=1)
+    roots = np.zeros(len(seeds), NODE)
+    roots["parent"], roots["tree"], roots["seed"] = -1, np.arange(len(seeds)), seeds
+    roots["root_weight"], roots["priority"] = weights, np.inf
+    roots["constant"] = np.where(ranges[:, 0] == ranges[:, 1], ranges[:, 0], np.nan)
+    return roots
+
+
+@inline
+def _own_impurity(nodes: Nodes, node: int) -> float:
+    for quantity in range(len(nodes.values)):
+        nodes.values[quantity] = value_of(nodes.layout, nodes.totals[node], quantity)
+    return impurity(nodes.rules.criterion, nodes.values)
+
+
+@subroutine
+def _risk(nodes: Nodes, node: int) -> float:
+    if not nodes.layout.n_classes:
+        return _own_impurity(nodes, node)
+    costs, least = nodes.rules.costs, np.inf
+    for predicted in range(len(costs)):
+        total = 0.0
+        for true in range(len(costs)):
+            total += value_of(nodes.plain, nodes.totals[node], true) * costs[true, predicted]
+        least = min(least, total)
+    return least
+
+
+@subroutine
+def can_split(nodes: Nodes, node: int) -> bool:
+    rules, layout, totals, item = nodes.rules, nodes.layout, nodes.totals[node], nodes.items[node]
+    if item.depth >= rules.max_depth or (
+        item.constant == item.constant and rules.criterion != NEWTON
+    ):
+        return False
+    if rows_of(layout, totals) < max(rules.min_rows_split, 2 * rules.min_rows_leaf):
+        return False
+    present = 0
+    for quantity in range(layout.n_classes):
+        present += (totals[quantity * layout.words] & layout.count_mask) > 0
+    if present == 1:
+        return False
+    return rules.min_risk == 0 or _risk(nodes, node) > rules.min_risk * item.root_weight
+
+
+@subroutine
+def gains_enough(nodes: Nodes, node: int, split: Any) -> bool:
+    rules, gain = nodes.rules, split.gain * (1 + 1e-12)
+    if gain < rules.min_gain * nodes.items[node].root_weight:
+        return False
+    return rules.min_relative_gain == 0 or gain >= rules.min_relative_gain * _own_impurity(
+        nodes, node
+    )
+
+
+@subroutine
+def add_child(nodes: Nodes, parent: int, branch: int, low: float, high: float) -> int:
+    """Append a child, given its `target_range`. The caller fills in its totals."""
+    above, child = nodes.items[parent], nodes.items[nodes.n]
+    child.parent, child.tree, child.depth = parent, above.tree, above.depth + 1
+    child.n_splits, child.seed, child.root_weight = 0, mix(above.seed, branch), above.root_weight
+    child.priority = min(above.priority, nodes.splits.items[above.first_split].gain)
+    child.constant = low if low == high else np.nan
+    nodes.n += 1
+    return nodes.n - 1
+
+
+@kernel
+def settle_missing(layout: Layout, known: np.ndarray, fractions: np.ndarray) -> int:
+    """From each branch's totals of rows with a value, fill in its share; returns the heaviest."""
+    total, heaviest = 0.0, 0
+    for branch in range(len(known)):
+        fractions[branch] = weight_of(layout, known[branch])
+        total += fractions[branch]
+        heaviest = branch if fractions[branch] > fractions[heaviest] else heaviest
+    for branch in range(len(known)):
+        fractions[branch] /= total
+    return heaviest

@@ -1,0 +1,1 @@
+"""Kernels that count rows, search for splits and apply them. They know nothing of Dask."""

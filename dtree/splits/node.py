@@ -1,0 +1,104 @@
+"""The whole search for one node whose rows are all at hand."""
+
+import numpy as np
+
+from dtree.data.blocks import Rows
+from dtree.native.jit import inline, subroutine
+from dtree.native.machine import address_of, lowest_bit, nonzero_bits, signed, unsigned
+from dtree.native.struct import Struct
+from dtree.splits.counting import Counter, count, mark_bins
+from dtree.splits.refinement import RESERVE, Found, ask, clear, collect, found_capacity, resolve
+from dtree.splits.search import Search, Splits, Windows, draw_features
+from dtree.splits.statistics import TILE
+
+SCRATCH_SLOT = 0  # Its histogram is counted as features are drawn, and left empty again.
+_FOUND_BYTES = 8 * 2**20
+
+
+class Lens(Struct):
+    """What a search needs in order to look at rows."""
+
+    counter: Counter
+    asked: Windows
+    found: Found
+
+    def __init__(self, search: Search) -> None:
+        n_bins, n_lanes = search.histogram_shape
+        capacity = found_capacity(_FOUND_BYTES, n_lanes)
+        n_windows = (n_bins + capacity // 4 + 2 * RESERVE) * search.rules.exact
+        search.windows = Windows(n_windows, n_lanes)
+        super().__init__(
+            counter=Counter(search.bins, search.layout),
+            asked=Windows(n_windows, n_lanes),
+            found=Found(capacity, n_windows, search.histogram_shape),
+        )
+
+
+@inline
+def zero(values: np.ndarray) -> None:
+    flat = values.reshape(values.size)
+    for i in range(len(flat)):
+        flat[i] = 0
+
+
+@subroutine
+def _empty_scratch(search: Search) -> None:
+    histogram, marks, start = search.histograms[SCRATCH_SLOT], search.marks, search.bins.start
+    flat, width = histogram.reshape(histogram.size), histogram.shape[1]
+    for feature in search.order[SCRATCH_SLOT][: search.n_drawn[SCRATCH_SLOT]]:
+        first, stop = start[feature], start[feature + 1]
+        if not search.marked or search.table.node[0] * 4 > stop - first:
+            zero(flat[first * width : stop * width])
+            zero(marks[first:stop])
+            continue
+        for block in range(first, stop, 64):
+            bits = nonzero_bits(address_of(marks) + block)
+            while bits:
+                at = unsigned(block + lowest_bit(bits))
+                marks[at], bits = 0, bits & (bits - 1)
+                lane = signed(at) * width
+                flat[unsigned(lane)] = flat[unsigned(lane + width - 1)] = 0
+                if width > 2:
+                    zero(flat[lane : lane + width])
+
+
+@subroutine
+def search_node(
+    search: Search,
+    lens: Lens,
+    rows: Rows,
+    entries: np.ndarray,
+    shares: np.ndarray,
+    slot: int,
+    out: Splits,
+) -> int:
+    """Write the node's splits to `out`, and return how many. The slot has its totals and seed."""
+    search.marked = slot == SCRATCH_SLOT and len(entries) <= TILE
+    search.n_drawn[slot] = 0
+    found = False
+    while not found and search.n_drawn[slot] < search.order.shape[1]:
+        first = draw_features(search, slot)
+        features = search.order[slot][first : search.n_drawn[slot]]
+        if slot == SCRATCH_SLOT:
+            count(lens.counter, rows, entries, shares, features, search.histograms[slot])
+        if search.marked:
+            mark_bins(lens.counter, len(entries), features, search.marks)
+        found = search.open(search, slot, first)
+    while search.windows.n:
+        if ask(search, lens.asked, len(lens.found.low), len(search.windows.items)):
+            clear(lens.asked, lens.found)
+            collect(
+                lens.counter,
+                rows,
+                entries,
+                shares,
+                lens.asked,
+                signed(0),
+                lens.asked.n,
+                lens.found,
+            )
+            resolve(search, lens.asked, lens.found)
+    n_splits = search.commit(search, slot, rows, entries, shares, out)
+    if slot == SCRATCH_SLOT:
+        _empty_scratch(search)
+    return n_splits

@@ -1,0 +1,285 @@
+"""Looks inside the bins that might hide a better cut: finer bins first, then the values.
+
+A round is `ask`, `collect` on all the node's rows wherever they are, and `resolve`. What a round
+holds is bounded by the capacity of `Found`, never by the number of rows.
+"""
+
+import numpy as np
+
+from dtree.data.blocks import Rows
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import add_words, address_of, peek, prefetch, signed, unsigned
+from dtree.native.numerics import sort_order
+from dtree.native.struct import Floats, Indices, Ints, Ints2D, Struct
+from dtree.splits.counting import AHEAD, Counter
+from dtree.splits.criteria import bound_groups, score_cuts
+from dtree.splits.search import Search, Windows, could_matter, note_groups, update_bar
+from dtree.splits.statistics import TILE, load_amounts
+from dtree.splits.table import MAX_WINDOW_GROUPS, accumulate, set_feature, set_node
+from dtree.tree.keys import LARGEST, MISSING, gather_keys, key_number
+
+_FEWEST_BINS, _MOST_BINS = 16, 1024
+# Room for windows that lets the last one be divided, again and again, down to single values.
+RESERVE = 1024
+
+
+class Found(Struct):
+    """The groups inside some windows. An empty one has low > high."""
+
+    low: Ints
+    high: Ints
+    lanes: Ints2D
+    filled: Ints  # By window: the rows met so far, if it takes a group per row.
+    # Scratch.
+    first_window: Ints  # By bin: one past the index of its first window; 0 if it has none.
+    stop_window: Ints
+    features: Ints
+    picked: Indices
+    shares: Floats
+    places: Ints
+    keys: Ints
+
+    def __init__(self, capacity: int, n_windows: int, histogram_shape: tuple[int, int]) -> None:
+        n_bins, n_lanes = histogram_shape
+        super().__init__(
+            low=np.empty(capacity, np.int64),
+            high=np.empty(capacity, np.int64),
+            lanes=np.empty((capacity, n_lanes), np.int64),
+            filled=np.empty(n_windows, np.int64),
+            first_window=np.zeros(n_bins, np.int64),
+            stop_window=np.zeros(n_bins, np.int64),
+            features=np.empty(n_bins, np.int64),
+            picked=np.empty(TILE, np.uint32),
+            shares=np.empty(TILE),
+            places=np.empty(TILE + 1, np.int64),
+            keys=np.empty(TILE, np.int64),
+        )
+
+
+def found_capacity(n_bytes: int, n_lanes: int) -> int:
+    return max(n_bytes // (16 + 8 * n_lanes), MAX_WINDOW_GROUPS)
+
+
+@inline
+def _move_window(source: Windows, i: int, target: Windows, j: int) -> None:
+    target.items[j] = source.items[i]
+    for lane in range(source.prefixes.shape[1]):
+        target.prefixes[j, lane] = source.prefixes[i, lane]
+
+
+@kernel
+def ask(search: Search, asked: Windows, capacity: int, max_windows: int) -> int:
+    """Move the last windows that still matter to `asked`; returns the groups that they need.
+
+    Those fit `capacity`, and the windows that may come of them keep the list within `max_windows`.
+    """
+    windows, n, n_rows = search.windows, 0, 0
+    for i in range(windows.n):
+        window = windows.items[i]
+        if could_matter(search, signed(window.slot), signed(window.feature), window.bound):
+            n_rows += min(window.rows, MAX_WINDOW_GROUPS)
+            _move_window(windows, i, windows, n)
+            n += 1
+    spare = (max_windows - n - RESERVE) // 2
+    fair = min(max(min(capacity, spare) // max(n, 1), _FEWEST_BINS), _MOST_BINS)
+    most_values = MAX_WINDOW_GROUPS if n_rows <= capacity else 4 * _FEWEST_BINS
+    first, n_groups = n, 0
+    while first and n - first < len(asked.items):
+        window = windows.items[first - 1]
+        window.n_bins = 0 if window.rows <= most_values else min(fair, window.rows // 4)
+        size = window.n_bins if window.n_bins else window.rows
+        spare -= window.n_bins
+        if first < n and (n_groups + size > capacity or (window.n_bins and spare < 0)):
+            break
+        window.start = n_groups
+        first, n_groups = first - 1, n_groups + size
+    for i in range(first, n):
+        _move_window(windows, i, asked, i - first)
+    windows.n, asked.n = first, n - first
+    return n_groups
+
+
+@kernel
+def clear(asked: Windows, found: Found) -> None:
+    for i in range(asked.n):
+        found.filled[i] = 0
+        for group in range(asked.items[i].start, asked.items[i].start + asked.items[i].n_bins):
+            found.low[group], found.high[group] = LARGEST, MISSING
+            for lane in range(found.lanes.shape[1]):
+                found.lanes[group, lane] = 0
+
+
+@inline
+def _place(asked: Windows, found: Found, i: int, low: int, high: int, is_float: bool) -> int:
+    """The group of window i that takes rows with keys from low to high."""
+    window = asked.items[i]
+    if window.n_bins == 0:
+        group = window.start + found.filled[i]
+        found.filled[i] += 1
+        found.low[group] = found.high[group] = low
+        for lane in range(found.lanes.shape[1]):
+            found.lanes[group, lane] = 0
+        return group
+    # Even steps in value suit most windows. Every other round takes even steps in key, which
+    # narrow any window, however skewed.
+    first = key_number(window.low, is_float)
+    span = key_number(window.high, is_float) - first
+    fraction = (key_number(low, is_float) - first) / span
+    if window.round % 2 or not (is_float and span < np.inf):
+        width = unsigned(window.high) - unsigned(window.low)
+        fraction = np.float64(unsigned(low) - unsigned(window.low)) / np.float64(width)
+    group = window.start + min(signed(fraction * window.n_bins), window.n_bins - 1)
+    found.low[group], found.high[group] = min(found.low[group], low), max(found.high[group], high)
+    return group
+
+
+@subroutine
+def _deposit(
+    counter: Counter,
+    rows: Rows,
+    entries: np.ndarray,
+    shares: np.ndarray,
+    feature: int,
+    asked: Windows,
+    found: Found,
+) -> None:
+    """Add rows, at most TILE, from bins that have windows, to the groups of those windows."""
+    bins, amounts, width = counter.bins, counter.amounts, counter.layout.bin_width
+    gather_keys(rows.raw, feature, entries, found.keys)
+    stride = load_amounts(counter.layout, rows, entries, shares, amounts)
+    codes, row_bytes = address_of(rows.codes) + bins.byte[feature], rows.codes.shape[1]
+    for j in range(len(entries)):
+        key = found.keys[j]
+        at = bins.start[feature] + (
+            peek(codes + entries[j] * row_bytes, np.uint16) & bins.mask[feature]
+        )
+        i, last = found.first_window[at] - 1, found.stop_window[at] - 1
+        while i < last:
+            middle = (i + last) >> 1
+            if asked.items[middle].high < key:
+                i = middle + 1
+            else:
+                last = middle
+        if asked.items[i].low <= key <= asked.items[i].high:
+            group = _place(asked, found, i, key, key, bins.is_float[feature] > 0)
+            target = address_of(found.lanes[group]) + 8 * amounts.lane[j]
+            add_words(target, address_of(amounts.words) + j * stride, width)
+
+
+@subroutine
+def collect(
+    counter: Counter,
+    rows: Rows,
+    entries: np.ndarray,
+    shares: np.ndarray,
+    asked: Windows,
+    first: int,
+    stop: int,
+    found: Found,
+) -> None:
+    """Add a node's rows to the groups of its windows, which are asked[first:stop]."""
+    bins, n_features, places = counter.bins, 0, found.places
+    for i in range(first, stop):
+        window = asked.items[i]
+        if found.first_window[window.bin] == 0:
+            found.first_window[window.bin] = i + 1
+        found.stop_window[window.bin] = i + 1
+        found.features[n_features] = window.feature
+        n_features += i == first or window.feature != asked.items[i - 1].feature
+    row_bytes, last = rows.codes.shape[1], len(entries) - 1
+    for start in range(0, len(entries), 8 * TILE):  # These rows' codes stay cached across features.
+        end = min(start + 8 * TILE, len(entries))
+        for feature in found.features[:n_features]:
+            codes, mask = address_of(rows.codes) + bins.byte[feature], bins.mask[feature]
+            wanted, n = found.first_window[bins.start[feature] :], unsigned(0)
+            for i in range(start, end):
+                prefetch(codes + entries[unsigned(min(i + 2 * AHEAD, last))] * row_bytes)
+                code = peek(codes + entries[unsigned(i)] * row_bytes, np.uint16) & mask
+                places[n] = i
+                n += unsigned(wanted[unsigned(code)] != 0)
+                if (n == TILE) | (i == end - 1):
+                    picked, portions = found.picked[:n], found.shares[: n if len(shares) else 0]
+                    for j in range(len(picked)):
+                        picked[j] = entries[places[j]]
+                    for j in range(len(portions)):
+                        portions[j] = shares[places[j]]
+                    _deposit(counter, rows, picked, portions, feature, asked, found)
+                    n = unsigned(0)
+    for i in range(first, stop):
+        found.first_window[asked.items[i].bin] = 0
+
+
+@kernel
+def pack(asked: Windows, found: Found, out: np.ndarray) -> int:
+    """Write the occupied groups as rows [window, low, high, lanes...]; returns how many."""
+    n = 0
+    for i in range(asked.n):
+        window = asked.items[i]
+        for group in range(window.start, window.start + window.n_bins + found.filled[i]):
+            if found.low[group] <= found.high[group]:
+                out[n, 0], out[n, 1], out[n, 2] = i, found.low[group], found.high[group]
+                for lane in range(found.lanes.shape[1]):
+                    out[n, 3 + lane] = found.lanes[group, lane]
+                n += 1
+    return n
+
+
+@kernel
+def unpack(asked: Windows, packed: np.ndarray, is_float: np.ndarray, found: Found) -> None:
+    """Add what `pack` wrote elsewhere."""
+    for row in packed:
+        group = _place(
+            asked, found, row[0], row[1], row[2], is_float[asked.items[row[0]].feature] > 0
+        )
+        for lane in range(found.lanes.shape[1]):
+            found.lanes[group, lane] += row[3 + lane]
+
+
+@subroutine
+def list_groups(search: Search, asked: Windows, found: Found, i: int) -> int:
+    """Make window i's groups the table's, in order, joining rows of equal value."""
+    table, window, n = search.table, asked.items[i], 0
+    for group in range(window.start, window.start + window.n_bins):
+        table.groups[n] = group
+        n += found.low[group] <= found.high[group]
+    keys, n_rows = table.keys, found.filled[i]
+    for j in range(n_rows):
+        keys[j] = found.low[window.start + j]
+    sort_order(keys, table.order, n_rows)
+    for j in range(n_rows):
+        group = window.start + table.order[j]
+        if j and keys[j] == keys[j - 1]:
+            for lane in range(found.lanes.shape[1]):
+                found.lanes[table.groups[n - 1], lane] += found.lanes[group, lane]
+        else:
+            table.groups[n] = group
+            n += 1
+    return n
+
+
+@kernel
+def resolve(search: Search, asked: Windows, found: Found) -> None:
+    """Score the cuts inside the windows, and list the finer windows that still matter."""
+    table, layout, rules, current = search.table, search.layout, search.rules, -1
+    for i in range(asked.n):
+        window = asked.items[i]
+        slot, feature = signed(window.slot), signed(window.feature)
+        if slot != current:
+            set_node(table, layout, search.totals[slot])
+            current = slot
+        if not could_matter(search, slot, feature, window.bound):
+            continue
+        n = list_groups(search, asked, found, i)
+        missing = search.histograms[slot, search.bins.start[feature]]
+        set_feature(table, layout, search.totals[slot], missing, rules.learn_missing)
+        accumulate(table, layout, found.lanes, asked.prefixes[i], n)
+        gain = score_cuts(table, rules, signed(1), n - 1)
+        if gain > search.best[slot, feature]:
+            search.best[slot, feature] = gain
+            update_bar(search, slot)
+        if window.n_bins:
+            bound_groups(table, rules, n, layout.unit[-1])
+        if window.n_bins or gain >= search.best[slot, feature] * (1 - 1e-9):
+            note_groups(
+                search, window, found.low, found.high, found.lanes, asked.prefixes[i], n, n - 1
+            )

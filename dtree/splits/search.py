@@ -1,0 +1,391 @@
+"""The one split search. It works on the histograms of some nodes, each in a slot.
+
+`open` scores the edges of every feature's bins and lists the windows: bins that might hide a
+better cut. `refinement` looks inside those until none is left. `commit` writes the winners.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from dtree.data.bins import Bins
+from dtree.data.blocks import Rows
+from dtree.native.jit import inline, subroutine
+from dtree.native.machine import address_of, bits_of, lowest_bit, nonzero_bits, signed, unsigned
+from dtree.native.numerics import mix, uniform
+from dtree.native.struct import Bytes, Bytes2D, Floats, Floats2D, Ints, Ints2D, Ints3D, Struct
+from dtree.splits.criteria import AGREEMENT, Rules, bound_groups, score_cuts
+from dtree.splits.statistics import Layout
+from dtree.splits.subsets import TIE, best_subset, coarse, first_tie, keep_one_cut, ties
+from dtree.splits.table import ROWS, Table, accumulate, set_feature, set_node
+from dtree.tree.keys import LARGEST, key_number
+from dtree.tree.tree import COMPETITOR, PRIMARY, SPLIT
+
+WINDOW = np.dtype(
+    [
+        ("slot", np.int32),
+        ("feature", np.int32),
+        ("bin", np.int32),
+        ("round", np.int32),  # How many times its bin has been divided to reach it.
+        ("low", np.int64),
+        ("high", np.int64),
+        ("rows", np.int64),
+        ("bound", np.float64),
+        ("start", np.int64),  # Once asked for: its first group among those found,
+        ("n_bins", np.int64),  # and how many finer bins it has, or 0 for a group per row.
+    ]
+)
+# A cut between two keys that ties with its feature's best so far. Side 2 has no key above it: it
+# parts the missing values from the rest.
+_CONTENDER = np.dtype([("gain", "f8"), ("below", "i8"), ("above", "i8"), ("side", "i8")])
+_CONTENDERS = 16
+
+
+class Windows(Struct):
+    """In order of slot, and within a bin in order of key."""
+
+    items: Annotated[np.ndarray, WINDOW, 1]
+    prefixes: Ints2D  # The lanes of the node's rows with a lower value.
+    n: int
+
+    def __init__(self, capacity: int, n_lanes: int) -> None:
+        prefixes = np.empty((capacity, n_lanes), np.int64)
+        super().__init__(items=np.empty(capacity, WINDOW), prefixes=prefixes)
+
+
+class Splits(Struct):
+    """Splits as they are found, laid out as in `Tree`, but with thresholds not yet placed."""
+
+    items: Annotated[np.ndarray, SPLIT, 1]
+    parts: Ints2D  # [level, branch], or for a cut [first key above, last key below].
+    n: int
+    n_parts: int
+
+    def __init__(self, capacity: int, part_capacity: int) -> None:
+        super().__init__(items=np.zeros(capacity, SPLIT), parts=np.empty((part_capacity, 2), int))
+
+
+@inline
+def _worth(search: "Search", slot: int, feature: int, gain: float) -> float:
+    return gain
+
+
+@subroutine
+def load_feature(search: "Search", slot: int, feature: int) -> int:
+    """List the feature's occupied bins as the table's groups, and return how many there are."""
+    table, histogram, groups = search.table, search.histograms[slot], search.table.groups
+    first, stop = search.bins.start[feature], search.bins.start[feature + 1]
+    learn = search.rules.learn_missing
+    set_feature(table, search.layout, search.totals[slot], histogram[first], learn)
+    n = unsigned(0)
+    if search.marked:
+        for start in range(first + 1, stop, 64):
+            bits = nonzero_bits(address_of(search.marks) + start)
+            if stop - start < 64:
+                bits &= (1 << (stop - start)) - 1
+            while bits:
+                groups[n] = start + lowest_bit(bits)
+                n, bits = n + unsigned(1), bits & (bits - 1)
+        return signed(n)
+    flat, width = histogram.reshape(histogram.size), histogram.shape[1]
+    for at in range(first + 1, stop):
+        lanes = flat[unsigned(at * width)] | flat[unsigned(at * width + width - 1)]
+        if lanes == 0 and width > 2:
+            for lane in range(1, width - 1):
+                lanes |= flat[unsigned(at * width + lane)]
+        groups[n] = at
+        n += unsigned(lanes != 0)
+    return signed(n)
+
+
+@subroutine
+def _score_feature(search: "Search", slot: int, feature: int) -> tuple[int, float, int]:
+    """Fill the table from a feature's bins: its groups, best gain and, if nominal, missing side."""
+    table, rules, bins, lanes = search.table, search.rules, search.bins, search.histograms[slot]
+    n = load_feature(search, slot, feature)
+    if n == 0 or (n == 1 and table.n_sides == 1 and not (rules.exact and bins.lossy[feature])):
+        return 0, -1.0, 0
+    seed = mix(search.seeds[slot], -1 - feature) if rules.random_cuts else 0
+    if bins.nominal[feature]:
+        gain, side = best_subset(table, search.layout, rules, lanes, n, seed)
+        return n, gain, side
+    accumulate(table, search.layout, lanes, table.zeros, n)
+    gain = score_cuts(table, rules, signed(1), n)
+    if rules.random_cuts:
+        gain = keep_one_cut(table, n, _random_cut(search, feature, n, uniform(seed, signed(0))))
+    return n, gain, 0
+
+
+@inline
+def _middle(bins: Bins, at: int, is_float: bool) -> float:
+    return key_number(bins.low[at], is_float) / 2 + key_number(bins.high[at], is_float) / 2
+
+
+@subroutine
+def _random_cut(search: "Search", feature: int, n: int, draw: float) -> int:
+    """The cut at a uniform draw from the node's range of values."""
+    bins, groups, is_float = search.bins, search.table.groups, search.bins.is_float[feature] > 0
+    low, high = _middle(bins, groups[0], is_float), _middle(bins, groups[n - 1], is_float)
+    threshold = low * (1 - draw) + high * draw
+    if not abs(threshold) < np.inf:
+        return 1 + signed(draw * (n - 1))
+    cut, last = 1, max(n - 1, 1)
+    while cut < last:
+        middle = (cut + last) >> 1
+        if _middle(bins, groups[middle], is_float) <= threshold:
+            cut = middle + 1
+        else:
+            last = middle
+    return cut
+
+
+@subroutine
+def draw_features(search: "Search", slot: int) -> int:
+    """Draw `max_features` at first, then one at a time. Returns their start in `order`."""
+    order, first = search.order[slot], search.n_drawn[slot]
+    stop = min(first + 1 if first else search.rules.max_features, len(order))
+    if search.rules.max_features < len(order):
+        if first == 0:
+            for i in range(len(order)):
+                order[i] = i
+        for i in range(first, stop):
+            other = i + (((mix(search.seeds[slot], -(2**32) - i) >> 31) * (len(order) - i)) >> 32)
+            order[i], order[other] = order[other], order[i]
+    search.n_drawn[slot] = stop
+    return first
+
+
+@subroutine
+def update_bar(search: "Search", slot: int) -> None:
+    """Find the worth that a cut needs to be recorded: that of the last ranked feature."""
+    rank = search.rules.n_ranked if search.rules.small else 1
+    leaders = search.table.spare[0][:rank]
+    for i in range(rank):
+        leaders[i] = 0.0
+    for feature in search.order[slot][: search.n_drawn[slot]]:
+        if search.best[slot, feature] > 0:
+            worth = search.worth(search, slot, feature, search.best[slot, feature])
+            for i in range(rank):
+                leaders[i], worth = max(leaders[i], worth), min(leaders[i], worth)
+    search.bars[slot] = leaders[rank - 1] * (1 - 2 * TIE)
+
+
+@inline
+def could_matter(search: "Search", slot: int, feature: int, bound: float) -> bool:
+    if bound < max(search.best[slot, feature] * (1 - 2 * TIE), 0.0):
+        return False
+    return search.worth(search, slot, feature, bound) >= search.bars[slot]
+
+
+@subroutine
+def note_groups(
+    search: "Search",
+    parent: Any,
+    low: np.ndarray,
+    high: np.ndarray,
+    lanes: np.ndarray,
+    prefix: np.ndarray,
+    n: int,
+    last_cut: int,
+) -> None:
+    """From a scored and bounded table, keep the cuts that tie for best, and the windows."""
+    slot, feature, table, windows = parent.slot, parent.feature, search.table, search.windows
+    groups, best, ring = table.groups, search.best[slot, feature], search.contenders[slot, feature]
+    near = max(best * (1 - 2 * TIE), 0.0)
+    for side in range(table.n_sides):
+        gains = table.gains[side]
+        for cut in range(1, last_cut + 1):
+            if gains[cut] >= near and ties(gains[cut], best):
+                # Each coarse gain has a place, which keeps the earliest cut that reaches it.
+                level, below = coarse(gains[cut]), high[groups[cut - 1]]
+                held = ring[(bits_of(level) >> 16) % _CONTENDERS]
+                earlier = below < held.below or (below == held.below and side < held.side)
+                if level > coarse(held.gain) or (level == coarse(held.gain) and earlier):
+                    held.gain, held.below = gains[cut], below
+                    held.above = low[groups[cut]] if cut < n else LARGEST
+                    held.side = side + 2 * (cut == n)
+    running, summed, bounds = table.lanes, 0, table.bounds
+    for lane in range(len(prefix)):
+        running[lane] = prefix[lane]
+    for g in range(n):
+        at = groups[g]
+        if (
+            bounds[g] >= near
+            and low[at] < high[at]
+            and could_matter(search, slot, feature, bounds[g])
+        ):
+            for lane in range(lanes.shape[1]):
+                total = running[lane]
+                for before in range(summed, g):
+                    total += lanes[unsigned(groups[before]), lane]
+                windows.prefixes[windows.n, lane] = running[lane] = total
+            window, summed = windows.items[windows.n], g
+            window.slot, window.feature, window.round = slot, feature, parent.round + 1
+            window.bin = at if parent.round < 0 else parent.bin
+            window.low, window.high, window.bound = low[at], high[at], bounds[g]
+            window.rows = table.below[ROWS, g + 1] - table.below[ROWS, g]
+            windows.n += 1
+
+
+@subroutine
+def _open(search: "Search", slot: int, first: int) -> bool:
+    """Score the features drawn from `first` on, and list windows. Says if any splits."""
+    features = search.order[slot][first : search.n_drawn[slot]]
+    table, rules, bins, step = search.table, search.rules, search.bins, search.layout.unit[-1]
+    set_node(table, search.layout, search.totals[slot])
+    found, hidden = False, False
+    for feature in features:
+        n, gain, _ = _score_feature(search, slot, feature)
+        search.edge[slot, feature] = search.best[slot, feature] = gain
+        search.refined[slot, feature], search.ceilings[feature] = False, -1.0
+        if rules.exact and bins.lossy[feature] and n and table.below[ROWS, n] > n:
+            search.ceilings[feature] = bound_groups(table, rules, n, step)
+        found |= gain >= 0
+        hidden |= search.ceilings[feature] >= 0
+    if not hidden:
+        return found
+    update_bar(search, slot)
+    for feature in features:
+        if could_matter(search, slot, feature, search.ceilings[feature]):
+            n, _, _ = _score_feature(search, slot, feature)
+            bound_groups(table, rules, n, step)
+            search.refined[slot, feature] = True
+            for contender in search.contenders[slot, feature]:
+                contender.gain = -1.0
+            whole = search.whole_range[0]
+            whole.slot, whole.feature, whole.round = slot, feature, -1
+            note_groups(
+                search, whole, bins.low, bins.high, search.histograms[slot], table.zeros, n, n
+            )
+    return found
+
+
+@subroutine
+def _write_split(search: "Search", slot: int, feature: int, refined: bool, out: Splits) -> None:
+    table, bins, rules, split = search.table, search.bins, search.rules, out.items[out.n]
+    split.feature, split.n_branches, split.first, split.size = feature, 2, out.n_parts, 1
+    parts = out.parts[out.n_parts :]
+    if refined:
+        load_feature(search, slot, feature)
+        ring, gain, chosen = search.contenders[slot, feature], search.best[slot, feature], -1
+        for i in range(_CONTENDERS):
+            if ties(ring[i].gain, gain) and (
+                chosen < 0
+                or (ring[i].below, ring[i].side) < (ring[chosen].below, ring[chosen].side)
+            ):
+                chosen = i
+        gain, side, split.size = ring[chosen].gain, ring[chosen].side & 1, ring[chosen].side < 2
+        parts[0, 0], parts[0, 1] = ring[chosen].above, ring[chosen].below
+    else:
+        n, gain, side = _score_feature(search, slot, feature)
+        if bins.nominal[feature]:
+            split.size = n
+            for g in range(n):
+                parts[g, 0], parts[g, 1] = bins.low[table.levels[g]], table.sides[g]
+        else:
+            cut, side = first_tie(table, gain)
+            gain, split.size = table.gains[side, cut], cut < n
+            parts[0, 0], parts[0, 1] = bins.low[table.groups[cut]], bins.high[table.groups[cut - 1]]
+    split.gain, split.worth = gain, search.worth(search, slot, feature, gain)
+    split.rows = table.node[ROWS] - table.missing[ROWS]
+    split.reverse = rules.criterion == AGREEMENT and side == 1
+    split.missing = 1 - side if rules.learn_missing and table.missing[ROWS] else rules.fallback
+    out.n, out.n_parts = out.n + 1, out.n_parts + split.size
+
+
+@subroutine
+def _commit(
+    search: "Search", slot: int, rows: Rows, entries: np.ndarray, shares: np.ndarray, out: Splits
+) -> int:
+    """Write the best split of each of the best features, and return how many that is.
+
+    On a large table, competitors are judged by their bins' edges, which refinement of the primary
+    cannot have affected. The rows are there only for a small table.
+    """
+    rules, features = search.rules, search.order[slot][: search.n_drawn[slot]]
+    set_node(search.table, search.layout, search.totals[slot])
+    worths, gains = search.ceilings, search.best[slot]
+    for rank in range(rules.n_ranked):
+        best = -1.0
+        for feature in features:
+            if rank == 0 or worths[feature] >= 0:
+                gain = gains[feature]
+                worths[feature] = search.worth(search, slot, feature, gain) if gain >= 0 else -1.0
+                best = max(best, worths[feature])
+        if best < 0 or (rank and best == 0):
+            return rank
+        for feature in features:
+            if ties(worths[feature], best):
+                refined = search.refined[slot, feature] and (rank == 0 or rules.small)
+                out.items[out.n].role = COMPETITOR if rank else PRIMARY
+                _write_split(search, slot, feature, refined != 0, out)
+                worths[feature] = -1.0
+                break
+        gains = gains if rules.small else search.edge[slot]
+    return rules.n_ranked
+
+
+class Search(Struct):
+    """A subclass changes how splits are ranked or found by replacing the methods."""
+
+    bins: Bins
+    layout: Layout
+    rules: Rules
+    # By slot.
+    histograms: Ints3D  # (slots, bins, bin_lanes)
+    totals: Ints2D  # (slots, n_lanes)
+    seeds: Ints
+    order: Ints2D  # (slots, features) in the order drawn, which is the order that wins ties.
+    n_drawn: Ints
+    bars: Floats
+    edge: Floats2D  # (slots, features) The best gain at a bin's edge; -1 if there is none.
+    best: Floats2D  # The best gain found so far.
+    refined: Bytes2D  # Whether the feature has contenders.
+    contenders: Annotated[np.ndarray, _CONTENDER, 3]
+    windows: Windows
+    # Scratch.
+    table: Table
+    ceilings: Floats
+    whole_range: Annotated[np.ndarray, WINDOW, 1]
+    marked: bool  # Whether `marks` says which bins are occupied, to spare a look at them all.
+    marks: Bytes
+
+    worth = staticmethod(_worth)  # Ranks features. It must not fall as the gain rises.
+    open = staticmethod(_open)
+    commit = staticmethod(_commit)
+
+    @classmethod
+    def worth_is_gain(cls) -> bool:
+        return cls.worth is _worth
+
+    def prepare(self, histograms: np.ndarray) -> None:
+        """Give a search, so far only its bins, layout and rules, a slot for each histogram."""
+        shape = n_slots, n_features = len(histograms), len(self.bins.mask)
+        self.histograms = histograms
+        self.totals = np.zeros((n_slots, self.layout.n_lanes), np.int64)
+        self.seeds, self.n_drawn = np.zeros((2, n_slots), np.int64)
+        self.order = np.tile(np.arange(n_features), (n_slots, 1))
+        self.bars = np.zeros(n_slots)
+        self.edge, self.best = np.empty((2, *shape))
+        self.refined = np.zeros(shape, np.uint8)
+        self.contenders = np.empty((*shape, _CONTENDERS * self.rules.exact), _CONTENDER)
+        self.windows = Windows(0, self.layout.bin_lanes)
+        self.add_scratch()
+
+    def add_scratch(self) -> None:
+        self.table = Table(self.layout, self.most_bins)
+        self.ceilings = np.empty(len(self.bins.mask))
+        self.whole_range = np.zeros(1, WINDOW)
+        self.marks = np.zeros(len(self.bins.low) + 64, np.uint8)
+
+    @property
+    def most_bins(self) -> int:
+        return int(np.diff(self.bins.start).max())
+
+    @property
+    def most_branches(self) -> int:
+        return 2
+
+    @property
+    def histogram_shape(self) -> tuple[int, int]:
+        return len(self.bins.low), self.layout.bin_lanes

@@ -1,0 +1,236 @@
+"""Sufficient statistics as integers, so that the order in which they are summed cannot matter.
+
+A group of rows is described by some quantities: a weight for each class or, for regression, the
+weight and the weighted sums of the centred target and of its square. Each quantity is a fixed-point
+number in one int64 lane or, where the range needs it, in a low and a high lane. The lowest bits
+of a weight's low lane count the rows.
+"""
+
+import math
+
+import numpy as np
+
+from dtree.data.blocks import Rows
+from dtree.data.schema import Schema
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import add_words, address_of, signed, unsigned
+from dtree.native.struct import Floats, Ints, Struct
+
+TILE = 512
+WEIGHT, SUM, SQUARES = range(3)
+# With one lane, a sum's step must be this much finer than the target's usual spread.
+_RESOLUTION = 2.0**-30
+
+
+class Layout(Struct):
+    n_classes: int  # 0 for regression.
+    words: int  # Lanes for each quantity.
+    n_lanes: int  # Of a node's totals.
+    bin_lanes: int  # Of a histogram's bin, which leaves out squares unless bounds need them.
+    width: int  # The adjacent lanes that a row adds to, in totals.
+    bin_width: int  # And in a bin.
+    counts_only: bool  # Whether every row adds exactly 1 to its class.
+    count_mask: int
+    centre: float
+    target_scale: float  # A power of two that brings the centred target into [-1, 1].
+    # By quantity: value = ((low >> shift) + high * carry) * unit.
+    shift: Ints
+    carry: Floats
+    unit: Floats
+    step: Floats  # The unit before classes are reweighted, which is what rows are rounded to.
+
+    def reweighted(self, factors: np.ndarray) -> "Layout":
+        """The layout that reads the same lanes with each class's weight times its factor."""
+        return Layout(**{**self.__getstate__(), "unit": self.unit * factors})
+
+
+def plan_layout(
+    schema: Schema,
+    *,
+    n_classes: int | None = None,
+    largest_factor: float = 1,
+    whole_factors: bool = True,
+    with_bounds: bool | None = None,
+) -> Layout:
+    """The lanes for a fit whose rows' weights may be multiplied by up to `largest_factor`."""
+    n_classes = schema.n_classes if n_classes is None else n_classes
+    count_bits = schema.n_used.bit_length()
+    word_bits = 62 - count_bits  # What a row may add to a lane without overflow.
+    low_bits = max(word_bits - count_bits, 0)
+    largest = schema.largest_weight * largest_factor
+    weight_bits = math.frexp(largest)[1]
+    whole = schema.whole_weights and whole_factors
+    unweighted = whole and largest == 1
+    wide = not unweighted and (not whole or weight_bits > low_bits)
+    reach = 0.0
+    if not n_classes:
+        reach = max(abs(end - schema.target_centre) for end in schema.target_range)
+        step = reach * 2.0 ** (weight_bits - word_bits)
+        wide = wide or step > _RESOLUTION * (schema.target_spread or reach)
+    words = 2 if wide else 1
+
+    shift = 0 if unweighted else count_bits
+    quantities = [(shift, low_bits, weight_bits - word_bits - low_bits if wide else 0)]
+    quantities *= max(n_classes, 1)
+    if not n_classes:
+        quantities += [(0, word_bits, weight_bits - word_bits * words)] * 2
+    shifts, carries, units = np.array(quantities).T
+    width = words * (1 if n_classes else 4)
+    with_bounds = schema.is_exact if with_bounds is None else with_bounds
+    bin_width = width if n_classes or with_bounds else width // 2
+    return Layout(
+        n_classes=n_classes,
+        words=words,
+        n_lanes=width * max(n_classes, 1),
+        bin_lanes=bin_width * max(n_classes, 1),
+        width=width,
+        bin_width=bin_width,
+        counts_only=unweighted and n_classes > 0,
+        count_mask=2**shift - 1 if shift else -1,
+        centre=schema.target_centre,
+        target_scale=2.0 ** -max(math.frexp(reach)[1], -1000),
+        shift=shifts,
+        carry=2.0**carries,
+        unit=2.0**units,
+        step=2.0**units,
+    )
+
+
+class Amounts(Struct):
+    """What each row of a tile adds: `width` words, from lane `lane[i]` on."""
+
+    lane: Ints
+    words: Ints
+    weights: Floats
+    targets: Floats
+
+    def __init__(self) -> None:
+        super().__init__(
+            lane=np.zeros(TILE, np.int64),
+            words=np.zeros(8 * TILE, np.int64),
+            weights=np.empty(TILE),
+            targets=np.empty(TILE),
+        )
+
+
+@inline
+def _store(layout: Layout, quantity: int, values: np.ndarray, out: np.ndarray, least: int) -> None:
+    """Write values as a quantity's lanes, in records of `layout.width` words."""
+    scale, carry, shift = 1 / layout.step[quantity], layout.carry[quantity], layout.shift[quantity]
+    width, counted = layout.width, signed(shift > 0)
+    if layout.words == 1:
+        for i in range(len(values)):
+            out[unsigned(i * width)] = (signed(np.rint(values[i] * scale)) << shift) + counted
+        return
+    for i in range(len(values)):
+        scaled = values[i] * scale
+        if least:
+            scaled = max(scaled, 1.0)  # However light, a row is never weightless.
+        high = np.rint(scaled * (1 / carry))
+        out[unsigned(i * width)] = (signed(np.rint(scaled - high * carry)) << shift) + counted
+        out[unsigned(i * width + 1)] = signed(high)
+
+
+@subroutine
+def load_amounts(
+    layout: Layout, rows: Rows, entries: np.ndarray, shares: np.ndarray, amounts: Amounts
+) -> int:
+    """Fill `amounts` for at most TILE rows; returns the bytes from one row's words to the next's.
+
+    `shares` multiplies the rows' weights, unless it is empty.
+    """
+    n, words, lane = len(entries), amounts.words, amounts.lane
+    if layout.n_classes:
+        labels, step = rows.labels, layout.words
+        for i in range(n):
+            lane[i] = labels[entries[i]] * step
+        if layout.counts_only:
+            words[0] = 1
+            return 0
+    weights, given = amounts.weights[:n], rows.weights
+    for i in range(n):
+        weights[i] = given[entries[i]] if len(given) else 1.0
+    for i in range(len(shares)):
+        weights[i] *= shares[i]
+    targets = amounts.targets[:n]
+    if not layout.n_classes:
+        raw, centre, scale = rows.targets, layout.centre, layout.target_scale
+        for i in range(n):
+            targets[i], lane[i] = (raw[entries[i]] - centre) * scale, 0
+    for quantity in range(1 if layout.n_classes else 3):
+        if quantity:
+            for i in range(n):
+                weights[i] *= targets[i]
+        _store(layout, quantity, weights, words[quantity * layout.words :], signed(quantity == 0))
+    return 8 * layout.width
+
+
+@subroutine
+def tally(
+    layout: Layout,
+    rows: Rows,
+    entries: np.ndarray,
+    shares: np.ndarray,
+    amounts: Amounts,
+    totals: np.ndarray,
+) -> None:
+    """Add the rows to `totals` (n_lanes,)."""
+    target, lane, source = address_of(totals), amounts.lane, address_of(amounts.words)
+    for start in range(0, len(entries), TILE):
+        tile = entries[start : start + TILE]
+        stride = load_amounts(layout, rows, tile, shares[start : start + TILE], amounts)
+        width = layout.width
+        for i in range(len(tile)):
+            add_words(target + 8 * lane[i], source + i * stride, width)
+
+
+@subroutine
+def target_range(rows: Rows, entries: np.ndarray) -> tuple[float, float]:
+    """Two of the rows' targets, ascending, that differ unless all are the same."""
+    if len(entries) == 0 or len(rows.targets) == 0:
+        return np.inf, -np.inf
+    first = rows.targets[entries[0]]
+    for i in range(len(entries)):
+        other = rows.targets[entries[i]]
+        if other != first:
+            return min(first, other), max(first, other)
+    return first, first
+
+
+@inline
+def value_of(layout: Layout, lanes: np.ndarray, quantity: int) -> float:
+    low = np.float64(lanes[quantity * layout.words] >> layout.shift[quantity])
+    if layout.words == 2:
+        low += lanes[2 * quantity + 1] * layout.carry[quantity]
+    return low * layout.unit[quantity]
+
+
+@inline
+def rows_of(layout: Layout, lanes: np.ndarray) -> int:
+    total = 0
+    for quantity in range(max(layout.n_classes, 1)):
+        total += lanes[quantity * layout.words] & layout.count_mask
+    return total
+
+
+@inline
+def weight_of(layout: Layout, lanes: np.ndarray) -> float:
+    total = 0.0
+    for quantity in range(max(layout.n_classes, 1)):
+        total += value_of(layout, lanes, quantity)
+    return total
+
+
+@kernel
+def _decode(layout: Layout, totals: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    for node in range(len(totals)):
+        rows[node] = rows_of(layout, totals[node])
+        for quantity in range(values.shape[1]):
+            values[node, quantity] = value_of(layout, totals[node], quantity)
+
+
+def decode(layout: Layout, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows (nodes,) and quantities (nodes, quantities) of totals (nodes, n_lanes)."""
+    rows, values = np.empty(len(totals), np.int64), np.empty((len(totals), len(layout.unit)))
+    _decode(layout, np.require(totals, requirements=["C", "W"]), rows, values)
+    return rows, values

@@ -1,0 +1,150 @@
+"""The table that every split search reads: groups of a feature's values, with running totals."""
+
+import numpy as np
+
+from dtree.native.jit import inline, subroutine
+from dtree.native.machine import signed, unsigned
+from dtree.native.struct import Bytes, Floats, Floats2D, Ints, Struct
+from dtree.splits.statistics import Layout, rows_of, value_of
+
+# The measures of some rows. From FIRST on come the classes that are in the node or, for
+# regression, the sum and the squares.
+ROWS, WEIGHT, FIRST = range(3)
+MAX_WINDOW_GROUPS = 8192
+
+
+class Table(Struct):
+    """Cut g lies just below group g, so n groups have the cuts 0 to n."""
+
+    # Of the node.
+    quantities: Ints  # For each measure from FIRST on, its quantity in the layout.
+    n_measures: int
+    node: Floats
+    negligible: float  # A gain below this is rounding error.
+    # Of the feature.
+    missing: Floats
+    whole: Floats  # What the two children share: the node, or only its rows with a value.
+    n_sides: int  # 2 if each cut is scored twice: with missing values on the right, and left.
+    groups: Ints  # Each group's row in the lanes that it was read from.
+    below: Floats2D  # (measures, cuts)
+    gains: Floats2D  # (sides, cuts); negative if the cut is not allowed.
+    bounds: Floats  # (groups,) No cut inside the group gains more.
+    sides: Bytes  # (groups,) Each level's branch in the best subset.
+    # Scratch.
+    spare: Floats2D
+    keys: Ints
+    order: Ints
+    levels: Ints
+    lanes: Ints
+    zeros: Ints
+
+    def __init__(self, layout: Layout, max_groups: int) -> None:
+        n_measures = FIRST + max(layout.n_classes, 2)
+        size = max(max_groups, MAX_WINDOW_GROUPS) + 40
+        super().__init__(
+            quantities=np.zeros(n_measures, np.int64),
+            node=np.zeros(n_measures),
+            missing=np.zeros(n_measures),
+            whole=np.zeros(n_measures),
+            groups=np.zeros(size, np.int64),
+            below=np.zeros((n_measures, size)),
+            gains=np.zeros((2, size)),
+            bounds=np.zeros(size),
+            sides=np.zeros(size, np.uint8),
+            spare=np.zeros((6, size)),
+            keys=np.empty(2 * size, np.int64),
+            order=np.empty(2 * size, np.int64),
+            levels=np.empty(size, np.int64),
+            lanes=np.zeros(layout.n_lanes, np.int64),
+            zeros=np.zeros(layout.n_lanes, np.int64),
+        )
+
+
+@subroutine
+def measure(table: Table, layout: Layout, lanes: np.ndarray, out: np.ndarray) -> None:
+    """Put the measures of one group's lanes in `out`."""
+    weight = 0.0
+    for m in range(FIRST, table.n_measures):
+        out[m] = value_of(layout, lanes, table.quantities[m])
+        weight += out[m]
+    out[ROWS] = rows_of(layout, lanes)
+    out[WEIGHT] = weight if layout.n_classes else value_of(layout, lanes, signed(0))
+
+
+@subroutine
+def set_node(table: Table, layout: Layout, totals: np.ndarray) -> None:
+    """Begin a node. Classes that it lacks cost nothing from here on."""
+    m = FIRST
+    for quantity in range(layout.n_classes):
+        table.quantities[m] = quantity
+        m += (totals[quantity * layout.words] & layout.count_mask) > 0
+    if not layout.n_classes:
+        table.quantities[FIRST], table.quantities[FIRST + 1] = 1, 2
+        m += 1 + (layout.bin_lanes == layout.n_lanes)
+    table.n_measures = m
+    measure(table, layout, totals, table.node)
+    weight = table.node[WEIGHT]
+    if layout.n_classes:
+        table.negligible = 1e-15 * weight
+    else:
+        error = 2 * table.node[ROWS] * layout.unit[1] + 2e-15 * abs(table.node[FIRST])
+        table.negligible = error * error / weight
+
+
+@inline
+def set_feature(
+    table: Table, layout: Layout, totals: np.ndarray, missing: np.ndarray, learn: bool
+) -> None:
+    """Begin a feature, given the lanes of the node and of its rows that lack a value."""
+    table.n_sides, table.missing[ROWS] = 1, 0
+    if rows_of(layout, missing):
+        measure(table, layout, missing, table.missing)
+        if not learn:
+            for lane in range(len(missing)):
+                table.lanes[lane] = totals[lane] - missing[lane]
+            measure(table, layout, table.lanes, table.whole)
+            return
+        table.n_sides = 2
+    for m in range(table.n_measures):
+        table.whole[m] = table.node[m]
+
+
+@subroutine
+def accumulate(table: Table, layout: Layout, lanes: np.ndarray, prefix: np.ndarray, n: int) -> None:
+    """Fill `below` for the first n groups, which follow rows whose lanes add up to `prefix`.
+
+    The running totals are integers until they are stored, so a cut's measures are the same
+    however its rows were grouped.
+    """
+    groups, rows, weight = table.groups, table.below[ROWS], table.below[WEIGHT]
+    groups[n] = groups[0]
+    flat, width, mask = lanes.reshape(lanes.size), lanes.shape[1], layout.count_mask
+    for m in range(FIRST if layout.n_classes else WEIGHT, table.n_measures):
+        quantity, out = table.quantities[m], table.below[m]
+        shift, unit, lane = layout.shift[quantity], layout.unit[quantity], quantity * layout.words
+        is_class, is_weight = layout.n_classes > 0, m == WEIGHT
+        low, first = prefix[lane], is_weight or m == FIRST
+        if layout.words == 2:
+            high, carry = prefix[lane + 1], layout.carry[quantity]
+            for g in range(n + 1):
+                out[g] = (np.float64(low >> shift) + high * carry) * unit
+                if is_class or is_weight:
+                    rows[g] = (low & mask) + (0.0 if first else rows[g])
+                    weight[g] = out[g] + (0.0 if first else weight[g])
+                at = unsigned(groups[g] * width + lane)
+                low, high = low + flat[at], high + flat[at + unsigned(1)]
+        elif not (is_class or is_weight):
+            for g in range(n + 1):
+                out[g] = low * unit
+                low += flat[unsigned(groups[g] * width + lane)]
+        elif first:
+            for g in range(n + 1):
+                out[g] = weight[g] = (low >> shift) * unit
+                rows[g] = low & mask
+                low += flat[unsigned(groups[g] * width + lane)]
+        else:
+            for g in range(n + 1):
+                out[g] = value = (low >> shift) * unit
+                weight[g] += value
+                rows[g] += low & mask
+                low += flat[unsigned(groups[g] * width + lane)]
