@@ -1,0 +1,73 @@
+"""The `dtree` command. Each subcommand is a module, imported only when it is run."""
+
+import os
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+import dtree
+
+_COMMANDS = {
+    "demo": "Make a table of loans, fit a tree to it and show the result.",
+    "fit": "Fit a model to parquet or CSV data.",
+    "predict": "Write a model's predictions to parquet or CSV.",
+    "show": "Print a model.",
+    "prune": "Cut a tree back to a smaller one.",
+    "evaluate": "Score models on labelled data.",
+    "report": "Write a model's report as one HTML file.",
+    "export": "Write a model as SQL, rules, DOT or ONNX.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _COMMANDS:
+            return None
+        command = import_module(f"dtree.cli.{name}").command
+        command.help = command.help or _COMMANDS[name]
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except (BrokenPipeError, click.exceptions.Exit, click.Abort):
+                raise
+            except (
+                ValueError,
+                TypeError,
+                OSError,
+                RuntimeError,
+                ImportError,
+                MemoryError,
+            ) as error:
+                if os.environ.get("DTREE_TRACEBACK"):
+                    raise
+                raise click.ClickException(_one_line(str(error) or type(error).__name__)) from None
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    click.echo(f"Warning: {_one_line(str(message))}", err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(dtree.__version__, prog_name="dtree")
+def main() -> None:
+    """Exact, readable decision trees for parquet data of any size."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,122 @@
+"""`dtree fit`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import dtree
+from dtree.cli.options import data_argument, parse_names, parse_value, paths, reads_data
+from dtree.cli.show import summarise
+from dtree.data.columns import is_missing
+from dtree.data.inputs import open_source
+from dtree.engine.runner import ThreadRunner
+from dtree.estimators.parameters import Parameter
+from dtree.predict.writing import refuse_overwriting
+
+_FAMILIES = {
+    "tree": "DecisionTree",
+    "c45": "C45",
+    "id3": "ID3",
+    "bagging": "Bagging",
+    "random-forest": "RandomForest",
+    "extra-trees": "ExtraTrees",
+    "gradient-boosting": "GradientBoosting",
+}
+_TASKS = {"classification": "Classifier", "regression": "Regressor"}
+_DEFAULTS: dict[str, Any] = {"pruning": "auto"}
+_MOST_NUMBERED_CLASSES = 20
+
+
+def _parameters() -> dict[str, list[Parameter]]:
+    """Every model's parameters by name, with each distinct declaration."""
+    found: dict[str, list[Parameter]] = {}
+    for name in dtree.__all__:
+        for key, parameter in getattr(getattr(dtree, name), "_parameters", {}).items():
+            found.setdefault(key, []).append(parameter)
+    return found
+
+
+def _with_parameters(function: Any) -> Any:
+    for name, declared in reversed(_parameters().items()):
+        accepted = " or ".join(
+            dict.fromkeys(t for p in declared for t in p.rule.text.split(" or "))
+        )
+        default = _DEFAULTS.get(name, declared[0].default)
+        text = f"{declared[0].doc} [{accepted}; default: {default}]"
+        function = click.option(f"--{name.replace('_', '-')}", metavar="VALUE", help=text)(function)
+    return function
+
+
+def guess_task(data: Any, target: str, storage_options: dict[str, Any] | None) -> str:
+    """Regression if the target is a number with fractions, or with many values."""
+    source = open_source(data, ThreadRunner().map, storage_options)
+    source.require([target], "target")
+    seen = np.empty(0)
+    for piece in source.pieces(2**20, 1):
+        for chunk in piece.chunks([target], (), 2**18):
+            values, kind = chunk[target].values, chunk[target].feature.kind
+            if kind not in ("float", "integer", "empty"):
+                return "classification"
+            if len(new := values[~(is_missing(values) | np.isin(values, seen))]):
+                seen = np.union1d(seen, new)
+            if len(seen) > _MOST_NUMBERED_CLASSES or (seen != np.floor(seen)).any():
+                return "regression"
+    return "classification"
+
+
+@click.command()
+@data_argument
+@click.option("--target", "-t", required=True, metavar="COLUMN", help="The column to predict.")
+@click.option(
+    "--output", "-o", required=True, type=click.Path(dir_okay=False), help="The model file."
+)
+@click.option("--model", type=click.Choice(list(_FAMILIES)), default="tree", show_default=True)
+@click.option(
+    "--task",
+    type=click.Choice(list(_TASKS)),
+    help=f"By default, regression for fractions or over {_MOST_NUMBERED_CLASSES} distinct numbers.",
+)
+@click.option("--sample-weight", metavar="COLUMN", help="The column of row weights.")
+@reads_data
+@_with_parameters
+def command(
+    data: tuple[str, ...],
+    target: str,
+    output: str,
+    model: str,
+    task: str | None,
+    sample_weight: str | None,
+    storage_options: dict[str, Any] | None,
+    **typed: str | None,
+) -> None:
+    """Fit a model to DATA: parquet or CSV files, folders, globs or URLs.
+
+    Write lists of columns with commas, other lists and mappings as JSON, and None as none.
+    """
+    started = time.perf_counter()
+    refuse_overwriting(output, data, storage_options)
+    if not Path(output).resolve().parent.is_dir():
+        raise ValueError(f"Cannot write {output}: its folder does not exist.")
+    given = {
+        name: parse_names(text)
+        if name in ("features", "categorical_features")
+        else parse_value(text)
+        for name, text in typed.items()
+        if text is not None
+    }
+    if task is None and _FAMILIES[model] + "Regressor" in dtree.__all__:
+        task = guess_task(paths(data), target, storage_options)
+    kind = getattr(dtree, _FAMILIES[model] + _TASKS[task or "classification"], None)
+    if kind is None:
+        raise click.UsageError(f"--model {model} does not do {task}.")
+    for name in given.keys() - kind._parameters.keys():
+        raise click.UsageError(f"--{name.replace('_', '-')} does not apply to a {kind.__name__}.")
+    defaults = {name: value for name, value in _DEFAULTS.items() if name in kind._parameters}
+    fitted = kind(**defaults | given).fit(
+        paths(data), target, sample_weight, storage_options=storage_options
+    )
+    fitted.save(output)
+    click.echo(f"{summarise(fitted)}, in {time.perf_counter() - started:.1f} s. Saved to {output}.")

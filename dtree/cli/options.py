@@ -1,0 +1,91 @@
+"""Options that several commands share."""
+
+import functools
+import json
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+_WORDS = {"none": None, "true": True, "false": False}
+
+
+def parse_value(text: str) -> Any:
+    """A parameter as typed: none, true, false, a number, JSON, or else the text itself."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for parse in (int, float, json.loads):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return text
+
+
+def parse_names(text: str) -> list[str]:
+    """Column names with commas between them, or as a JSON list."""
+    return json.loads(text) if text.startswith("[") else [name.strip() for name in text.split(",")]
+
+
+def _json_object(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is not None and not isinstance(parse_value(text), dict):
+        raise click.BadParameter("must be a JSON object.")
+    return text and json.loads(text)
+
+
+data_argument = click.argument("data", nargs=-1, required=True)
+model_argument = click.argument("model", type=click.Path(exists=True, dir_okay=False))
+
+
+def paths(data: tuple[str, ...]) -> str | list[str]:
+    return data[0] if len(data) == 1 else list(data)
+
+
+def reads_data(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say where work runs, and run the command there.
+
+    The command itself takes `storage_options`.
+    """
+
+    @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+    @click.option("--workers", type=click.IntRange(1), help="Run on this many local processes.")
+    @click.option("--memory-limit", metavar="SIZE", help="For each process, such as 2GB.")
+    @click.option(
+        "--storage-options",
+        metavar="JSON",
+        envvar="DTREE_STORAGE_OPTIONS",
+        show_envvar=True,
+        callback=_json_object,
+        help="For fsspec, to reach a URL.",
+    )
+    @functools.wraps(function)
+    def command(
+        scheduler: str | None, workers: int | None, memory_limit: str | None, **given: Any
+    ) -> None:
+        import dask
+
+        from dtree.engine.memory import configured_limit
+
+        if scheduler and workers:
+            raise click.UsageError("Give --scheduler or --workers, not both.")
+        with ExitStack() as stack:
+            if memory_limit:
+                stack.enter_context(dask.config.set({"dtree.memory-limit": memory_limit}))
+            limit = configured_limit()
+            if scheduler or workers:
+                from distributed import Client, LocalCluster
+
+                cluster = scheduler or stack.enter_context(
+                    LocalCluster(
+                        n_workers=workers,
+                        memory_limit=limit or "auto",
+                        host="127.0.0.1",
+                        dashboard_address=None,
+                        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                    )
+                )
+                stack.enter_context(Client(cluster))
+            function(**given)
+
+    return command

@@ -1,0 +1,51 @@
+"""`dtree predict`."""
+
+from typing import Any
+
+import click
+
+import dtree
+from dtree.cli.options import data_argument, model_argument, parse_names, paths, reads_data
+from dtree.data.files import without_secrets
+from dtree.data.inputs import open_source
+from dtree.engine.progress import reporting
+from dtree.engine.runner import choose_runner
+from dtree.predict.writing import refuse_overwriting, write_predictions
+
+
+@click.command()
+@model_argument
+@data_argument
+@click.option("--output", "-o", required=True, help="A parquet file or URL, or a .csv one.")
+@click.option("--keep", multiple=True, metavar="COLUMNS", help="Copy these columns, such as ids.")
+@click.option("--proba", is_flag=True, help="Add each class's probability.")
+@click.option("--node", is_flag=True, help="Add the node where each row ends.")
+@reads_data
+def command(
+    model: str,
+    data: tuple[str, ...],
+    output: str,
+    keep: tuple[str, ...],
+    proba: bool,
+    node: bool,
+    storage_options: dict[str, Any] | None,
+) -> None:
+    """Predict each row of DATA with MODEL, in order."""
+    refuse_overwriting(output, [*data, model], storage_options)
+    predictor, runner = dtree.load(model)._predictor, choose_runner(True, None)
+    if proba and predictor.classes is None:
+        raise click.UsageError("--proba needs a classifier.")
+    source = open_source(paths(data), runner.map, storage_options)
+    source.require([feature.name for feature in predictor.features], "feature")
+    with reporting(None) as progress:
+        n_rows = write_predictions(
+            predictor,
+            source,
+            output,
+            methods=["predict", *["scores"] * proba, *["apply"] * node],
+            keep=[name for names in keep for name in parse_names(names)],
+            runner=runner,
+            progress=progress,
+            storage_options=storage_options,
+        )
+    click.echo(f"Wrote {n_rows:,} predictions to {without_secrets(output)}.")

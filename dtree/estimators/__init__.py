@@ -1,0 +1,1 @@
+"""The classes that users fit, following scikit-learn's conventions."""

@@ -1,0 +1,355 @@
+"""What every model does: read its data, predict and save."""
+
+import os
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from dtree.data.blocks import DataChangedError
+from dtree.data.inputs import Request, Roles, is_lazy, open_source
+from dtree.data.schema import Schema
+from dtree.engine.dataset import Dataset
+from dtree.engine.loading import load
+from dtree.engine.progress import Progress, reporting
+from dtree.engine.runner import choose_runner
+from dtree.estimators.parameters import (
+    ANYTHING,
+    BOOLEAN,
+    LIST,
+    NONE,
+    Configurable,
+    instance,
+    integer,
+    one_of,
+    param,
+)
+from dtree.grow.plan import Sample
+from dtree.grow.settings import weigh
+from dtree.predict.inputs import match_columns, run
+from dtree.predict.labelled import Summarise, summarise_rows
+from dtree.predict.predictor import Predictor
+from dtree.tree.checking import require
+from dtree.tree.tree import Tree
+
+StorageOptions = dict[str, Any] | None
+_ATTEMPTS = 3
+# Kept beside the models, since predicting must not change a scikit-learn estimator's attributes.
+_PREDICTORS: "weakref.WeakKeyDictionary[Model, Predictor]" = weakref.WeakKeyDictionary()
+
+
+class Model(Configurable, BaseEstimator):
+    """Fitted state is the attributes whose names end in an underscore. All of it is saved."""
+
+    features: Any = param(None, LIST | NONE, "The columns to split on; by default, all others.")
+    categorical_features: Any = param(
+        None, LIST | NONE, "Columns to treat as categories although their type is not one."
+    )
+    missing: str = param(
+        "learn",
+        one_of("learn", "surrogate", "fractional", "majority", "stop", "impute", "drop"),
+        "What a split does with a row that has no value: send it to the best branch; follow "
+        "splits on other features; share it among the branches; send it to the heaviest; keep it "
+        "in the node; fill in the mean or mode; or leave it out of fitting.",
+    )
+    fill_value: Any = param(
+        None,
+        ANYTHING,
+        "With missing='impute', a constant to fill in, or constants by feature name.",
+    )
+    max_bins: int | None = param(
+        None,
+        integer(3, 2**16) | NONE,
+        "None finds the exact best threshold. A number searches only the edges of that many "
+        "bins, one of which is for missing values.",
+    )
+    random_state: Any = param(
+        0,
+        integer(0) | instance(np.random.RandomState, "a RandomState") | NONE,
+        "The seed of every random choice; None draws a new one.",
+    )
+    n_jobs: int | None = param(
+        None, integer(-1024) | NONE, "Threads to use outside a cluster; by default, all cores."
+    )
+    verbose: Any = param(
+        None,
+        BOOLEAN | integer(0) | NONE,
+        "Whether to show progress; by default, in a terminal or notebook.",
+    )
+
+    target_name_: str
+    n_features_in_: int
+    classes_: np.ndarray
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, storage_options: StorageOptions = None
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X
+            A parquet or CSV file, folder, glob, list or URL; a Dask DataFrame or Array; a pandas,
+            Polars or Arrow table; or a NumPy array. Paths and Dask collections run on the active
+            `distributed.Client` if there is one; everything else runs on threads.
+        y, sample_weight
+            A column's name or, unless X is a path, its values.
+        storage_options
+            Passed to fsspec, for a URL. They are not kept.
+        """
+        self._check_parameters()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        # A fit that fails leaves this model as it was.
+        fitted = type(self)(**self.get_params(deep=False))
+        with reporting(self.verbose) as progress:
+            for attempts_left in reversed(range(_ATTEMPTS)):
+                try:
+                    fitted._fit_once(X, y, sample_weight, storage_options, progress)
+                    break
+                except BaseException as error:
+                    _release_data(error)
+                    if not (attempts_left and isinstance(error, DataChangedError)):
+                        raise
+        self._set_state(fitted._state())
+        return self
+
+    def _fit_once(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        storage_options: StorageOptions,
+        progress: Progress,
+    ) -> None:
+        runner = choose_runner(is_lazy(X), self.n_jobs)
+        source = open_source(X, runner.map, storage_options)
+        roles = Roles(source)
+        y, sample_weight = _as_column(y), _as_column(sample_weight)
+        if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+        target, weight = roles.assign("target", y), roles.assign("weight", sample_weight)
+        assert target is not None
+        options = self._request_options(roles)
+        listed = self.categorical_features
+        categorical = roles.resolve([] if listed is None else listed, "categorical")
+        features = roles.features(self.features)
+        request = Request(
+            features,
+            target,
+            is_classifier(self),
+            weight,
+            categorical=frozenset(categorical) & set(features),
+            max_bins=self.max_bins,
+            missing=self.missing,
+            fill_values=self.fill_value,
+            **options,
+        )
+        dataset = load(source, request, runner, progress)
+        schema = dataset.schema
+        if schema.n_without_target:
+            counts = f"{schema.n_without_target:,} of {schema.n_rows:,}"
+            warnings.warn(f"{counts} rows have no target and are left out.", stacklevel=3)
+        self.target_name_ = next(
+            (name for name, role in roles.taken.items() if role == "target"), "y"
+        )
+        self.n_features_in_ = len(features)
+        if source.named:
+            self.feature_names_in_ = np.array(features, object)
+        if request.classify:
+            self.classes_ = _class_labels(schema, y)
+        self._fit(dataset, progress)
+
+    def _request_options(self, roles: Roles) -> dict[str, Any]:
+        """Further fields of the `Request`. Give other columns their roles here."""
+        return {}
+
+    def _fit(self, dataset: Dataset, progress: Progress) -> None:
+        raise NotImplementedError
+
+    def _make_predictor(self) -> Predictor:
+        raise NotImplementedError
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state) % 2**63
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _state(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name.endswith("_")}
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        for name in self._state():
+            delattr(self, name)
+        for name, value in state.items():
+            setattr(self, name, value)
+        _PREDICTORS.pop(self, None)
+
+    def _with_state(self, **changes: Any) -> Self:
+        """A new model with the same parameters and some of its fitted state replaced."""
+        model = type(self)(**self.get_params(deep=False))
+        model._set_state(self._state() | changes)
+        return model
+
+    def _check_state(self) -> None:
+        """Raise unless loaded state is consistent. Each tree is already known to be well formed."""
+        predictor = self._predictor
+        names = [feature.name for feature in predictor.features]
+        require(isinstance(self.target_name_, str) and len(set(names)) == len(names), "names")
+        require(self.n_features_in_ == len(names) > 0, "features")
+        require(list(getattr(self, "feature_names_in_", names)) == names, "names")
+        width = predictor.values[0].shape[1]
+        n_scores = width if predictor.base is None else len(predictor.base)
+        first = np.asarray(predictor.first_output or [0] * len(predictor.trees))
+        require(len(first) == len(predictor.trees) and width > 0, "outputs")
+        require((first >= 0) & (first + width <= n_scores), "outputs")
+        for tree, values in zip(predictor.trees, predictor.values, strict=True):
+            require(isinstance(tree, Tree) and tree.features == predictor.features, "trees")
+            require(values.shape == (tree.n_nodes, width), "values")
+        scores = np.zeros((1, n_scores))
+        scores = predictor.link(scores) if predictor.link else scores
+        require(scores.shape[1] == predictor.empty("scores").shape[1], "classes")
+        require(predictor.classes is None or predictor.classes.ndim == 1, "classes")
+
+    @property
+    def _predictor(self) -> Predictor:
+        if self not in _PREDICTORS:
+            check_is_fitted(self)
+            _PREDICTORS[self] = self._make_predictor()
+        return _PREDICTORS[self]
+
+    def _run(self, method: str, X: Any, storage_options: StorageOptions) -> Any:
+        return run(
+            self._predictor,
+            method,
+            X,
+            by_name=hasattr(self, "feature_names_in_"),
+            model=type(self).__name__,
+            n_jobs=self.n_jobs,
+            storage_options=storage_options,
+        )
+
+    def _summarise(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        storage_options: StorageOptions,
+        summarise: Summarise,
+        merge: Callable[[list[Any]], Any],
+    ) -> Any:
+        """Reduce labelled rows to `merge([summarise(predictor, rows), ...])`."""
+        runner = choose_runner(is_lazy(X), self.n_jobs)
+        source = open_source(X, runner.map, storage_options)
+        roles, named = Roles(source), hasattr(self, "feature_names_in_")
+        target = roles.assign("target", _as_column(y))
+        weight = roles.assign("weight", _as_column(sample_weight))
+        if target is None:
+            raise ValueError("Give y: the target's name, or its values.")
+        match_columns(source, self._predictor, named, type(self).__name__)
+        return summarise_rows(self._predictor, source, target, weight, runner, summarise, merge)
+
+    def predict(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+        """Each row's class or value. Columns are matched by name.
+
+        A table in memory gives a NumPy array. A path or a Dask collection gives a lazy Dask
+        collection with the same index.
+        """
+        return self._run("predict", X, storage_options)
+
+    def apply(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+        """The node where each row ends, as `predict` would return it; for an ensemble, by tree."""
+        return self._run("apply", X, storage_options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, for `dtree.load`. It appears only when it is whole."""
+        from dtree.estimators.saving import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class Classifier(ClassifierMixin, Model):
+    class_weight: Any = param(
+        None,
+        instance(dict, "a dict by label") | LIST | one_of("balanced") | NONE,
+        "Multiplies the weight of each class's rows. A list is in the order of `classes_`; "
+        "'balanced' gives every class the same total.",
+    )
+
+    def predict_proba(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+        """Each row's probability of each of `classes_`, as `predict` would return it."""
+        return self._run("scores", X, storage_options)
+
+    def _by_class(self, name: str, given: Any, default: float | None = None) -> np.ndarray:
+        """A parameter's value for each class, from a list in their order or a dict by label."""
+        labels = self.classes_.tolist()
+        if isinstance(given, dict):
+            spelled = {str(label): label for label in labels}
+            given = {spelled.get(key, key): value for key, value in given.items()}
+            unknown = [key for key in given if key not in labels]
+            if unknown and len(given) - len(unknown) < len(labels):
+                raise ValueError(
+                    f"{name} names {unknown[0]!r}, which is not one of the classes {labels}."
+                )
+            if default is None and (absent := [label for label in labels if label not in given]):
+                raise ValueError(f"{name} has no value for the class {absent[0]!r}.")
+            given = [given.get(label, default) for label in labels]
+        values = np.asarray(given, float)
+        if values.shape != (len(labels),) or not np.isfinite(values).all():
+            raise ValueError(f"{name} needs a finite number for each of the classes {labels}.")
+        return values
+
+    def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
+        if self.class_weight is None:
+            return None
+        if isinstance(self.class_weight, str):
+            schema = dataset.schema
+            totals = weigh(dataset, Sample()) if schema.request.weight else schema.class_rows
+            return totals.mean() / totals
+        weights = self._by_class("class_weight", self.class_weight, default=1.0)
+        if (weights < 0).any() or not weights.any():
+            raise ValueError("class_weight cannot be negative, or zero for every class.")
+        return weights
+
+
+class Regressor(RegressorMixin, Model):
+    def _class_weights(self, dataset: Dataset) -> None:
+        return None
+
+
+def _as_column(values: Any) -> Any:
+    """Leave names and arrays as they are; make an array of anything else, keeping None as None."""
+    if isinstance(values, str | None) or hasattr(values, "shape") or hasattr(values, "null_count"):
+        return values
+    array = np.asarray(values)
+    return np.array(values, object) if array.dtype.kind == "U" else array
+
+
+def _class_labels(schema: Schema, y: Any) -> np.ndarray:
+    """The classes, of y's own type where that is a NumPy number or string."""
+    levels, dtype = schema.target.levels, getattr(y, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufbU":
+        return np.array(levels, dtype)
+    return np.array(levels, object if isinstance(levels[0], str) else None)
+
+
+def _release_data(error: BaseException | None) -> None:
+    """A traceback's frames would keep shards, in memory and on disk, for as long as it lives."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

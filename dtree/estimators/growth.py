@@ -1,0 +1,108 @@
+"""The parameters that shape one tree, whether it stands alone or in an ensemble."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from dtree.engine.dataset import Dataset
+from dtree.engine.progress import Progress
+from dtree.estimators.base import Classifier, Model, Regressor
+from dtree.estimators.parameters import FRACTION, NONE, integer, number, one_of, param
+from dtree.grow.plan import Sample
+from dtree.grow.settings import Settings, make_plan, weigh
+from dtree.grow.trees import grow_trees
+from dtree.splits import criteria
+from dtree.tree.tree import Tree
+
+_CRITERIA = {
+    "gini": criteria.GINI,
+    "entropy": criteria.ENTROPY,
+    "misclassification": criteria.MISCLASSIFICATION,
+    "squared_error": criteria.SQUARED_ERROR,
+}
+
+
+class Growth(Model):
+    max_depth: int | None = param(10, integer(1) | NONE, "The most splits from the root to a leaf.")
+    min_samples_split: float = param(
+        2, integer(2) | FRACTION, "The fewest rows in a node that is split, or their share of all."
+    )
+    min_samples_leaf: float = param(
+        1, integer(1) | FRACTION, "The fewest rows in a leaf, or their share of all."
+    )
+    min_weight_fraction_leaf: float = param(
+        0.0, number(0, 0.5), "The least share of all the weight that a leaf must have."
+    )
+    max_leaf_nodes: int | None = param(
+        None, integer(2) | NONE, "The most leaves. The splits that gain most are made first."
+    )
+    min_impurity_decrease: float = param(
+        0.0, number(0), "The least that a split must lower the whole tree's mean impurity."
+    )
+    min_relative_decrease: float = param(
+        0.0, number(0, 1), "The least share of its own node's impurity that a split must remove."
+    )
+    max_features: Any = param(
+        None,
+        integer(1) | FRACTION | one_of("sqrt", "log2") | NONE,
+        "How many features, drawn at random, each node tries; by default, all.",
+    )
+    max_surrogates: int = param(5, integer(0, 100), "With missing='surrogate', the most per node.")
+
+    def _settings(self, dataset: Dataset) -> Settings:
+        n_rows, n_features = dataset.schema.n_used, len(dataset.schema.features)
+        drawn = {
+            "sqrt": math.isqrt(n_features),
+            "log2": int(math.log2(n_features)),
+            None: n_features,
+        }
+        max_features = drawn.get(self.max_features, self.max_features)
+        if FRACTION.accepts(max_features):
+            max_features = int(max_features * n_features)
+
+        def rows(given: float) -> int:
+            return (
+                math.ceil(given * n_rows)
+                if FRACTION.accepts(given)
+                else min(int(given), n_rows + 1)
+            )
+
+        class_weights, least_weight = self._class_weights(dataset), 0.0
+        if self.min_weight_fraction_leaf:
+            totals = weigh(dataset, Sample())[: max(dataset.schema.n_classes, 1)]
+            totals = totals if class_weights is None else totals * class_weights
+            least_weight = self.min_weight_fraction_leaf * totals.sum()
+        return Settings(
+            criterion=_CRITERIA[self.criterion],
+            max_depth=self.max_depth,
+            min_samples_split=rows(self.min_samples_split),
+            min_samples_leaf=rows(self.min_samples_leaf),
+            min_weight_leaf=least_weight,
+            max_leaf_nodes=self.max_leaf_nodes,
+            min_impurity_decrease=self.min_impurity_decrease,
+            min_relative_decrease=self.min_relative_decrease,
+            max_features=max(max_features, 1),
+            max_surrogates=self.max_surrogates,
+            class_weights=class_weights,
+        )
+
+    def _grow_trees(
+        self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
+    ) -> list[Tree]:
+        settings = replace(
+            settings, largest_factor=max(sample.largest_factor for sample in samples)
+        )
+        return grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
+
+
+class ClassificationGrowth(Classifier, Growth):
+    criterion: str = param(
+        "gini", one_of("gini", "entropy", "misclassification"), "The impurity that a split lowers."
+    )
+
+
+class RegressionGrowth(Regressor, Growth):
+    criterion: str = param(
+        "squared_error", one_of("squared_error"), "The error that a split lowers."
+    )

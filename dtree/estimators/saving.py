@@ -1,0 +1,62 @@
+"""Saves and loads models."""
+
+import os
+from typing import Any
+
+import dtree
+from dtree.estimators.base import Model
+from dtree.tree import file_format
+from dtree.tree.checking import require
+
+_MODEL = "dtree model"
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    file_format.write(path, _describe(model))
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that `save` wrote. The file holds no code, and is checked before it is used."""
+    content = file_format.read(path)
+    with file_format.refusing_damage(path):
+        model = _rebuild(content)
+        model._check_state()
+    return model
+
+
+def _describe(model: Model) -> dict[str, Any]:
+    public = next(kind for kind in type(model).__mro__ if kind.__name__ in dtree.__all__)
+    parameters = {name: _plain(getattr(model, name)) for name in public._parameters}  # type: ignore[attr-defined]
+    return {_MODEL: public.__name__, "parameters": parameters, "state": model._state()}
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as data. One that is code, such as a splitter, mattered only while fitting."""
+    if isinstance(value, Model):
+        return _describe(value) | {"state": {}}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return value if isinstance(value, str | int | float) else None
+
+
+def _rebuild(content: dict[str, Any]) -> Any:
+    require(content[_MODEL] in dtree.__all__, "kind of model")
+    kind = getattr(dtree, content[_MODEL])
+    require(issubclass(kind, Model), "kind of model")
+    parameters = {
+        name: _rebuild(value) if isinstance(value, dict) and _MODEL in value else value
+        for name, value in content["parameters"].items()
+    }
+    model = kind(**parameters)
+    for name in content["state"]:
+        require(
+            name.endswith("_") and not name.startswith("_") and not hasattr(kind, name), "state"
+        )
+    model._set_state(content["state"])
+    return model

@@ -1,0 +1,1 @@
+"""Applies fitted trees to any kind of input."""

@@ -1,0 +1,108 @@
+"""One pass over labelled rows that a model did not necessarily see, reduced on the workers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+
+from dtree.data.collections import CollectionSource
+from dtree.data.columns import conform, is_missing
+from dtree.data.source import Chunk, Piece, Source
+from dtree.data.survey import numbers_of, weights_of
+from dtree.engine.loading import chunk_rows
+from dtree.engine.runner import Runner
+from dtree.predict.predictor import Predictor
+from dtree.tree.features import Feature
+
+
+class Labelled(NamedTuple):
+    """Some rows that have a target and weight."""
+
+    chunk: Chunk  # The features that the predictor uses.
+    target: np.ndarray  # Indices into the classes, or numbers.
+    weights: np.ndarray | None
+
+
+Summarise = Callable[[Predictor, Labelled], Any]
+
+
+@dataclass
+class _Job:
+    names: list[str]
+    target: str
+    weight: str | None
+    max_rows: int
+    summarise: Summarise
+    merge: Callable[[list[Any]], Any]
+
+    def __call__(self, piece: Piece, predictor: Predictor) -> Any:
+        categories = (
+            predictor.categories | {self.target}
+            if predictor.classes is not None
+            else predictor.categories
+        )
+        total = None
+        for chunk in piece.chunks(self.names, categories, self.max_rows):
+            if len((rows := self._label(chunk, predictor)).target):
+                total = self.merge_found([total, self.summarise(predictor, rows)])
+        return total
+
+    def merge_found(self, parts: list[Any]) -> Any:
+        found = [part for part in parts if part is not None]
+        return self.merge(found) if len(found) > 1 else next(iter(found), None)
+
+    def _label(self, chunk: Chunk, predictor: Predictor) -> Labelled:
+        column, weights = chunk[self.target], weights_of(chunk, self.weight)
+        used = (
+            ~is_missing(column.values)
+            if weights is None
+            else ~is_missing(column.values) & (weights > 0)
+        )
+        if not used.all():
+            chunk = {name: own.take(used) for name, own in chunk.items()}
+            column, weights = chunk[self.target], None if weights is None else weights[used]
+        if predictor.classes is None:
+            return Labelled(chunk, numbers_of(column, "target"), weights)
+        target = conform(
+            column, Feature(self.target, "nominal", levels=tuple(predictor.classes.tolist()))
+        )
+        if len(target) and target.min() < 0:
+            assert column.dictionary is not None
+            label = column.dictionary[column.values[target.argmin()]].as_py()
+            raise ValueError(
+                f"The target in {column.origin} has the class {label!r}, which the model never saw."
+            )
+        return Labelled(chunk, target, weights)
+
+
+def summarise_rows(
+    predictor: Predictor,
+    source: Source,
+    target: str,
+    weight: str | None,
+    runner: Runner,
+    summarise: Summarise,
+    merge: Callable[[list[Any]], Any],
+) -> Any:
+    """Merge, in order, the summaries of runs of the rows that have a target and weight."""
+    names = list(
+        dict.fromkeys([*(f.name for f in predictor.used), *filter(None, [target, weight])])
+    )
+    job = _Job(names, target, weight, chunk_rows(source, names, runner.budget), summarise, merge)
+    if isinstance(source, CollectionSource):
+        source.select(names)
+        shared = [dask.delayed(value, traverse=False) for value in (job, predictor)]
+        tasks = runner.submit_delayed([dask.delayed(_run)(p, *shared) for p in source.pieces(0, 0)])
+    else:
+        pieces, model = source.pieces(job.max_rows, len(runner.lanes())), runner.share(predictor)
+        tasks = [runner.submit(_run, piece, job, model) for piece in pieces]
+    total = job.merge_found(runner.gather(runner.reduce(job.merge_found, tasks)))
+    if total is None:
+        raise ValueError(f"No row of {source.origin} has a target and a weight above 0.")
+    return total
+
+
+def _run(piece: Piece, job: _Job, predictor: Predictor) -> Any:
+    return job(piece, predictor)

@@ -1,0 +1,125 @@
+"""What a worker needs in order to predict: trees and their values, without scikit-learn."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dtree.data.columns import conform
+from dtree.data.source import Chunk
+from dtree.tree.features import Feature
+from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features
+from dtree.tree.tree import SPREAD, Tree
+
+
+@dataclass(eq=False)
+class Predictor:
+    """A row's scores are `link(base + the values of the nodes where it ends)`.
+
+    For a classifier they are the probabilities of its classes; for a regressor, one number. The
+    methods that take a chunk also take its number of rows, since it may need no column.
+    """
+
+    trees: Sequence[Tree]
+    values: Sequence[np.ndarray]  # For each tree, (nodes, outputs).
+    classes: np.ndarray | None = None
+    losses: np.ndarray | None = None  # (true, predicted); by default, the likeliest class wins.
+    base: np.ndarray | None = None
+    first_output: Sequence[int] | None = None  # The score that each tree's first output adds to.
+    link: Callable[[np.ndarray], np.ndarray] | None = None
+    is_ensemble: bool = False
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        return self.trees[0].features
+
+    @cached_property
+    def used(self) -> list[Feature]:
+        """The features that a chunk must have."""
+        return [self.features[i] for i in self._used]
+
+    @cached_property
+    def categories(self) -> frozenset[str]:
+        return frozenset(feature.name for feature in self.used if feature.is_category)
+
+    @cached_property
+    def _used(self) -> list[int]:
+        return used_features(self.trees).tolist()
+
+    @cached_property
+    def _routers(self) -> dict[tuple[int, ...], Router]:
+        return {}
+
+    @cached_property
+    def _ends_in_one_node(self) -> bool:
+        return not self.is_ensemble and not (self.trees[0].splits["missing"] == SPREAD).any()
+
+    def _prepare(self, chunk: Chunk) -> tuple[Router, list[np.ndarray]]:
+        columns, as_floats = [], []
+        for i, feature in zip(self._used, self.used, strict=True):
+            column = chunk[feature.name]
+            whole = feature.kind in ("integer", "boolean") and not feature.unit
+            if column.feature.kind == "float" and (whole or feature.kind == "float"):
+                columns.append(column.values)
+                as_floats += [i] * whole
+            else:
+                columns.append(conform(column, feature, lossless=False))
+        if (key := tuple(as_floats)) not in self._routers:
+            if len(self._routers) > 3:
+                self._routers.clear()
+            router = self._routers[key] = build_router(
+                self.trees, self.values, self.first_output, key
+            )
+            return router, columns
+        return self._routers[key], columns
+
+    def apply(self, chunk: Chunk, n_rows: int) -> np.ndarray:
+        """The node where each row ends; for an ensemble, in each tree."""
+        ends = np.empty((n_rows, len(self.trees)), np.int64)
+        find_nodes(*self._prepare(chunk), ends)
+        return ends if self.is_ensemble else ends[:, 0]
+
+    def scores(self, chunk: Chunk, n_rows: int) -> np.ndarray:
+        base = np.zeros(self.values[0].shape[1]) if self.base is None else self.base
+        sums = np.empty((n_rows, len(base)))
+        sums[:] = base
+        add_predictions(*self._prepare(chunk), sums)
+        return self.link(sums) if self.link else sums
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """For each row of scores, the index of the class to predict. The first wins a tie."""
+        if self.losses is None:
+            return scores.argmax(axis=1)
+        risks = scores @ self.losses
+        margin = 1e-12 * np.abs(self.losses).max()
+        return (risks <= risks.min(axis=1, keepdims=True) + margin).argmax(axis=1)
+
+    @cached_property
+    def node_predictions(self) -> np.ndarray:
+        """What each node of a single tree predicts."""
+        values = self.values[0]
+        return values[:, 0] if self.classes is None else self.classes[self.decide(values)]
+
+    def predict(self, chunk: Chunk, n_rows: int) -> np.ndarray:
+        if self._ends_in_one_node:
+            return self.node_predictions.take(self.apply(chunk, n_rows))
+        scores = self.scores(chunk, n_rows)
+        return scores[:, 0] if self.classes is None else self.classes.take(self.decide(scores))
+
+    def empty(self, method: str) -> np.ndarray:
+        """A method's result for no rows."""
+        if method == "apply":
+            return np.empty((0, len(self.trees)) if self.is_ensemble else 0, np.int64)
+        if method == "scores":
+            return np.empty((0, 1 if self.classes is None else len(self.classes)))
+        return np.empty(0) if self.classes is None else self.classes[:0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
