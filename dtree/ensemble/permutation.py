@@ -1,0 +1,84 @@
+"""Permutation importance: how far a model's score falls when one feature is shuffled."""
+
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dtree.data.columns import Column, conform
+from dtree.engine.runner import Runner
+from dtree.predict.labelled import Labelled
+from dtree.predict.predictor import Predictor
+
+
+class Drawn(NamedTuple):
+    """Some labelled rows, in their order, each with the lot that it drew."""
+
+    lots: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+    columns: list[np.ndarray]  # Of the features that the predictor uses.
+
+
+@dataclass(frozen=True)
+class Lottery:
+    """Keeps the rows with the lowest lots, which are an even sample of all.
+
+    Shuffling each partition alone would hide a feature that the data is sorted by.
+    """
+
+    max_rows: int
+    seed: int
+
+    def draw(self, predictor: Predictor, rows: Labelled) -> Drawn:
+        n_rows = len(rows.target)
+        columns = [conform(rows.chunk[f.name], f, lossless=False) for f in predictor.used]
+        # Each run of rows draws its own lots, and the same ones every time.
+        contents = [zlib.crc32(array.tobytes()) for array in (rows.target, *columns)]
+        lots = np.random.default_rng([self.seed, *contents]).random(n_rows)
+        weights = np.ones(n_rows) if rows.weights is None else rows.weights
+        return self.merge([Drawn(lots, rows.target, weights, columns)])
+
+    def merge(self, parts: list[Drawn]) -> Drawn:
+        flat = [(*part[:3], *part.columns) for part in parts]
+        arrays = [np.concatenate(same) for same in zip(*flat, strict=True)]
+        if len(arrays[0]) > self.max_rows:
+            kept = np.sort(np.argpartition(arrays[0], self.max_rows)[: self.max_rows])
+            arrays = [array[kept] for array in arrays]
+        return Drawn(arrays[0], arrays[1], arrays[2], arrays[3:])
+
+
+def score_drops(
+    predictor: Predictor, rows: Drawn, n_repeats: int, seed: int, runner: Runner
+) -> np.ndarray:
+    """The fall in accuracy, or in R², as (features, repeats)."""
+    shared = runner.share(predictor), runner.share(rows)
+    (intact,) = runner.gather([runner.submit(_score, *shared, None, ())])
+    places = {feature.name: place for place, feature in enumerate(predictor.used)}
+    used = [i for i, feature in enumerate(predictor.features) if feature.name in places]
+    tasks = [
+        runner.submit(_score, *shared, places[predictor.features[i].name], (seed, i, repeat))
+        for i in used
+        for repeat in range(n_repeats)
+    ]
+    drops = np.zeros((len(predictor.features), n_repeats))
+    drops[used] = intact - np.reshape(runner.gather(tasks), (len(used), n_repeats))
+    return drops
+
+
+def _score(predictor: Predictor, rows: Drawn, shuffled: int | None, seed: tuple[int, ...]) -> float:
+    columns = list(rows.columns)
+    if shuffled is not None:
+        columns[shuffled] = np.random.default_rng(seed).permutation(columns[shuffled])
+    chunk = {
+        feature.name: Column(values, feature, "the sample")
+        for feature, values in zip(predictor.used, columns, strict=True)
+    }
+    scores = predictor.scores(chunk, len(rows.target))
+    if predictor.classes is not None:
+        return float(np.average(predictor.decide(scores) == rows.target, weights=rows.weights))
+    mean = np.average(rows.target, weights=rows.weights)
+    variance = np.average((rows.target - mean) ** 2, weights=rows.weights)
+    error = np.average((rows.target - scores[:, 0]) ** 2, weights=rows.weights)
+    return float(1 - error / variance if variance else error == 0)

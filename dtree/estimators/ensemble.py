@@ -1,0 +1,88 @@
+"""A model that is many trees."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from dtree.data.inputs import is_lazy
+from dtree.engine.runner import choose_runner
+from dtree.ensemble.permutation import Lottery, score_drops
+from dtree.estimators.base import StorageOptions
+from dtree.estimators.evaluation import Evaluation
+from dtree.estimators.exporting import Exporting
+from dtree.estimators.parameters import integer
+from dtree.tree.tree import Tree
+
+
+class Ensemble(Evaluation, Exporting):
+    trees_: list[Tree]
+
+    def _tree_gains(self) -> np.ndarray:
+        """The impurity that each feature's splits remove, as (trees, features)."""
+        gains = np.zeros((len(self.trees_), self.n_features_in_))
+        for own, tree in zip(gains, self.trees_, strict=True):
+            primaries = tree.split_start[:-1][~tree.is_leaf]
+            features, removed = tree.splits["feature"][primaries], tree.splits["gain"][primaries]
+            own[:] = np.bincount(features, removed, len(own))
+        return gains
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the impurity that the trees' splits remove."""
+        check_is_fitted(self)
+        totals = self._tree_gains().sum(axis=0)
+        return totals / (totals.sum() or 1)
+
+    def permutation_importance(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        n_repeats: int = 5,
+        max_rows: int = 100_000,
+        random_state: int = 0,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """How far accuracy, or R², falls on these rows when each feature is shuffled.
+
+        Returns a DataFrame by feature name, with the `mean` and `std` of the repeats. Of more than
+        `max_rows` rows, an even sample of that many is used.
+        """
+        import pandas as pd
+
+        given = {"n_repeats": n_repeats, "max_rows": max_rows, "random_state": random_state}
+        for (name, value), rule in zip(given.items(), map(integer, (1, 2, 0)), strict=True):
+            if not rule.accepts(value):
+                raise ValueError(f"{name} must be {rule.text}, not {value!r}.")
+        predictor, lottery = self._predictor, Lottery(max_rows, random_state)
+        rows = self._summarise(X, y, sample_weight, storage_options, lottery.draw, lottery.merge)
+        runner = choose_runner(is_lazy(X), self.n_jobs)
+        drops = score_drops(predictor, rows, n_repeats, random_state, runner)
+        names = pd.Index([feature.name for feature in predictor.features], name="feature")
+        return pd.DataFrame({"mean": drops.mean(axis=1), "std": drops.std(axis=1)}, names)
+
+    def importance(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any
+    ) -> Any:
+        """A DataFrame by feature name, the most important first.
+
+        `importance` is `feature_importances_`, and `splits` counts the nodes that split on the
+        feature. Given rows, `permutation` and `permutation_std` are from `permutation_importance`,
+        which takes the options, and decide the order.
+        """
+        import pandas as pd
+
+        check_is_fitted(self)
+        names = pd.Index([feature.name for feature in self.trees_[0].features], name="feature")
+        splits = sum(
+            np.bincount(tree.split_feature + 1, minlength=len(names) + 1)[1:]
+            for tree in self.trees_
+        )
+        table = pd.DataFrame({"importance": self.feature_importances_, "splits": splits}, names)
+        if X is not None:
+            drops = self.permutation_importance(X, y, sample_weight, **options)
+            table["permutation"], table["permutation_std"] = drops["mean"], drops["std"]
+        order = "importance" if X is None else "permutation"
+        return table.sort_values(order, ascending=False, kind="stable")
