@@ -10,6 +10,7 @@ from dtree.data.files import without_secrets
 from dtree.data.inputs import open_source
 from dtree.engine.progress import reporting
 from dtree.engine.runner import choose_runner
+from dtree.predict.inputs import match_columns
 from dtree.predict.writing import refuse_overwriting, write_predictions
 
 
@@ -36,7 +37,7 @@ def command(
     if proba and predictor.classes is None:
         raise click.UsageError("--proba needs a classifier.")
     source = open_source(paths(data), runner.map, storage_options)
-    source.require([feature.name for feature in predictor.features], "feature")
+    match_columns(source, predictor, True, model)
     with reporting(None) as progress:
         n_rows = write_predictions(
             predictor,

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from dtree.data.columns import Column, to_column
+from dtree.tree.features import Feature
 
 Chunk = dict[str, Column]
 
@@ -49,6 +50,9 @@ class Source(ABC):
             f"The model was fitted on an array, so its features have no names to match with the "
             f"columns of {self.origin}. Pass an array, or fit on a table."
         )
+
+    def expect(self, features: Sequence[Feature]) -> None:  # noqa: B027
+        """Say that these features of a fitted model will be read, for files that have no types."""
 
     def row_bytes(self, names: Sequence[str]) -> int:
         """Roughly the memory that one row of these columns takes while it is read."""

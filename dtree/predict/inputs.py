@@ -31,6 +31,7 @@ def match_columns(source: Source, predictor: Predictor, by_name: bool, model: st
         )
     else:
         source.rename(names)
+    source.expect(predictor.used or predictor.features[:1])
 
 
 def run_piece(
