@@ -1,0 +1,1 @@
+"""Judges models on labelled rows, and splits data for that purpose."""

@@ -1,0 +1,207 @@
+"""Turns the sums of a pass into a model's figures, and the null model's."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dtree.evaluation import adding
+from dtree.evaluation.ranking import Ranking, ratio
+from dtree.evaluation.results import ClassificationAssessment, RegressionAssessment
+from dtree.evaluation.tally import ClassTally, Scores, null_scores, row_losses
+from dtree.predict.predictor import Predictor
+from dtree.tree.tree import STAY, Tree
+
+# The confusion matrix (predicted, true), the sums of `row_losses`, and each class's ranking.
+_Outcome = tuple[np.ndarray, np.ndarray, Callable[[int], Ranking]]
+
+
+def class_index(classes: np.ndarray, pos_label: Any) -> int:
+    """Find a class by its label or, as the command line gives it, by its spelling."""
+    labels = classes.tolist()
+    if pos_label in labels:
+        return labels.index(pos_label)
+    spellings = [str(label) if isinstance(label, str) else str(label).lower() for label in labels]
+    for spelled in (pos_label, str(pos_label).lower()):
+        if spelled in spellings:
+            return spellings.index(spelled)
+    raise ValueError(f"pos_label {pos_label!r} is not one of the classes {labels}.")
+
+
+def assess_classes(
+    predictor: Predictor, tally: ClassTally, target: str, positive: int | None
+) -> ClassificationAssessment:
+    totals = tally.node_weights.sum(axis=0)
+    if positive is None:  # The rarest that is present; of equals the last, so 1 rather than 0.
+        positive = len(totals) - 1 - int(np.where(totals > 0, totals, np.inf)[::-1].argmin())
+    common = {"target": target, "rows": int(tally.node_rows.sum()), "weight": float(totals.sum())}
+    if tally.scores is None:
+        outcome = _of_groups(predictor, predictor.values[0], tally.node_weights)
+    else:
+        outcome = _of_rows(tally)
+    null = _of_groups(predictor, null_scores(predictor)[None], totals[None])
+    return replace(
+        _class_figures(predictor, outcome, positive, common),
+        null=_class_figures(predictor, null, positive, common),
+        leaves=None if predictor.is_ensemble else _class_leaves(predictor, tally, positive),
+    )
+
+
+def _of_groups(predictor: Predictor, scores: np.ndarray, weights: np.ndarray) -> _Outcome:
+    """For groups of rows that share their scores. Both arrays are (groups, classes)."""
+    seen = weights.any(axis=1)
+    scores, weights, n_classes = scores[seen], weights[seen], weights.shape[1]
+    confusion, totals = np.zeros((n_classes, n_classes)), weights.sum(axis=1)
+    np.add.at(confusion, predictor.decide(scores), weights)
+    losses = row_losses(scores, (scores**2).sum(axis=1, keepdims=True)) * weights
+
+    def rank(k: int) -> Ranking:
+        return Ranking.exact(scores[:, k], weights[:, k], totals - weights[:, k])
+
+    return confusion, losses.sum(axis=(1, 2)), rank
+
+
+def _of_rows(tally: ClassTally) -> _Outcome:
+    kept = tally.scores
+    assert tally.confusion is not None and tally.losses is not None and kept is not None
+
+    def rank(k: int) -> Ranking:
+        if not isinstance(kept, Scores):
+            return Ranking.binned(kept[k])
+        positive = kept.weights * (kept.target == k)
+        return Ranking.exact(kept.scores[:, k], positive, kept.weights - positive)
+
+    return tally.confusion, tally.losses, rank
+
+
+def _class_figures(
+    predictor: Predictor, outcome: _Outcome, positive: int, common: dict[str, Any]
+) -> ClassificationAssessment:
+    assert predictor.classes is not None
+    confusion, labels = outcome[0].T, predictor.classes.tolist()
+    rankings = [outcome[2](k) for k in range(len(labels))]
+    hits, actual, called = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+    weight, mistakes = actual.sum(), confusion - np.diag(hits)
+    by_class = {
+        "class": labels,
+        "weight": actual,
+        "precision": ratio(hits, called),
+        "recall": ratio(hits, actual),
+        "f1": ratio(2 * hits, actual + called),
+        "auc": [ranking.auc() for ranking in rankings],
+    }
+    losses = 1 - np.eye(len(labels)) if predictor.losses is None else predictor.losses
+    ranking = rankings[positive]
+    figures = {
+        "accuracy": hits.sum() / weight,
+        "error": mistakes.sum() / weight,
+        "true_positive_rate": by_class["recall"][positive],
+        "false_positive_rate": ratio(
+            mistakes[:, positive].sum(), np.delete(actual, positive).sum()
+        ),
+        "precision": by_class["precision"][positive],
+        "f1": by_class["f1"][positive],
+        "auc": by_class["auc"][positive],
+        "auc_error": ranking.auc_error(),
+        "ks": ranking.ks(),
+        "average_squared_error": outcome[1][0] / weight / len(labels),
+        "log_loss": outcome[1][1] / weight,
+        "expected_loss": (confusion * losses).sum() / weight,
+    }
+    numbers: dict[str, Any] = common | {name: float(value) for name, value in figures.items()}
+    return ClassificationAssessment(
+        pos_label=labels[positive],
+        confusion=pd.DataFrame(
+            confusion, pd.Index(labels, name="true"), pd.Index(labels, name="predicted")
+        ),
+        by_class=pd.DataFrame(by_class),
+        roc=ranking.roc(),
+        lift=ranking.lift(),
+        **numbers,
+    )
+
+
+def _ends(tree: Tree, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The leaves and the inner nodes where rows stopped, and the training rows that end in each."""
+    stops = tree.is_leaf.copy()
+    stops[~stops] = tree.splits["missing"][tree.split_start[:-1][~stops]] == STAY
+    trained = tree.rows - tree.sum_of_children(tree.rows).astype(np.int64)
+    nodes = np.flatnonzero(tree.is_leaf | (stops & (rows + trained > 0)))
+    return nodes, trained[nodes]
+
+
+def _own(tree: Tree, sums: np.ndarray) -> np.ndarray:
+    """The part of each node's sum that is from rows that went no further."""
+    return sums - tree.sum_of_children(sums)
+
+
+def _class_leaves(predictor: Predictor, tally: ClassTally, positive: int) -> pd.DataFrame:
+    tree, rows = predictor.trees[0], tally.node_rows.sum(axis=1)
+    nodes, train_rows = _ends(tree, rows)
+    trained = np.stack([_own(tree, column)[nodes] for column in tree.value.T], axis=1).clip(0)
+    weights, decided = tally.node_weights[nodes], predictor.decide(predictor.values[0][nodes])
+    train_weight, weight, each = trained.sum(axis=1), weights.sum(axis=1), np.arange(len(nodes))
+    return pd.DataFrame(
+        {
+            "node": nodes,
+            "prediction": predictor.node_predictions[nodes],
+            "train_rows": train_rows,
+            "rows": rows[nodes],
+            "train_weight": train_weight,
+            "weight": weight,
+            "train_rate": ratio(trained[:, positive], train_weight),
+            "rate": ratio(weights[:, positive], weight),
+            "train_error": 1 - ratio(trained[each, decided], train_weight),
+            "error": 1 - ratio(weights[each, decided], weight),
+        }
+    )
+
+
+def assess_errors(predictor: Predictor, sums: np.ndarray, target: str) -> RegressionAssessment:
+    total = sums.sum(axis=0)
+    weight, around_null = total[adding.WEIGHT], total[adding.SQUARED_DEVIATION]
+    if not np.isfinite(total[adding.ABSOLUTE_DEVIATION]):
+        raise ValueError(f"The target {target!r} contains infinity. Drop those rows first.")
+    around_mean = around_null - total[adding.DEVIATION] ** 2 / weight
+    constant = around_mean <= 1e-13 * around_null
+
+    def figures(squared: float, absolute: float, **tables: Any) -> RegressionAssessment:
+        return RegressionAssessment(
+            target=target,
+            rows=int(total[adding.ROWS]),
+            weight=float(weight),
+            rmse=float(np.sqrt(squared / weight)),
+            mae=float(absolute / weight),
+            r2=float(squared == 0 if constant else 1 - squared / around_mean),
+            average_squared_error=float(squared / weight),
+            **tables,
+        )
+
+    return figures(
+        total[adding.SQUARED_ERROR],
+        total[adding.ABSOLUTE_ERROR],
+        null=figures(around_null, total[adding.ABSOLUTE_DEVIATION]),
+        leaves=None if predictor.is_ensemble else _regression_leaves(predictor, sums),
+    )
+
+
+def _regression_leaves(predictor: Predictor, sums: np.ndarray) -> pd.DataFrame:
+    tree = predictor.trees[0]
+    nodes, train_rows = _ends(tree, sums[:, adding.ROWS])
+    own = sums[nodes].T
+    weight = own[adding.WEIGHT]
+    return pd.DataFrame(
+        {
+            "node": nodes,
+            "train_rows": train_rows,
+            "rows": own[adding.ROWS].astype(np.int64),
+            "train_weight": _own(tree, tree.weight)[nodes].clip(0),
+            "weight": weight,
+            "prediction": predictor.node_predictions[nodes],
+            "mean": null_scores(predictor)[0] + ratio(own[adding.DEVIATION], weight),
+            "rmse": np.sqrt(ratio(own[adding.SQUARED_ERROR], weight)),
+            "mae": ratio(own[adding.ABSOLUTE_ERROR], weight),
+        }
+    )

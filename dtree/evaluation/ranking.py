@@ -1,0 +1,84 @@
+"""How well a score puts one class first: ROC, AUC and lift."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from dtree.evaluation.adding import HIGHEST, LOWEST, NEGATIVE, POSITIVE
+
+
+def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
+    """A rate, which is NaN where there is nothing to take it of."""
+    return np.divide(top, np.where(np.greater(bottom, 0), bottom, np.nan))
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Groups of rows that tie, from the highest score down, with the weight in and out of class."""
+
+    scores: np.ndarray  # Each group's lowest.
+    positive: np.ndarray
+    negative: np.ndarray
+    blurred: np.ndarray  # Whether the group is a bin whose scores are not all equal.
+
+    @classmethod
+    def exact(cls, scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> Self:
+        seen = positive + negative > 0
+        distinct, group = np.unique(scores[seen], return_inverse=True)
+        sums = (np.bincount(group, weights[seen])[::-1] for weights in (positive, negative))
+        return cls(distinct[::-1], next(sums), next(sums), np.zeros(len(distinct), bool))
+
+    @classmethod
+    def binned(cls, histogram: np.ndarray) -> Self:
+        bins = histogram[histogram[:, LOWEST] <= histogram[:, HIGHEST]][::-1].T
+        return cls(bins[LOWEST], bins[POSITIVE], bins[NEGATIVE], bins[LOWEST] < bins[HIGHEST])
+
+    def _rates(self) -> tuple[np.ndarray, np.ndarray]:
+        """The false and true positive rates, with no group called positive and then each more."""
+        false, true = (np.cumsum(np.append(0, side)) for side in (self.negative, self.positive))
+        return ratio(false, false[-1]), ratio(true, true[-1])
+
+    def auc(self) -> float:
+        false, true = self._rates()
+        return float(np.trapezoid(true, false))
+
+    def auc_error(self) -> float:
+        """Pairs in one bin count as ties, worth a half, when each may be worth 0 or 1."""
+        false, true = self._rates()
+        return float((np.diff(false) * np.diff(true))[self.blurred].sum() / 2)
+
+    def ks(self) -> float:
+        false, true = self._rates()
+        return float(np.abs(true - false).max())
+
+    def roc(self) -> pd.DataFrame:
+        false, true = self._rates()
+        return pd.DataFrame(
+            {
+                "threshold": np.append(np.inf, self.scores),
+                "false_positive_rate": false,
+                "true_positive_rate": true,
+            }
+        )
+
+    def lift(self, n_groups: int = 10) -> pd.DataFrame:
+        """Interpolating the gains curve shares a tie among the deciles that it spans."""
+        weight = np.cumsum(np.append(0, self.positive + self.negative))
+        positive = np.cumsum(np.append(0, self.positive))
+        depth = np.arange(1, n_groups + 1) / n_groups
+        found, size = np.interp(depth * weight[-1], weight, positive), weight[-1] / n_groups
+        own = np.diff(found, prepend=0)
+        return pd.DataFrame(
+            {
+                "decile": np.arange(1, n_groups + 1),
+                "weight": size,
+                "positives": own,
+                "rate": own / size,
+                "lift": ratio(own * n_groups, positive[-1]),
+                "cumulative_rate": found / (depth * weight[-1]),
+                "cumulative_lift": ratio(found / depth, positive[-1]),
+                "gain": ratio(found, positive[-1]),
+            }
+        )

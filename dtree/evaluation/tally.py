@@ -1,0 +1,146 @@
+"""What workers send back from one pass over labelled rows: sums that merge, of bounded size."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dtree.evaluation import adding
+from dtree.evaluation.adding import HIGHEST, LOWEST, OCTAVES
+from dtree.predict.labelled import Labelled
+from dtree.predict.predictor import Predictor
+
+# Scores are kept one by one up to this many (rows x classes), and in a histogram beyond.
+EXACT_SCORES = 400_000
+_HISTOGRAM_BINS = 2**17  # For all classes together.
+_LEAST_PROBABILITY = np.finfo(float).eps
+_UNWEIGHTED = np.empty(0)
+
+
+class Scores(NamedTuple):
+    """Rows' probabilities, kept exactly."""
+
+    scores: np.ndarray  # (rows, classes)
+    target: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass
+class ClassTally:
+    """A tree that sends each row to one node needs only the first two fields."""
+
+    node_rows: np.ndarray  # (nodes, classes); an ensemble counts as one node.
+    node_weights: np.ndarray
+    confusion: np.ndarray | None = None  # (predicted, true)
+    losses: np.ndarray | None = None  # The weighted sums of squared error and log loss.
+    scores: Scores | np.ndarray | None = None  # Or their histogram.
+
+
+def null_scores(predictor: Predictor) -> np.ndarray:
+    """What the model would answer with no splits: its training rows' class shares, or mean."""
+    if predictor.base is not None and predictor.base.any():
+        scores = np.array([predictor.base], float)
+    else:
+        width = predictor.values[0].shape[1]
+        scores = np.zeros((1, width if predictor.base is None else len(predictor.base)))
+        firsts = predictor.first_output or [0] * len(predictor.trees)
+        for first, values in zip(firsts, predictor.values, strict=True):
+            scores[0, first : first + width] += values[0]
+    return (predictor.link(scores) if predictor.link else scores)[0]
+
+
+def _nodes(predictor: Predictor, rows: Labelled) -> tuple[np.ndarray, int]:
+    """The node where each row ends, and the number of nodes."""
+    if predictor.is_ensemble:
+        return np.zeros(len(rows.target), np.int64), 1
+    return predictor.apply(rows.chunk, len(rows.target)), predictor.trees[0].n_nodes
+
+
+def _readonly(values: np.ndarray | None) -> np.ndarray:
+    """One array type for the kernels, whoever owns the memory."""
+    view = np.ascontiguousarray(_UNWEIGHTED if values is None else values).view()
+    view.flags.writeable = False
+    return view
+
+
+def tally_errors(predictor: Predictor, rows: Labelled) -> np.ndarray:
+    """A regression's sums, (nodes, N_SUMS)."""
+    (nodes, n_nodes), by_node = _nodes(predictor, rows), predictor._ends_in_one_node
+    predicted = predictor.node_predictions if by_node else predictor.predict(rows.chunk, len(nodes))
+    sums, null = np.zeros((n_nodes, adding.N_SUMS)), float(null_scores(predictor)[0])
+    target, weights = _readonly(rows.target.astype(float, copy=False)), _readonly(rows.weights)
+    adding.add_errors(nodes, _readonly(predicted), by_node, target, weights, null, sums)
+    return sums
+
+
+def merge_errors(parts: list[np.ndarray]) -> np.ndarray:
+    return sum(parts[1:], parts[0])
+
+
+def tally_classes(predictor: Predictor, rows: Labelled) -> ClassTally:
+    assert predictor.classes is not None
+    n_classes, (nodes, n_nodes) = len(predictor.classes), _nodes(predictor, rows)
+    tally = ClassTally(*_cross(nodes, rows, (n_nodes, n_classes)))
+    if predictor._ends_in_one_node:
+        return tally
+    scores = predictor.scores(rows.chunk, len(nodes))
+    weights = np.ones(len(nodes)) if rows.weights is None else rows.weights
+    tally.confusion = _cross(predictor.decide(scores), rows, (n_classes, n_classes))[1]
+    own = scores.take(np.arange(0, scores.size, n_classes) + rows.target)
+    tally.losses = np.einsum(
+        "ij,j", row_losses(own, np.einsum("ij,ij->i", scores, scores)), weights
+    )
+    kept = Scores(scores, rows.target, weights)
+    tally.scores = kept if scores.size <= EXACT_SCORES else _histogram(kept)
+    return tally
+
+
+def row_losses(own: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Squared error and log loss, from the true class's probability and all classes' squares."""
+    return np.stack(
+        [np.maximum(squares - 2 * own + 1, 0), -np.log(np.clip(own, _LEAST_PROBABILITY, 1))]
+    )
+
+
+def _cross(
+    groups: np.ndarray, rows: Labelled, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and weight of each group and class."""
+    counts, weights = np.zeros(shape, np.int64), np.zeros(shape)
+    adding.add_classes(groups, _readonly(rows.target), _readonly(rows.weights), counts, weights)
+    return counts, counts.astype(float) if rows.weights is None else weights
+
+
+def _histogram(kept: Scores) -> np.ndarray:
+    n_classes = kept.scores.shape[1]
+    bits = max((_HISTOGRAM_BINS // (2 * OCTAVES * max(n_classes, 2))).bit_length() - 1, 3)
+    histogram = np.zeros((n_classes, 2 * OCTAVES << bits, 4))
+    histogram[..., LOWEST], histogram[..., HIGHEST] = np.inf, -np.inf
+    adding.add_scores(*map(_readonly, kept), bits, histogram)
+    return histogram
+
+
+def merge_classes(parts: list[ClassTally]) -> ClassTally:
+    def total(name: str) -> np.ndarray:
+        return merge_errors([getattr(part, name) for part in parts])
+
+    merged = ClassTally(total("node_rows"), total("node_weights"))
+    if parts[0].scores is not None:
+        merged.confusion, merged.losses = total("confusion"), total("losses")
+        merged.scores = _merge_scores([part.scores for part in parts])
+    return merged
+
+
+def _merge_scores(parts: list[Scores | np.ndarray | None]) -> Scores | np.ndarray:
+    histograms = [part for part in parts if isinstance(part, np.ndarray)]
+    if exact := [part for part in parts if isinstance(part, Scores)]:
+        joined = Scores(*map(np.concatenate, zip(*exact, strict=True)))
+        if not histograms and joined.scores.size <= EXACT_SCORES:
+            return joined
+        histograms.append(_histogram(joined))
+    merged = histograms[0].copy()
+    for histogram in histograms[1:]:
+        merged[..., :LOWEST] += histogram[..., :LOWEST]
+        np.minimum(merged[..., LOWEST], histogram[..., LOWEST], out=merged[..., LOWEST])
+        np.maximum(merged[..., HIGHEST], histogram[..., HIGHEST], out=merged[..., HIGHEST])
+    return merged
