@@ -1,0 +1,119 @@
+"""What each node of a tree costs on some rows, by each measure."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dtree.predict.predictor import Predictor
+from dtree.pruning.statistics import (
+    ABSOLUTE,
+    FOURTH,
+    SQUARED,
+    WEIGHT,
+    Statistics,
+    training_statistics,
+)
+from dtree.tree.tree import Tree
+
+RANKINGS = ("lift", "concordance")
+CLASS_MEASURES = ("misclassification", "squared_error", "loss", "profit", *RANKINGS)
+NUMBER_MEASURES = ("squared_error", "absolute_error")
+HIGHER_IS_BETTER = ("profit", *RANKINGS)
+# What `cp` works on: the default measure, less the loss that no decision could avoid.
+RISK = "risk"
+_ROUNDING = 1e-12
+
+
+class Costs(NamedTuple):
+    """A subtree costs the sum of `leaf` over its leaves and of `inner` over its other nodes."""
+
+    leaf: np.ndarray
+    inner: np.ndarray
+
+    def gains(self, tree: Tree) -> np.ndarray:
+        """How much each split lowers the cost."""
+        gains = self.leaf - self.inner - tree.sum_of_children(self.leaf)
+        return np.where(tree.is_leaf | (np.abs(gains) <= _ROUNDING * np.abs(self.leaf)), 0, gains)
+
+
+def regrets(losses: np.ndarray) -> np.ndarray:
+    """Each loss (true, predicted) over that of the best decision for its class."""
+    return losses - losses.min(axis=1, keepdims=True)
+
+
+@dataclass
+class Assessor:
+    """A single tree, and how its mistakes count."""
+
+    predictor: Predictor
+    prior_factors: np.ndarray | None  # Each class's prior over its share of the training weight.
+    absolute: bool  # Whether the tree's impurity is absolute error.
+
+    @property
+    def tree(self) -> Tree:
+        return self.predictor.trees[0]
+
+    @property
+    def classify(self) -> bool:
+        return self.predictor.classes is not None
+
+    @property
+    def default_measure(self) -> str:
+        if self.classify:
+            return "misclassification" if self.predictor.losses is None else "loss"
+        return "absolute_error" if self.absolute else "squared_error"
+
+    @property
+    def smooth_measure(self) -> str:
+        """The one that sees any change in a node's probabilities or value."""
+        return "squared_error" if self.classify else self.default_measure
+
+    @cached_property
+    def training(self) -> Statistics:
+        return training_statistics(self.tree, self.classify, self.absolute)
+
+    def check_measure(self, measure: str) -> None:
+        known = CLASS_MEASURES if self.classify else NUMBER_MEASURES
+        if measure not in known:
+            raise ValueError(f"measure must be {' or '.join(map(repr, known))}, not {measure!r}.")
+        if measure in ("loss", "profit") and self.predictor.losses is None:
+            raise ValueError(f"measure={measure!r} needs a model that has a loss_matrix.")
+
+    def with_priors(self, weights: np.ndarray) -> np.ndarray:
+        return weights if self.prior_factors is None else weights * self.prior_factors
+
+    def weight(self, rows: Statistics, priors: bool = False) -> float:
+        if not self.classify:
+            return float(rows.reached[0, WEIGHT])
+        return float((self.with_priors(rows.reached[0]) if priors else rows.reached[0]).sum())
+
+    def costs(self, rows: Statistics, measure: str, power: int = 1) -> Costs:
+        """The weighted sums of the rows' errors or, with power 2, of their squares."""
+        if not self.classify:
+            absolute = self.absolute if measure == RISK else measure == "absolute_error"
+            column = ((SQUARED, FOURTH), (ABSOLUTE, SQUARED))[absolute][power - 1]
+            return Costs(rows.reached[:, column], rows.stayed[:, column])
+        errors = self.with_priors(self._errors(measure)) ** power
+        return Costs((rows.reached * errors).sum(axis=1), (rows.stayed * errors).sum(axis=1))
+
+    def _errors(self, measure: str) -> np.ndarray:
+        """(nodes, classes) The error of a row of that class that ends in that node."""
+        shares, losses = self.predictor.values[0], self.predictor.losses
+        n_classes = shares.shape[1]
+        if measure == "squared_error":
+            squares = shares**2
+            return (squares.sum(axis=1, keepdims=True) - squares + (1 - shares) ** 2) / n_classes
+        if losses is None or measure == "misclassification":
+            losses = 1 - np.eye(n_classes)
+        return (regrets(losses) if measure == RISK else losses).T[self.predictor.decide(shares)]
+
+
+def impurity_costs(tree: Tree) -> Costs:
+    """Impurity times the share of the weight. Rows that stay in a node keep its impurity."""
+    shares = tree.weight / (tree.weight[0] or 1)
+    kept = np.where(tree.rows > tree.sum_of_children(tree.rows), shares, 0)
+    return Costs(
+        tree.impurity * shares, tree.impurity * np.maximum(kept - tree.sum_of_children(shares), 0)
+    )

@@ -1,0 +1,114 @@
+"""What a pruner needs to know about some rows: a few sums for each node."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dtree.native.jit import kernel
+from dtree.predict.labelled import Labelled
+from dtree.predict.predictor import Predictor
+from dtree.pruning.sums import add_to_sum, new_sums, read_sums
+from dtree.tree.tree import STAY, Tree
+
+# For regression, the weighted sums of these powers of the distance from the node's prediction.
+WEIGHT, ABSOLUTE, SQUARED, FOURTH = range(4)
+_ENDED, _PASSED = range(2)
+
+
+class Statistics(NamedTuple):
+    """Each array is (nodes, classes) of weights or, for regression, (nodes, 4) of powers."""
+
+    reached: np.ndarray  # Of all the rows that came to the node.
+    stayed: np.ndarray  # Of those that an inner node did not send on.
+
+
+def training_statistics(tree: Tree, classify: bool, absolute: bool) -> Statistics:
+    """Those that the tree itself records. Powers that it does not record are NaN."""
+    splits_stay = np.zeros(tree.n_nodes, bool)
+    splits_stay[~tree.is_leaf] = (
+        tree.splits["missing"][tree.split_start[:-1][~tree.is_leaf]] == STAY
+    )
+    keeps_rows = (splits_stay & (tree.rows > tree.sum_of_children(tree.rows)))[:, None]
+    if classify:
+        sent = np.column_stack([tree.sum_of_children(column) for column in tree.value.T])
+        return Statistics(tree.value, np.maximum(tree.value - sent, 0) * keeps_rows)
+    reached, stayed = np.full((2, tree.n_nodes, 4), np.nan)
+    error = tree.impurity * tree.weight
+    reached[:, WEIGHT], reached[:, ABSOLUTE if absolute else SQUARED] = tree.weight, error
+    stayed[:, WEIGHT] = tree.weight - tree.sum_of_children(tree.weight)
+    if absolute:  # Not a function of the children's sums, so take the rows that stay as typical.
+        stayed[:, ABSOLUTE] = stayed[:, WEIGHT] * tree.impurity
+    else:
+        shifts = tree.value[:, 0] - tree.value[tree.parent, 0]
+        stayed[:, SQUARED] = error - tree.sum_of_children(error + tree.weight * shifts**2)
+    return Statistics(reached, np.maximum(stayed, 0) * keeps_rows)
+
+
+def new_tally(tree: Tree, classify: bool) -> np.ndarray:
+    """Sums that rows can be added to, in any order and in any number of parts."""
+    return (
+        new_sums(tree.n_nodes, 1, tree.value.shape[1]) if classify else new_sums(tree.n_nodes, 2, 4)
+    )
+
+
+def add_rows(
+    tally: np.ndarray, tree: Tree, ends: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> None:
+    """Add rows that end in these nodes. Targets are numbers, or indices of classes."""
+    if tally.shape[1] == 1:
+        _add_classes(tally, ends, targets.astype(np.int64), np.array(weights, float))
+    else:
+        parent, centres = np.array(tree.parent), np.array(tree.value[:, 0])
+        _add_distances(tally, parent, centres, ends, np.array(targets), np.array(weights, float))
+
+
+def tally_labelled(predictor: Predictor, rows: Labelled) -> np.ndarray:
+    tree, n_rows = predictor.trees[0], len(rows.target)
+    tally = new_tally(tree, predictor.classes is not None)
+    weights = np.ones(n_rows) if rows.weights is None else rows.weights
+    add_rows(tally, tree, predictor.apply(rows.chunk, n_rows), rows.target, weights)
+    return tally
+
+
+def read_tally(tally: np.ndarray, tree: Tree, class_weights: np.ndarray | None) -> Statistics:
+    sums = read_sums(tally) * (1 if class_weights is None else class_weights)
+    reached, stayed = sums.sum(axis=1), sums[:, _ENDED] * ~tree.is_leaf[:, None]
+    _add_to_ancestors(np.array(tree.parent), reached, reached.shape[1] if sums.shape[1] == 1 else 1)
+    return Statistics(reached, stayed)
+
+
+@kernel
+def _add_classes(
+    tally: np.ndarray, ends: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> None:
+    for row in range(len(ends)):
+        add_to_sum(tally[ends[row], _ENDED, labels[row]], weights[row])
+
+
+@kernel
+def _add_distances(
+    tally: np.ndarray,
+    parent: np.ndarray,
+    centres: np.ndarray,
+    ends: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    for row in range(len(ends)):
+        node, weight = ends[row], weights[row]
+        add_to_sum(tally[node, _ENDED, WEIGHT], weight)
+        while node >= 0:
+            sums = tally[node, _ENDED if node == ends[row] else _PASSED]
+            distance = abs(targets[row] - centres[node])
+            square = distance * distance
+            add_to_sum(sums[ABSOLUTE], weight * distance)
+            add_to_sum(sums[SQUARED], weight * square)
+            add_to_sum(sums[FOURTH], weight * square * square)
+            node = parent[node]
+
+
+@kernel
+def _add_to_ancestors(parent: np.ndarray, values: np.ndarray, n_columns: int) -> None:
+    for node in range(len(parent) - 1, 0, -1):
+        for column in range(n_columns):
+            values[parent[node], column] += values[node, column]

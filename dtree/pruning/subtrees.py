@@ -1,0 +1,104 @@
+"""The best subtree of each size on some rows, as SAS Enterprise Miner assesses a tree."""
+
+import numpy as np
+
+from dtree.pruning.cp_table import deviation, first_within
+from dtree.pruning.knapsack import BestSubtrees
+from dtree.pruning.measures import HIGHER_IS_BETTER, RANKINGS, Assessor, Costs
+from dtree.pruning.statistics import Statistics
+from dtree.tree.tree import Tree
+
+
+class SubtreeSequence:
+    """A ranking measure is no sum over leaves, so it scores the subtrees best by squared error."""
+
+    def __init__(
+        self,
+        assessor: Assessor,
+        rows: Statistics,
+        measure: str,
+        positive: int = 0,
+        top: float = 0.1,
+    ) -> None:
+        self.assessor, self.rows, self.measure = assessor, rows, measure
+        self.positive, self.top = positive, top
+        summed = "squared_error" if measure in RANKINGS else measure
+        costs, trained = assessor.costs(rows, summed), assessor.costs(assessor.training, summed)
+        self._knows_training = not np.isnan(trained.leaf[0])
+        if np.isnan(costs.leaf[0]):
+            raise ValueError(f"The tree does not record its {measure}. Give X and y.")
+        self._best = BestSubtrees(assessor.tree, costs, Costs(*map(np.nan_to_num, trained)))
+        self.sizes = self._best.sizes
+
+    def scores(self) -> np.ndarray:
+        return self._score(self.rows, self._best.first)
+
+    def training_scores(self) -> np.ndarray:
+        totals = self._best.second if self._knows_training else np.full(len(self.sizes), np.nan)
+        return self._score(self.assessor.training, totals)
+
+    def choose(self, rule: str, max_leaves: float = np.inf) -> np.ndarray:
+        """A mask of the nodes that the chosen subtree does not split."""
+        row = int(np.count_nonzero(self.sizes <= max_leaves)) - 1
+        if rule != "largest":
+            errors = self.scores()[: row + 1] * (-1 if self.measure in HIGHER_IS_BETTER else 1)
+            row = first_within(errors)
+            if rule == "1se":
+                row = first_within(errors, self._standard_error(row))
+        return self._best.leaves_given(self.sizes[row]) < 2
+
+    def _standard_error(self, row: int) -> float:
+        if self.measure in RANKINGS:
+            raise ValueError(f"rule='1se' needs a measure that is a mean, not {self.measure!r}.")
+        assessor, given = self.assessor, self._best.leaves_given(self.sizes[row])
+        costs = assessor.costs(self.rows, self.measure, power=2)
+        squares = costs.leaf[given == 1].sum() + costs.inner[given > 1].sum()
+        spread = deviation(self._best.first[row], squares, assessor.weight(self.rows))
+        return spread / assessor.weight(self.rows, priors=True)
+
+    def _score(self, rows: Statistics, totals: np.ndarray) -> np.ndarray:
+        if self.measure not in RANKINGS:
+            sign = -1 if self.measure == "profit" else 1
+            return sign * totals / self.assessor.weight(rows, priors=True)
+        # Nodes that give the same probability are one group, the likeliest first.
+        _, groups = np.unique(
+            -self.assessor.predictor.values[0][:, self.positive], return_inverse=True
+        )
+        reached, stayed = (self._positives_and_others(weights) for weights in rows)
+        if not reached[:, 0].all():
+            raise ValueError(
+                f"The {self.measure} needs rows both of pos_label and of other classes."
+            )
+        scores = np.empty(len(self.sizes))
+        for i, size in enumerate(self.sizes.tolist()):
+            given = self._best.leaves_given(size)
+            ended = reached * (given == 1) + stayed * (given > 1)
+            hits, others = (np.bincount(groups, weights) for weights in ended)
+            scores[i] = (
+                _lift(hits, others, self.top)
+                if self.measure == "lift"
+                else _concordance(hits, others)
+            )
+        return scores
+
+    def _positives_and_others(self, weights: np.ndarray) -> np.ndarray:
+        weights = self.assessor.with_priors(weights)
+        others = np.delete(weights, self.positive, axis=1).sum(axis=1)
+        return np.stack([weights[:, self.positive], others])
+
+
+def _lift(hits: np.ndarray, others: np.ndarray, top: float) -> float:
+    """The rate of positives in the top fraction, over their rate in all. A group is cut evenly."""
+    depth, found = np.append(0, np.cumsum(hits + others)), np.append(0, np.cumsum(hits))
+    return np.interp(top * depth[-1], depth, found) / found[-1] / top
+
+
+def _concordance(hits: np.ndarray, others: np.ndarray) -> float:
+    """The chance that a positive outranks another row, a tie counting half."""
+    return others @ (np.cumsum(hits) - hits / 2) / (hits.sum() * others.sum())
+
+
+def same_decision_below(tree: Tree, decisions: np.ndarray) -> np.ndarray:
+    """A mask of the nodes whose descendants all decide as they do."""
+    changes = np.cumsum(decisions != decisions[tree.parent])
+    return changes[np.arange(tree.n_nodes) + tree.size - 1] == changes
