@@ -57,17 +57,20 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def add_words(typing: Any, target: Any, source: Any, width: Any) -> Any:
-    """Add 1, 2, 4 or 8 int64s at one address to those at another, in one instruction."""
+def add_words(typing: Any, targets: Any, source: Any, width: Any) -> Any:
+    """Add the 1, 2, 4 or 8 int64s at `source` to those at an address, or at each of a tuple."""
+    several = isinstance(targets, types.BaseTuple)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for size in (1, 2, 4, 8):
             with builder.if_then(builder.icmp_signed("==", args[2], _WORD(size))):
                 kind = ir.VectorType(_WORD, size) if size > 1 else _WORD
-                total = builder.add(_load(builder, args[0], kind), _load(builder, args[1], kind))
-                builder.store(total, builder.inttoptr(args[0], kind.as_pointer()), align=8)
+                amounts = _load(builder, args[1], kind)
+                for target in cgutils.unpack_tuple(builder, args[0]) if several else args[:1]:
+                    total = builder.add(_load(builder, target, kind), amounts)
+                    builder.store(total, builder.inttoptr(target, kind.as_pointer()), align=8)
 
-    return types.void(types.int64, types.int64, types.int64), build
+    return types.void(targets if several else types.int64, types.int64, types.int64), build
 
 
 @intrinsic

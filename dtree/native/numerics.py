@@ -10,16 +10,23 @@ _SQRT_HALF_BITS = int(np.float64(np.sqrt(0.5)).view(np.int64))
 _LOG_2 = float(np.log(2))
 
 
+@inline
+def _insertion_sort(keys: np.ndarray, order: np.ndarray) -> None:
+    for i in range(1, len(keys)):
+        key, origin, j = keys[i], order[i], i
+        while j and keys[unsigned(j - 1)] > key:
+            keys[unsigned(j)], order[unsigned(j)] = keys[unsigned(j - 1)], order[unsigned(j - 1)]
+            j -= 1
+        keys[unsigned(j)], order[unsigned(j)] = key, origin
+
+
 @subroutine
 def sort_order(keys: np.ndarray, order: np.ndarray, n: int) -> None:
     """Sort keys[:n], stably, and put where each came from in order[:n]. Both hold 2n items."""
+    for i in range(n):
+        order[i] = i
     for start in range(0, n, _RUN):
-        for i in range(start, min(start + _RUN, n)):
-            key, j = keys[i], i
-            while j > start and keys[j - 1] > key:
-                keys[j], order[j] = keys[j - 1], order[j - 1]
-                j -= 1
-            keys[j], order[j] = key, i
+        _insertion_sort(keys[start : min(start + _RUN, n)], order[start:])
     source, target, run = 0, n, _RUN
     while run < n:
         for start in range(0, n, 2 * run):
@@ -38,6 +45,42 @@ def sort_order(keys: np.ndarray, order: np.ndarray, n: int) -> None:
     if source:
         for i in range(n):
             keys[i], order[i] = keys[n + i], order[n + i]
+
+
+@subroutine
+def sort_spread(values: np.ndarray, keys: np.ndarray, order: np.ndarray) -> None:
+    """As `sort_order` on a copy of `values`, but in linear time if they are evenly spread."""
+    n, crowding = len(values), np.inf
+    if n > _RUN:
+        low, high, ends = values[0], values[0], order[n : 2 * n]
+        for i in range(n):
+            low, high, ends[i] = min(low, values[i]), max(high, values[i]), 0
+        scale, buckets = (n - 1) / (np.float64(unsigned(high) - unsigned(low)) + 1), keys[n:]
+        for i in range(n):
+            buckets[i] = signed(np.float64(unsigned(values[i]) - unsigned(low)) * scale)
+        for i in range(n):
+            ends[unsigned(buckets[i])] += 1
+        total, squares = 0, 0
+        for i in range(n):
+            ends[i], total, squares = total, total + ends[i], squares + ends[i] * ends[i]
+        crowding = squares / n
+    if crowding > 2 * _RUN:
+        for i in range(n):
+            keys[i] = values[i]
+        sort_order(keys, order, n)
+        return
+    for i in range(n):
+        bucket = unsigned(keys[n + i])
+        place = unsigned(order[n:][bucket])
+        keys[place], order[place], order[n:][bucket] = values[i], i, place + unsigned(1)
+    # A few sweeps without a branch settle most buckets, and insertion finishes the rest.
+    for sweep in range(3):
+        for i in range(1 + sweep % 2, n, 2):
+            a, b = unsigned(i - 1), unsigned(i)
+            swap = keys[b] < keys[a]
+            keys[a], keys[b] = min(keys[a], keys[b]), max(keys[a], keys[b])
+            order[a], order[b] = choose(swap, order[b], order[a]), choose(swap, order[a], order[b])
+    _insertion_sort(keys[:n], order)
 
 
 @inline

@@ -4,12 +4,14 @@ A round is `ask`, `collect` on all the node's rows wherever they are, and `resol
 holds is bounded by the capacity of `Found`, never by the number of rows.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dtree.data.blocks import Rows
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import add_words, address_of, peek, prefetch, signed, unsigned
-from dtree.native.numerics import sort_order
+from dtree.native.machine import add_words, address_of, choose, peek, prefetch, signed, unsigned
+from dtree.native.numerics import sort_spread
 from dtree.native.struct import Floats, Indices, Ints, Ints2D, Struct
 from dtree.splits.counting import AHEAD, Counter
 from dtree.splits.criteria import bound_groups, score_cuts
@@ -18,6 +20,7 @@ from dtree.splits.statistics import TILE, load_amounts
 from dtree.splits.table import MAX_WINDOW_GROUPS, accumulate, set_feature, set_node
 from dtree.tree.keys import LARGEST, MISSING, gather_keys, key_number
 
+_RUN = 4096  # Rows whose codes stay in the cache from one feature to the next.
 _FEWEST_BINS, _MOST_BINS = 16, 1024
 # Room for windows that lets the last one be divided, again and again, down to single values.
 RESERVE = 1024
@@ -51,7 +54,7 @@ class Found(Struct):
             features=np.empty(n_bins, np.int64),
             picked=np.empty(TILE, np.uint32),
             shares=np.empty(TILE),
-            places=np.empty(TILE + 1, np.int64),
+            places=np.empty(_RUN + 1, np.int64),
             keys=np.empty(TILE, np.int64),
         )
 
@@ -102,34 +105,43 @@ def ask(search: Search, asked: Windows, capacity: int, max_windows: int) -> int:
 @kernel
 def clear(asked: Windows, found: Found) -> None:
     for i in range(asked.n):
-        found.filled[i] = 0
-        for group in range(asked.items[i].start, asked.items[i].start + asked.items[i].n_bins):
+        window, found.filled[i] = asked.items[i], 0
+        for group in range(window.start, window.start + window.n_bins):
             found.low[group], found.high[group] = LARGEST, MISSING
-            for lane in range(found.lanes.shape[1]):
-                found.lanes[group, lane] = 0
+        lanes = found.lanes[window.start : window.start + (window.n_bins or window.rows)]
+        flat = lanes.reshape(lanes.size)
+        for lane in range(len(flat)):
+            flat[lane] = 0
 
 
 @inline
-def _place(asked: Windows, found: Found, i: int, low: int, high: int, is_float: bool) -> int:
-    """The group of window i that takes rows with keys from low to high."""
-    window = asked.items[i]
-    if window.n_bins == 0:
-        group = window.start + found.filled[i]
-        found.filled[i] += 1
-        found.low[group] = found.high[group] = low
-        for lane in range(found.lanes.shape[1]):
-            found.lanes[group, lane] = 0
-        return group
-    # Even steps in value suit most windows. Every other round takes even steps in key, which
-    # narrow any window, however skewed.
+def _finer_bin(window: Any, key: int, is_float: bool) -> int:
+    """The group of a window that is divided into bins.
+
+    Even steps in value suit most windows. Every other round takes even steps in key, which narrow
+    any window, however skewed.
+    """
     first = key_number(window.low, is_float)
     span = key_number(window.high, is_float) - first
-    fraction = (key_number(low, is_float) - first) / span
+    distance = key_number(key, is_float) - first
     if window.round % 2 or not (is_float and span < np.inf):
-        width = unsigned(window.high) - unsigned(window.low)
-        fraction = np.float64(unsigned(low) - unsigned(window.low)) / np.float64(width)
-    group = window.start + min(signed(fraction * window.n_bins), window.n_bins - 1)
-    found.low[group], found.high[group] = min(found.low[group], low), max(found.high[group], high)
+        span = np.float64(unsigned(window.high) - unsigned(window.low))
+        distance = np.float64(unsigned(key) - unsigned(window.low))
+    return window.start + min(signed(distance / span * window.n_bins), window.n_bins - 1)
+
+
+@inline
+def _place(
+    window: Any, filled: np.ndarray, i: int, lows: np.ndarray, highs: np.ndarray, low: int, high: int, is_float: bool
+) -> int:
+    """The group of window i that takes rows with keys from low to high."""
+    if window.n_bins == 0:
+        group = unsigned(window.start + filled[i])
+        filled[i] += 1
+        lows[group] = highs[group] = low
+    else:
+        group = unsigned(_finer_bin(window, low, is_float))
+        lows[group], highs[group] = min(lows[group], low), max(highs[group], high)
     return group
 
 
@@ -144,26 +156,26 @@ def _deposit(
     found: Found,
 ) -> None:
     """Add rows, at most TILE, from bins that have windows, to the groups of those windows."""
-    bins, amounts, width = counter.bins, counter.amounts, counter.layout.bin_width
-    gather_keys(rows.raw, feature, entries, found.keys)
-    stride = load_amounts(counter.layout, rows, entries, shares, amounts)
+    bins, keys, windows, filled = counter.bins, found.keys, asked.items, found.filled
+    gather_keys(rows.raw, feature, entries, keys)
+    stride = load_amounts(counter.layout, rows, entries, shares, counter.amounts)
     codes, row_bytes = address_of(rows.codes) + bins.byte[feature], rows.codes.shape[1]
+    first, mask, is_float = bins.start[feature], bins.mask[feature], bins.is_float[feature] > 0
+    firsts, stops = found.first_window[first:], found.stop_window[first:]
+    lows, highs, lanes, size = found.low, found.high, address_of(found.lanes), found.lanes.shape[1]
+    lane, words = counter.amounts.lane, address_of(counter.amounts.words)
+    width = counter.layout.bin_width
     for j in range(len(entries)):
-        key = found.keys[j]
-        at = bins.start[feature] + (
-            peek(codes + entries[j] * row_bytes, np.uint16) & bins.mask[feature]
-        )
-        i, last = found.first_window[at] - 1, found.stop_window[at] - 1
+        code = unsigned(peek(codes + entries[j] * row_bytes, np.uint16) & mask)
+        key, i, last = keys[j], firsts[code] - 1, stops[code] - 1
         while i < last:
             middle = (i + last) >> 1
-            if asked.items[middle].high < key:
-                i = middle + 1
-            else:
-                last = middle
-        if asked.items[i].low <= key <= asked.items[i].high:
-            group = _place(asked, found, i, key, key, bins.is_float[feature] > 0)
-            target = address_of(found.lanes[group]) + 8 * amounts.lane[j]
-            add_words(target, address_of(amounts.words) + j * stride, width)
+            later = windows[unsigned(middle)].high < key
+            i, last = choose(later, middle + 1, i), choose(later, last, middle)
+        window = windows[unsigned(i)]
+        if (window.low <= key) & (key <= window.high):
+            group = signed(_place(window, filled, unsigned(i), lows, highs, key, key, is_float))
+            add_words(lanes + 8 * (group * size + lane[j]), words + j * stride, width)
 
 
 @subroutine
@@ -186,25 +198,27 @@ def collect(
         found.stop_window[window.bin] = i + 1
         found.features[n_features] = window.feature
         n_features += i == first or window.feature != asked.items[i - 1].feature
-    row_bytes, last = rows.codes.shape[1], len(entries) - 1
-    for start in range(0, len(entries), 8 * TILE):  # These rows' codes stay cached across features.
-        end = min(start + 8 * TILE, len(entries))
-        for feature in found.features[:n_features]:
+    row_bytes = rows.codes.shape[1]
+    for start in range(0, len(entries), _RUN):
+        run, ahead = entries[start : start + _RUN], entries[start + 2 * AHEAD :]
+        for turn in range(n_features):
+            feature = found.features[turn]
             codes, mask = address_of(rows.codes) + bins.byte[feature], bins.mask[feature]
             wanted, n = found.first_window[bins.start[feature] :], unsigned(0)
-            for i in range(start, end):
-                prefetch(codes + entries[unsigned(min(i + 2 * AHEAD, last))] * row_bytes)
-                code = peek(codes + entries[unsigned(i)] * row_bytes, np.uint16) & mask
+            for i in range(len(run)):
+                if i < len(ahead):
+                    prefetch(codes + ahead[i] * row_bytes)
                 places[n] = i
-                n += unsigned(wanted[unsigned(code)] != 0)
-                if (n == TILE) | (i == end - 1):
-                    picked, portions = found.picked[:n], found.shares[: n if len(shares) else 0]
-                    for j in range(len(picked)):
-                        picked[j] = entries[places[j]]
-                    for j in range(len(portions)):
-                        portions[j] = shares[places[j]]
-                    _deposit(counter, rows, picked, portions, feature, asked, found)
-                    n = unsigned(0)
+                n += unsigned(wanted[unsigned(peek(codes + run[i] * row_bytes, np.uint16) & mask)] != 0)
+            ahead = ahead[: 0 if row_bytes <= 64 else len(ahead)]
+            for done in range(0, signed(n), TILE):
+                chosen = places[done : min(done + TILE, signed(n))]
+                picked, portions = found.picked[: len(chosen)], found.shares[: len(chosen) * (len(shares) > 0)]
+                for j in range(len(picked)):
+                    picked[j] = run[unsigned(chosen[j])]
+                for j in range(len(portions)):
+                    portions[j] = shares[start + chosen[j]]
+                _deposit(counter, rows, picked, portions, feature, asked, found)
     for i in range(first, stop):
         found.first_window[asked.items[i].bin] = 0
 
@@ -228,9 +242,9 @@ def pack(asked: Windows, found: Found, out: np.ndarray) -> int:
 def unpack(asked: Windows, packed: np.ndarray, is_float: np.ndarray, found: Found) -> None:
     """Add what `pack` wrote elsewhere."""
     for row in packed:
-        group = _place(
-            asked, found, row[0], row[1], row[2], is_float[asked.items[row[0]].feature] > 0
-        )
+        window, i = asked.items[row[0]], unsigned(row[0])
+        floats = is_float[window.feature] > 0
+        group = _place(window, found.filled, i, found.low, found.high, row[1], row[2], floats)
         for lane in range(found.lanes.shape[1]):
             found.lanes[group, lane] += row[3 + lane]
 
@@ -242,17 +256,15 @@ def list_groups(search: Search, asked: Windows, found: Found, i: int) -> int:
     for group in range(window.start, window.start + window.n_bins):
         table.groups[n] = group
         n += found.low[group] <= found.high[group]
-    keys, n_rows = table.keys, found.filled[i]
+    keys, order, groups, n_rows = table.keys, table.order, table.groups, found.filled[i]
+    sort_spread(found.low[window.start : window.start + n_rows], keys, order)
     for j in range(n_rows):
-        keys[j] = found.low[window.start + j]
-    sort_order(keys, table.order, n_rows)
-    for j in range(n_rows):
-        group = window.start + table.order[j]
+        group = window.start + order[j]
         if j and keys[j] == keys[j - 1]:
             for lane in range(found.lanes.shape[1]):
-                found.lanes[table.groups[n - 1], lane] += found.lanes[group, lane]
+                found.lanes[groups[n - 1], lane] += found.lanes[group, lane]
         else:
-            table.groups[n] = group
+            groups[unsigned(n)] = group
             n += 1
     return n
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import bits_of, choose, float_of, peek, signed
+from dtree.native.machine import bits_of, choose, float_of, peek, prefetch, signed
 from dtree.native.struct import Ints, Ints3D, Struct
 from dtree.tree.features import Feature
 
@@ -90,6 +90,9 @@ def read_keys(columns: Columns, chunk: int, column: int, start: int, out: np.nda
     """Fill `out` with the keys of a chunk's rows from `start` on."""
     stride, storage = columns.layout[chunk, column, 1], columns.layout[chunk, column, 2]
     address = columns.layout[chunk, column, 0] + start * stride
+    if stride <= 8:  # Callers work a tile at a time, so fetch the column's next one.
+        for line in range(len(out) * stride, 2 * len(out) * stride, 64):
+            prefetch(address + line)
     # With constant strides these loops vectorise.
     if storage == FLOAT32 and stride == 4:
         _read_run(address, signed(4), signed(FLOAT32), out)
@@ -103,11 +106,15 @@ def read_keys(columns: Columns, chunk: int, column: int, start: int, out: np.nda
 def gather_keys(columns: Columns, column: int, rows: np.ndarray, out: np.ndarray) -> None:
     """Put the keys of ascending `rows` at the start of `out`."""
     starts, layout, chunk = columns.starts, columns.layout, signed(0)
+    stop, origin, stride = 0, 0, 0
     for i in range(len(rows)):
-        while rows[i] >= starts[chunk + 1]:
-            chunk += 1
-        out[i] = layout[chunk, column, 0] + (rows[i] - starts[chunk]) * layout[chunk, column, 1]
-    # A loop with nothing else in it lets the cache misses overlap.
+        if rows[i] >= stop:
+            while rows[i] >= starts[chunk + 1]:
+                chunk += 1
+            stop, stride = starts[chunk + 1], layout[chunk, column, 1]
+            origin = layout[chunk, column, 0] - starts[chunk] * stride
+        out[i] = origin + rows[i] * stride
+        prefetch(out[i])
     storage = layout[0, column, 2]
     for i in range(len(rows)):
         out[i] = read_key(out[i], storage)
