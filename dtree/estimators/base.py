@@ -295,6 +295,12 @@ class Classifier(ClassifierMixin, Model):
         """Each row's probability of each of `classes_`, as `predict` would return it."""
         return self._run("scores", X, storage_options)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on labelled rows, given as for `fit`."""
+        if _needs_a_pass(X, y, sample_weight):
+            return self.evaluate(X, y, sample_weight).accuracy
+        return super().score(X, y, sample_weight)
+
     def _by_class(self, name: str, given: Any, default: float | None = None) -> np.ndarray:
         """A parameter's value for each class, from a list in their order or a dict by label."""
         labels = self.classes_.tolist()
@@ -328,8 +334,18 @@ class Classifier(ClassifierMixin, Model):
 
 
 class Regressor(RegressorMixin, Model):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on labelled rows, given as for `fit`."""
+        if _needs_a_pass(X, y, sample_weight):
+            return self.evaluate(X, y, sample_weight).r2
+        return super().score(X, y, sample_weight)
+
     def _class_weights(self, dataset: Dataset) -> None:
         return None
+
+
+def _needs_a_pass(X: Any, y: Any, sample_weight: Any) -> bool:
+    return is_lazy(X) or isinstance(y, str) or isinstance(sample_weight, str)
 
 
 def _as_column(values: Any) -> Any:

@@ -92,8 +92,11 @@ class Predictor:
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
         """For each row of scores, the index of the class to predict. The first wins a tie."""
-        if self.losses is None:
+        if self.losses is None and self.link:
             return scores.argmax(axis=1)
+        # Without a margin, the order of a sum would decide between tied classes.
+        if self.losses is None:
+            return (scores >= scores.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
         risks = scores @ self.losses
         margin = 1e-12 * np.abs(self.losses).max()
         return (risks <= risks.min(axis=1, keepdims=True) + margin).argmax(axis=1)

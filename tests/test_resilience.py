@@ -1,0 +1,179 @@
+"""Workers come and go, disks fill and files change; the model is the same or the error is clear."""
+
+import errno
+import gc
+import os
+import signal
+import time
+from unittest import mock
+
+import dask
+import dask.dataframe as dd
+import psutil
+import pyarrow.parquet as pq
+import pytest
+from distributed import Client, WorkerPlugin
+from helpers import assert_same_tree, local_cluster
+
+import dtree
+from dtree.data.store import LEDGER
+from dtree.datasets import make_loans
+from dtree.engine import loading
+from dtree.engine.progress import Progress
+
+
+@pytest.fixture(scope="module")
+def loans():
+    return make_loans(240_000)
+
+
+@pytest.fixture(scope="module")
+def folder(loans, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("loans")
+    for i in range(12):
+        pq.write_table(loans[i * 20_000 : (i + 1) * 20_000], folder / f"{i}.parquet")
+    return folder
+
+
+def fit(data, **parameters):
+    return dtree.DecisionTreeClassifier(max_depth=5, **parameters).fit(data, "status")
+
+
+@pytest.fixture(scope="module")
+def expected(loans):
+    return fit(loans)
+
+
+@pytest.fixture(scope="module")
+def expendable():
+    """A cluster whose workers may be killed. Their nannies start new ones."""
+    with local_cluster(n_workers=2) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def restored(expendable):
+    expendable.cluster.scale(2)
+    expendable.wait_for_workers(2, timeout=60)
+    with Client(expendable.cluster) as client:
+        yield client
+
+
+def kill_once(client, marker, task, after):
+    """Have one worker send itself SIGKILL as it starts its `after`-th task of this name."""
+
+    class Killer(WorkerPlugin):
+        seen = 0
+
+        def transition(self, key, start, finish, **details):
+            self.seen += finish == "executing" and task in str(key)
+            if self.seen == after:
+                try:
+                    marker.touch(exist_ok=False)
+                except FileExistsError:
+                    return
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    client.register_plugin(Killer(), name="killer")
+
+
+@pytest.mark.parametrize(
+    ("task", "after"), [("scan_piece", 3), ("on_feeds", 1), ("count_nodes", 3), ("refine_batch", 2)]
+)
+def test_a_killed_worker_costs_time_only(restored, folder, expected, tmp_path, task, after):
+    kill_once(restored, tmp_path / "killed", task, after)
+    assert_same_tree(fit(folder), expected)
+    assert (tmp_path / "killed").exists()
+
+
+def test_a_worker_killed_after_a_shuffle(restored, loans, tmp_path):
+    frame = loans.to_pandas(date_as_object=False)
+    shuffled = dd.from_pandas(frame, npartitions=6).shuffle("credit_score")
+    kill_once(restored, tmp_path / "killed", "count_nodes", 2)
+    # Without competitors, whose bins follow the order of the rows, the tree depends on the rows alone.
+    assert_same_tree(fit(shuffled, max_competitors=0), fit(frame, max_competitors=0))
+    assert (tmp_path / "killed").exists()
+
+
+def at_stage(name, action):
+    """Run `action` whenever a fit on the driver reaches this stage."""
+    return mock.patch.object(Progress, "stage", lambda _, stage, *__: stage == name and action())
+
+
+def test_workers_retire_and_join(restored, folder, expected):
+    def replace_a_worker():
+        restored.retire_workers(sorted(restored.nthreads())[:1], close_workers=True)
+        restored.cluster.scale(3)
+        restored.wait_for_workers(2, timeout=60)
+
+    before = set(restored.nthreads())
+    with at_stage("Growing level 3", replace_a_worker):
+        assert_same_tree(fit(folder), expected)
+    histories = restored.run(lambda dask_worker: str(list(dask_worker.state.log)))
+    assert any("count_nodes" in histories[worker] for worker in set(histories) - before)
+
+
+def test_a_cluster_is_left_empty(client, folder):
+    with dask.config.set({"dtree.memory-limit": "100MB"}):
+        fit(folder)
+        with at_stage("Growing level 3", mock.Mock(side_effect=KeyboardInterrupt)):
+            with pytest.raises(KeyboardInterrupt) as held:
+                fit(folder)
+
+    def holdings(dask_worker):
+        from dtree.data.store import LEDGER
+
+        gc.collect()
+        return len(dask_worker.data) + LEDGER.resident + (LEDGER.file() is not None)
+
+    deadline = time.monotonic() + 10
+    while any(client.run(holdings).values()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert held.value and not any(client.run(holdings).values())
+
+
+@pytest.mark.parametrize("failure", [None, KeyboardInterrupt, ZeroDivisionError])
+def test_spilled_data_is_released(folder, expected, tmp_path, failure):
+    def open_files():
+        return [f for f in os.listdir("/proc/self/fd") if str(tmp_path) in os.path.realpath(f"/proc/self/fd/{f}")]
+
+    def midway():
+        assert LEDGER.file().directory == str(tmp_path)
+        if failure:
+            raise failure
+
+    gc.collect()
+    resident, settings = LEDGER.resident, {"dtree.memory-limit": "350MB", "temporary-directory": str(tmp_path)}
+    with dask.config.set(settings), at_stage("Growing level 3", midway):
+        if failure:
+            with pytest.raises(failure) as held:
+                fit(folder)
+            assert held.traceback
+        else:
+            assert_same_tree(fit(folder), expected)
+    assert LEDGER.resident == resident and LEDGER.file() is None
+    assert not list(tmp_path.iterdir()) and not (psutil.LINUX and open_files())
+
+
+def test_a_full_disk_is_named(folder, tmp_path):
+    disk = mock.Mock(**{"write.side_effect": OSError(errno.ENOSPC, "No space left on device")})
+    with dask.config.set({"dtree.memory-limit": "1MB", "temporary-directory": str(tmp_path)}):
+        with mock.patch("tempfile.TemporaryFile", return_value=disk):
+            with pytest.raises(OSError, match=f"{tmp_path} is full"):
+                fit(folder)
+
+
+def test_a_changed_file_restarts_the_fit_or_raises(loans, tmp_path):
+    def write(seed):
+        pq.write_table(make_loans(60_000, seed), tmp_path / "0.parquet")
+
+    for i in range(4):
+        pq.write_table(loans[i * 60_000 : (i + 1) * 60_000], tmp_path / f"{i}.parquet")
+    with mock.patch.object(loading, "_MAX_CHUNK_ROWS", 60_000):
+        with at_stage("Encoding", lambda: write(1)):
+            restarted = fit(tmp_path, max_bins=64, n_jobs=2)
+        assert_same_tree(restarted, fit(tmp_path, max_bins=64))
+        seeds = iter(range(2, 9))
+        with at_stage("Encoding", lambda: write(next(seeds))):
+            with pytest.raises(RuntimeError, match=r"0\.parquet were different when read again"):
+                fit(tmp_path, max_bins=64, n_jobs=2)
