@@ -39,7 +39,11 @@ def fit_xgboost(folder: Path, shape: str) -> Any:
     X, y, categories = peers.read_numbers(folder)
     options: dict[str, Any] = {"eta": 1, "lambda": 0}
     if shape == "classes":
-        options |= {"objective": "multi:softprob", "num_class": 10, "multi_strategy": "multi_output_tree"}
+        options |= {
+            "objective": "multi:softprob",
+            "num_class": 10,
+            "multi_strategy": "multi_output_tree",
+        }
     return peers.xgboost(peers.as_matrix(X), y, categories, X.column_names, 1, DEPTH, **options)
 
 
@@ -72,11 +76,23 @@ def compare(shape: str, n_rows: int, names: list[str], peer_repeats: int) -> Ite
     for name in names:
         ours = name.startswith("dtree")
         found = measure(
-            CONTENDERS[name], folder, shape, warm_up=(small, shape), repeats=3 if ours else peer_repeats, score=quality
+            CONTENDERS[name],
+            folder,
+            shape,
+            warm_up=(small, shape),
+            repeats=3 if ours else peer_repeats,
+            score=quality,
         )
         fastest = fastest if ours else min(fastest, found.seconds)
         ratio = f"{fastest / found.seconds:.1f}x" if ours else ""
-        yield [f"{shape}, {n_rows:,}", name, f"{found.seconds:.2f}", ratio, f"{found.peak_bytes / 1e9:.2f}", found.score]
+        yield [
+            f"{shape}, {n_rows:,}",
+            name,
+            f"{found.seconds:.2f}",
+            ratio,
+            f"{found.peak_bytes / 1e9:.2f}",
+            found.score,
+        ]
 
 
 def main() -> None:
@@ -92,7 +108,9 @@ def main() -> None:
         (
             row
             for shape in given.shapes
-            for row in compare(shape, int(given.scale * ROWS.get(shape, 5 * 10**6)), names, given.peer_repeats)
+            for row in compare(
+                shape, int(given.scale * ROWS.get(shape, 5 * 10**6)), names, given.peer_repeats
+            )
         ),
     )
 

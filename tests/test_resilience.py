@@ -78,7 +78,7 @@ def kill_once(client, marker, task, after):
 
 
 @pytest.mark.parametrize(
-    ("task", "after"), [("scan_piece", 3), ("on_feeds", 1), ("count_nodes", 3), ("refine_batch", 2)]
+    ("task", "after"), [("scan_piece", 2), ("on_feeds", 1), ("count_nodes", 3), ("refine_batch", 2)]
 )
 def test_a_killed_worker_costs_time_only(restored, folder, expected, tmp_path, task, after):
     kill_once(restored, tmp_path / "killed", task, after)
@@ -135,7 +135,11 @@ def test_a_cluster_is_left_empty(client, folder):
 @pytest.mark.parametrize("failure", [None, KeyboardInterrupt, ZeroDivisionError])
 def test_spilled_data_is_released(folder, expected, tmp_path, failure):
     def open_files():
-        return [f for f in os.listdir("/proc/self/fd") if str(tmp_path) in os.path.realpath(f"/proc/self/fd/{f}")]
+        return [
+            f
+            for f in os.listdir("/proc/self/fd")
+            if str(tmp_path) in os.path.realpath(f"/proc/self/fd/{f}")
+        ]
 
     def midway():
         assert LEDGER.file().directory == str(tmp_path)
@@ -143,7 +147,10 @@ def test_spilled_data_is_released(folder, expected, tmp_path, failure):
             raise failure
 
     gc.collect()
-    resident, settings = LEDGER.resident, {"dtree.memory-limit": "350MB", "temporary-directory": str(tmp_path)}
+    resident, settings = (
+        LEDGER.resident,
+        {"dtree.memory-limit": "350MB", "temporary-directory": str(tmp_path)},
+    )
     with dask.config.set(settings), at_stage("Growing level 3", midway):
         if failure:
             with pytest.raises(failure) as held:

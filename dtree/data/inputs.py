@@ -13,6 +13,7 @@ from dtree.data.files import find_files, is_path, without_secrets
 from dtree.data.parquet import ParquetSource
 from dtree.data.source import Source
 from dtree.data.tables import TableSource
+from dtree.tree.features import Feature
 
 MAX_FEATURES = 20_000
 
@@ -33,6 +34,8 @@ class Request:
     fill_values: Any = None  # For missing="impute": a constant, or constants by feature name.
     keep_unused_levels: bool = False
     keep_raw: bool = False  # Even when only bin edges are searched.
+    # Widens a feature as scanned, for one to the type and levels that a fitted tree also needs.
+    widen: Callable[[Feature], Feature] | None = None
 
     @property
     def names(self) -> list[str]:

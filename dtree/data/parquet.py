@@ -143,7 +143,7 @@ class ParquetSource(Source):
         return sum(4 if kind == pa.float32() else 24 if is_text(kind) else 8 for kind in kinds)
 
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
-        target = min(max_rows, max(self.n_rows // min_pieces, 50_000))
+        target = min(max_rows, max(self.n_rows // (4 * min_pieces), 50_000))
         runs: list[list[_Span]] = []
         held = target
         for file, footer in self.files:

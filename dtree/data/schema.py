@@ -84,6 +84,8 @@ def check_survey(survey: Survey, request: Request, origin: str) -> None:
 def conclude(survey: Survey, request: Request, map_features: Callable[..., list[Any]]) -> Schema:
     """`map_features(function, items)` may work on the features side by side."""
     features = [_feature(survey.columns[name]) for name in request.features]
+    if request.widen:
+        features = [request.widen(feature) for feature in features]
     fills = {}
     if request.missing == "impute":
         for i, name in enumerate(request.features):
@@ -148,7 +150,7 @@ def _find_bins(
     filled = np.array([] if fill is None else [fill], feature.dtype)
     distinct = survey.columns[feature.name].distinct
     if distinct is not None:
-        return keys_of(np.unique(np.concatenate([distinct.values, filled]))), None
+        return keys_of(np.unique(np.concatenate([conform(distinct, feature), filled]))), None
     parts = [
         conform(chunk[feature.name], feature) for chunk in survey.samples if feature.name in chunk
     ]

@@ -26,7 +26,13 @@ class Counter(Struct):
 
 @inline
 def _add_four(
-    counter: Counter, start: int, stop: int, stride: int, features: np.ndarray, histogram: int, width: int
+    counter: Counter,
+    start: int,
+    stop: int,
+    stride: int,
+    features: np.ndarray,
+    histogram: int,
+    width: int,
 ) -> None:
     """Four one-byte features at a time, so that their bins stay in the L1 cache."""
     bins, addresses, lane = counter.bins, counter.addresses, counter.amounts.lane
@@ -39,7 +45,12 @@ def _add_four(
         row, own = addresses[unsigned(i)], histogram + 8 * lane[unsigned(i)]
         if adjacent:
             codes = signed(peek(row + byte_a, np.uint32))
-            code_a, code_b, code_c, code_d = codes & 255, codes >> 8 & 255, codes >> 16 & 255, codes >> 24
+            code_a, code_b, code_c, code_d = (
+                codes & 255,
+                codes >> 8 & 255,
+                codes >> 16 & 255,
+                codes >> 24,
+            )
         else:
             code_a, code_b = peek(row + byte_a, np.uint8), peek(row + byte_b, np.uint8)
             code_c, code_d = peek(row + byte_c, np.uint8), peek(row + byte_d, np.uint8)
@@ -64,7 +75,11 @@ def _add_tile(
         for feature in some:
             widest |= bins.mask[feature]
         some = some if len(some) == 4 and widest == 0xFF else some[:1]
-        byte, mask, own = bins.byte[some[0]], bins.mask[some[0]], histogram + size * bins.start[some[0]]
+        byte, mask, own = (
+            bins.byte[some[0]],
+            bins.mask[some[0]],
+            histogram + size * bins.start[some[0]],
+        )
         done += len(some)
         pace = _RUN * len(some) // len(features) + 1
         for start in range(0, n, _RUN):

@@ -132,7 +132,14 @@ def _finer_bin(window: Any, key: int, is_float: bool) -> int:
 
 @inline
 def _place(
-    window: Any, filled: np.ndarray, i: int, lows: np.ndarray, highs: np.ndarray, low: int, high: int, is_float: bool
+    window: Any,
+    filled: np.ndarray,
+    i: int,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    low: int,
+    high: int,
+    is_float: bool,
 ) -> int:
     """The group of window i that takes rows with keys from low to high."""
     if window.n_bins == 0:
@@ -209,11 +216,16 @@ def collect(
                 if i < len(ahead):
                     prefetch(codes + ahead[i] * row_bytes)
                 places[n] = i
-                n += unsigned(wanted[unsigned(peek(codes + run[i] * row_bytes, np.uint16) & mask)] != 0)
+                n += unsigned(
+                    wanted[unsigned(peek(codes + run[i] * row_bytes, np.uint16) & mask)] != 0
+                )
             ahead = ahead[: 0 if row_bytes <= 64 else len(ahead)]
             for done in range(0, signed(n), TILE):
                 chosen = places[done : min(done + TILE, signed(n))]
-                picked, portions = found.picked[: len(chosen)], found.shares[: len(chosen) * (len(shares) > 0)]
+                picked, portions = (
+                    found.picked[: len(chosen)],
+                    found.shares[: len(chosen) * (len(shares) > 0)],
+                )
                 for j in range(len(picked)):
                     picked[j] = run[unsigned(chosen[j])]
                 for j in range(len(portions)):
