@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from glob import has_magic
 from typing import Any
 from urllib.parse import unquote
@@ -12,15 +13,22 @@ import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
+from dtree.data.credentials import hiding_secrets
+from dtree.data.credentials import without_secrets as without_secrets
+
 _NOT_DATA = (".crc", ".md", ".txt", ".json", ".yaml", ".yml", ".log", ".html", "$folder$")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-@dataclass
+@dataclass(repr=False)
 class File:
     path: str
-    filesystem: fsspec.AbstractFileSystem = field(repr=False)  # It may hold credentials.
+    filesystem: fsspec.AbstractFileSystem
     partitions: dict[str, Any]  # Values of the `key=value` folders above it.
+
+    def __repr__(self) -> str:
+        """Dask logs a failed task's arguments. The path and the filesystem may hold credentials."""
+        return f"File({self.origin!r})"
 
     @property
     def is_local(self) -> bool:
@@ -28,15 +36,26 @@ class File:
 
     @property
     def origin(self) -> str:
-        return without_secrets(self.path)
+        if self.is_local:
+            return self.path
+        return without_secrets(self.filesystem.unstrip_protocol(self.path))
 
-    def open(self) -> Any:
-        return pa.OSFile(self.path) if self.is_local else self.filesystem.open(self.path, "rb")
+    def size(self) -> int | None:
+        with hiding_secrets(self.path, self.filesystem.storage_options, self.origin):
+            return self.filesystem.size(self.path)
 
-
-def without_secrets(path: Any) -> str:
-    """A URL without its user, password and query, which is where signatures go."""
-    return re.sub(r"://(?:[^/@]*@)?([^?]*).*", r"://\1", os.fspath(path))
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        if self.is_local:
+            with pa.OSFile(self.path) as stream:
+                yield stream
+            return
+        # Readers ask for the ranges that they need, so reading ahead would only waste the network.
+        with (
+            hiding_secrets(self.path, self.filesystem.storage_options, self.origin),
+            self.filesystem.open(self.path, "rb", cache_type="none") as stream,
+        ):
+            yield stream
 
 
 def is_path(value: Any) -> bool:
@@ -45,12 +64,23 @@ def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def locate(path: Any, storage_options: dict[str, Any] | None) -> tuple[Any, str]:
+    """The filesystem of a path or URL, and the path within it."""
+    url = os.fspath(path)
+    filesystem, inside = fsspec.core.url_to_fs(
+        url, **(storage_options or {}) if "://" in url else {}
+    )
+    # fsspec reuses a filesystem, and its listings would hide files written since.
+    filesystem.invalidate_cache()
+    return filesystem, inside
+
+
 def find_files(paths: Any, storage_options: dict[str, Any] | None) -> list[File]:
     """The files in the order given, and in natural order (2 before 10) within a folder or glob."""
     files = []
     for path in paths if isinstance(paths, list | tuple) else [paths]:
-        filesystem, root = fsspec.core.url_to_fs(os.fspath(path), **(storage_options or {}))
-        found = _expand(filesystem, root)
+        with hiding_secrets(os.fspath(path), storage_options):
+            found = _expand(*locate(path, storage_options))
         if not found:
             raise FileNotFoundError(f"There is no data file at {without_secrets(path)}.")
         files += found
@@ -58,11 +88,23 @@ def find_files(paths: Any, storage_options: dict[str, Any] | None) -> list[File]
     return files
 
 
+def _is_file(filesystem: fsspec.AbstractFileSystem, path: str) -> bool:
+    """Unlike `isfile`, this does not report a refusal or a dead server as an absent file."""
+    try:
+        return filesystem.info(path)["type"] == "file"
+    except FileNotFoundError:
+        return False
+
+
 def _expand(filesystem: fsspec.AbstractFileSystem, root: str) -> list[File]:
-    if filesystem.isfile(root):
+    if _is_file(filesystem, root):
         folders = re.search(r"(/[^/=]+=[^/]*)*(?=/[^/]*$)", root)
         return [File(root, filesystem, _partitions(folders.group() if folders else ""))]
+    if "://" in root:  # A web address: its query is no glob, and its links are no folder.
+        return []
+    skipped: tuple[str, ...] = _NOT_DATA
     if has_magic(root) and not filesystem.isdir(root):
+        skipped = tuple(ending for ending in skipped if not root.endswith(ending))
         paths = [path for match in filesystem.glob(root) for path in filesystem.find(match)]
         root = re.split(r"/[^/]*[*?\[]", root)[0]
     else:
@@ -76,7 +118,7 @@ def _expand(filesystem: fsspec.AbstractFileSystem, root: str) -> list[File]:
     return [
         File(path, filesystem, _partitions(below[path].rpartition("/")[0]))
         for path in sorted(below, key=_natural_order)
-        if not re.search(r"/(\.|_[^/=]*(/|$))", below[path]) and not path.endswith(_NOT_DATA)
+        if not re.search(r"/(\.|_[^/=]*(/|$))", below[path]) and not path.endswith(skipped)
     ]
 
 

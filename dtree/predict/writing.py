@@ -1,11 +1,12 @@
 """Streams predictions to one parquet or CSV file, which appears only when it is whole."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-import fsspec
+import fsspec.utils
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -13,7 +14,9 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from dtree.data.columns import is_text, to_column
-from dtree.data.files import find_files, without_secrets
+from dtree.data.credentials import hiding_secrets, without_secrets
+from dtree.data.files import find_files, locate
+from dtree.data.parquet import ParquetSource
 from dtree.data.source import Piece, Source
 from dtree.engine.loading import chunk_rows
 from dtree.engine.progress import Progress
@@ -28,12 +31,10 @@ def refuse_overwriting(
     """Raise if writing `output` would replace an input, or add a file to an input's folder."""
 
     def canonical(url: str) -> str:
-        filesystem, path = fsspec.core.url_to_fs(
-            url, **(storage_options or {}) if "://" in url else {}
-        )
-        return (
-            os.path.realpath(path) if isinstance(filesystem, LocalFileSystem) else path.rstrip("/")
-        )
+        with hiding_secrets(url, storage_options):
+            filesystem, path = locate(url, storage_options)
+        local = isinstance(filesystem, LocalFileSystem)
+        return os.path.realpath(path) if local else path.rstrip("/")
 
     target = canonical(output)
     files = [
@@ -60,41 +61,67 @@ def write_predictions(
 ) -> int:
     """Write the `keep` columns and each method's results, in order; returns the rows."""
     source.require(keep, "kept")
-    names = tuple(
-        dict.fromkeys([*keep, *(f.name for f in predictor.used or predictor.features[:1])])
-    )
+    read = predictor.used or predictor.features[:1]
+    source.expect(read)
+    names = tuple(dict.fromkeys([*keep, *(feature.name for feature in read)]))
     n_outputs = sum(predictor.empty(method).shape[-1] + 1 for method in methods)
     max_rows = chunk_rows(source, names + names[:1] * n_outputs, runner.budget)
     job = names, tuple(methods), tuple(keep), max_rows
-    n_rows, as_csv, writer = 0, output.lower().endswith(".csv"), None
-    with _open_whole(output, storage_options) as stream:
-        try:
-            for table in _all_tables(predictor, source, job, runner, progress):
-                table = _safe_for_spreadsheets(table) if as_csv else table
-                if writer is None:
-                    schema = table.schema
-                    writer = (pyarrow.csv.CSVWriter if as_csv else pq.ParquetWriter)(stream, schema)
-                writer.write_table(_as_schema(table, schema))
-                n_rows += len(table)
-        finally:
-            if writer is not None:
-                writer.close()
+    as_text = re.search(r"\.(csv|tsv)(\.(gz|bz2|zst))?$", without_secrets(output).lower())
+    n_rows, writer, kept_types = 0, None, _kept_types(source, keep)
+    with _open_whole(output, storage_options) as stream, ExitStack() as writers:
+        for table in _all_tables(predictor, source, job, runner, progress):
+            table = _with_types(table, kept_types)
+            table = _safe_for_spreadsheets(table) if as_text else table
+            if writer is None:
+                writer = _open_writer(writers, stream, table.schema, as_text)
+            writer.write_table(table)
+            n_rows += len(table)
         if writer is None:
             raise ValueError(f"There are no rows in {source.origin}.")
     return n_rows
 
 
+def _open_writer(
+    stack: ExitStack, stream: Any, schema: pa.Schema, as_text: re.Match[str] | None
+) -> Any:
+    if not as_text:
+        return stack.enter_context(pq.ParquetWriter(stream, schema))
+    if compression := fsspec.utils.infer_compression(as_text[0]):
+        stream = stack.enter_context(pa.CompressedOutputStream(_LeftOpen(stream), compression))
+    options = pyarrow.csv.WriteOptions(delimiter="\t" if as_text[1] == "tsv" else ",")
+    return stack.enter_context(pyarrow.csv.CSVWriter(stream, schema, write_options=options))
+
+
+class _LeftOpen:
+    """Closing a compressor closes its stream, which must stay open until the result is whole."""
+
+    closed = False
+
+    def __init__(self, stream: Any) -> None:
+        self.write = stream.write
+
+    def close(self) -> None:
+        self.closed = True
+
+
 @contextmanager
 def _open_whole(output: str, storage_options: dict[str, Any] | None) -> Iterator[Any]:
-    filesystem, path = fsspec.core.url_to_fs(
-        output, **(storage_options or {}) if "://" in output else {}
-    )
+    filesystem, path = locate(output, storage_options)
     if isinstance(filesystem, LocalFileSystem):
         with replacing(path) as draft, draft.open("wb") as stream:
             yield stream
-    else:
-        with filesystem.transaction, filesystem.open(path, "wb") as stream:
-            yield stream
+        return
+    with hiding_secrets(output, storage_options):
+        stream = filesystem.open(path, "wb", autocommit=False)
+        try:
+            with stream:
+                yield stream
+            stream.commit()
+        except BaseException:
+            with suppress(Exception):
+                stream.discard()
+            raise
 
 
 def _all_tables(
@@ -157,18 +184,38 @@ def _plain(array: Any) -> Any:
     return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
 
 
-def _as_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    for field in schema:
-        if table.schema.field(field.name).type != field.type:
-            try:
-                table = table.set_column(
-                    schema.get_field_index(field.name), field, table[field.name].cast(field.type)
-                )
-            except pa.ArrowException:
-                raise ValueError(
-                    f"The kept column {field.name!r} is {field.type} in the first rows but "
-                    f"{table[field.name].type} later. Give it one type."
-                ) from None
+def _kept_types(source: Source, keep: Sequence[str]) -> dict[str, pa.DataType]:
+    """For each kept column, the type that holds its values in every file."""
+    if not isinstance(source, ParquetSource):
+        return {}
+    types = {}
+    for name in keep:
+        found = {
+            kind.value_type if pa.types.is_dictionary(kind) else kind: file.origin
+            for file, footer in source.files
+            if name in footer.schema.names
+            for kind in [footer.schema.field(name).type]
+        }
+        try:
+            schemas = [pa.schema({name: kind}) for kind in found]
+            if schemas:
+                types[name] = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            kinds = " but ".join(f"{kind} in {origin}" for kind, origin in found.items())
+            raise ValueError(f"The kept column {name!r} is {kinds}. Give it one type.") from None
+    return types
+
+
+def _with_types(table: pa.Table, types: dict[str, pa.DataType]) -> pa.Table:
+    for name, kind in types.items():
+        try:
+            column = table[name].cast(kind)
+        except pa.ArrowInvalid:
+            raise ValueError(
+                f"The kept column {name!r} is {kind} in some files, which cannot hold its "
+                f"{table[name].type} values exactly. Give it one type."
+            ) from None
+        table = table.set_column(table.schema.get_field_index(name), name, column)
     return table
 
 
@@ -176,7 +223,11 @@ def _safe_for_spreadsheets(table: pa.Table) -> pa.Table:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
 
     def defuse(array: Any) -> Any:
-        return pc.replace_substring_regex(array.cast(pa.large_string()), r"^([=+\-@\t\r])", r"'\1")
+        text = array.cast(pa.large_string())
+        quoted = pc.replace_substring_regex(text, r"^(\s*[=+\-@]|[\t\r])", r"'\1")
+        return pc.if_else(
+            pc.match_substring_regex(text, r"^-[\d.,]+([eE][-+]?\d+)?$"), text, quoted
+        )
 
     columns = [defuse(column) if is_text(column.type) else column for column in table.columns]
     return pa.table(columns, names=defuse(pa.array(table.column_names)).to_pylist())

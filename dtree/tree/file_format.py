@@ -28,6 +28,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     final = Path(path).resolve()
     if not final.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {final.parent} does not exist.")
+    if final.exists() and not final.is_file():
+        raise ValueError(f"Cannot write {path}: it is a folder or a device. Give a file's name.")
     draft = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         yield draft

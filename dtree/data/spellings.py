@@ -1,0 +1,146 @@
+"""The ways that numbers, dates and booleans are written as text, and what each one means.
+
+Every function takes trimmed text with nulls for missing values. Those that rewrite it give the
+form that Arrow's strict casts accept.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING_TEXT = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>", "#N/A", "\\N")
+# These can be levels of a category, so they are missing only among numbers, dates and booleans.
+MISSING_VALUES = (
+    "na", "n/a", "n.a.", "null", "nan", "-nan", "nat", "none", "nil", "missing", "?", ".", "-",
+    "--", "\N{EN DASH}", "\N{EM DASH}", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!",
+)  # fmt: skip
+
+UNITS = "$€£¥%"
+_MINUS = r"\-\x{2212}"
+_GAPS = r" '\x{a0}\x{202f}\x{2009}\x{2019}"
+
+
+def _number(decimal: str, group: str) -> str:
+    digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*[{group}]|[{_GAPS}])\d{{3}}"
+    digits += rf"(?:[{group}{_GAPS}]\d{{3}})*)"
+    size = rf"(?:{digits}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?"
+    amount = rf"(?:[$€£¥][{_GAPS}]?-?{size}|{size}(?:[{_GAPS}]?[{UNITS}])?|inf|infinity)"
+    return rf"(?i:[+{_MINUS}]?{amount}|\({amount}\))"
+
+
+NUMBERS = {"point": f"^{_number('.', ',')}$", "comma": f"^{_number(',', '.')}$"}
+ANY_NUMBER = "|".join(NUMBERS.values())
+MEASUREMENT = r"^[<>~]? ?-?\d[\d.,]* [\pL°/]{1,8}$"
+
+_MONTHS = (
+    "january", "february", "march", "april", "may", "june", "july", "august", "september",
+    "october", "november", "december",
+)  # fmt: skip
+_NAME = "(?P<m>" + "|".join(f"{month}|{month[:3]}" for month in _MONTHS) + r"|sept)\.?"
+_DAY, _YEAR = r"(?:0?[1-9]|[12]\d|3[01])", r"(?P<y>\d{4}|\d\d)"
+_CLOCK = (
+    r"(?P<H>\d\d?):(?P<M>\d\d)(?P<S>:\d\d(?:\.\d+)?)? ?(?P<half>[ap]m)? ?"
+    r"(?P<zone>z|utc|[-+]\d\d(?::?\d\d)?)?"
+)
+
+
+def _with_clock(date: str) -> str:
+    return rf"(?i)^{date}(?:[t ,]+{_CLOCK})?$"
+
+
+_CLEAR_DATES = [
+    _with_clock(rf"(?P<y>\d{{4}})[-/.](?P<m>0?[1-9]|1[0-2])[-/.](?P<d>{_DAY})"),
+    _with_clock(rf"(?P<d>{_DAY})(?:st|nd|rd|th|\.)?[- /]?{_NAME}[-, /]*{_YEAR}"),
+    _with_clock(rf"{_NAME}[- ](?P<d>{_DAY})(?:st|nd|rd|th)?[-, ]+{_YEAR}"),
+]
+_DATES = {
+    "day-first": _with_clock(rf"(?P<d>{_DAY})[-/.](?P<m>{_DAY})[-/.]{_YEAR}"),
+    "month-first": _with_clock(rf"(?P<m>{_DAY})[-/.](?P<d>{_DAY})[-/.]{_YEAR}"),
+}
+UNCLEAR_DATE = _DATES["day-first"]
+ANY_DATE = "|".join([*_CLEAR_DATES, UNCLEAR_DATE])
+VERSION = r"^(\d\.\d+|\d+\.\d)\.\d\d$"  # 1.2.10 is not a date.
+TIME_OF_DAY = f"(?i)^{_CLOCK}$"
+
+
+class Spelling(NamedTuple):
+    reading: str  # A key of NUMBERS or _DATES, or "plain".
+    type: pa.DataType
+
+
+_DATE_TYPES = [pa.date32(), *(pa.timestamp(u, z) for z in (None, "UTC") for u in ("us", "ns"))]
+# In each list, the narrowest type is first.
+NUMBER_SPELLINGS = [
+    Spelling(r, t) for r in NUMBERS for t in (pa.int64(), pa.uint64(), pa.float64())
+]
+DATE_SPELLINGS = [Spelling(reading, kind) for reading in _DATES for kind in _DATE_TYPES]
+BOOLEAN, TIME = Spelling("plain", pa.bool_()), Spelling("plain", pa.time64("us"))
+
+
+def clean(text: pa.Array, missing: Sequence[str], typed: bool) -> pa.Array:
+    """Trim the text, and make nulls of the words that mean missing."""
+    text = pc.utf8_trim_whitespace(text)
+    absent = pc.is_in(text, pa.array([*MISSING_TEXT, *missing]))
+    if typed:
+        absent = pc.or_kleene(absent, pc.is_in(pc.ascii_lower(text), pa.array(MISSING_VALUES)))
+    return pc.if_else(absent, pa.scalar(None, text.type), text)
+
+
+def try_cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """Arrow goes on to the end after a value fails, and slowly, so try a few values first."""
+    try:
+        text[:16].cast(kind)
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def rewrite(text: pa.Array, reading: str) -> pa.Array:
+    """Numbers or dates, all of which match their pattern, in the form that Arrow casts."""
+    return _rewrite_numbers(text, reading) if reading in NUMBERS else _rewrite_dates(text, reading)
+
+
+def parse(text: pa.Array, spelling: Spelling) -> pa.Array:
+    """The values of clean text that is known to be in this spelling."""
+    if spelling == TIME:
+        moments = _rewrite_dates(_join("1970-01-01 ", text), "day-first")
+        return moments.cast(pa.timestamp("us")).cast(TIME.type)
+    return (text if spelling == BOOLEAN else rewrite(text, spelling.reading)).cast(spelling.type)
+
+
+def _join(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _rewrite_numbers(text: pa.Array, reading: str) -> pa.Array:
+    group = "," if reading == "point" else "."
+    bare = pc.replace_substring_regex(text, rf"^\+|[{group}{_GAPS}{UNITS})]", "")
+    bare = pc.replace_substring_regex(bare, rf"^[({_MINUS}]", "-")
+    bare = pc.replace_substring(bare, ",", ".")
+    return pc.if_else(pc.ends_with(text, "%"), _join(bare, "e-2"), bare)
+
+
+def _rewrite_dates(text: pa.Array, reading: str) -> pa.Array:
+    matches = [pc.extract_regex(text, pattern) for pattern in (*_CLEAR_DATES, _DATES[reading])]
+
+    def part(name: str) -> pa.Array:
+        return pc.ascii_lower(pc.coalesce(*(pc.struct_field(found, name) for found in matches)))
+
+    def two_digits(values: pa.Array) -> pa.Array:
+        return pc.ascii_lpad(values.cast(pa.string()), 2, "0")
+
+    year, month, hour, half = map(part, ("y", "m", "H", "half"))
+    century = pc.if_else(pc.less(year, "69"), "20", "19")
+    year = pc.if_else(pc.equal(pc.binary_length(year), 2), _join(century, year), year)
+    named = pc.index_in(pc.utf8_slice_codeunits(month, 0, 3), pa.array(m[:3] for m in _MONTHS))
+    month = pc.coalesce(pc.add(named, 1).cast(pa.string()), month)
+    date = _join(year, "-", two_digits(month), "-", two_digits(part("d")))
+
+    hours = two_digits(hour).cast(pa.int64())
+    hours = pc.if_else(pc.and_(pc.equal(hours, 12), pc.not_equal(half, "")), 0, hours)
+    hours = pc.add(hours, pc.if_else(pc.equal(half, "pm"), 12, 0))
+    zone = pc.replace_substring_regex(part("zone"), "z|utc", "Z")
+    moment = _join(date, " ", two_digits(hours), ":", part("M"), part("S"), zone)
+    return pc.coalesce(pc.if_else(pc.equal(hour, ""), date, moment), text)

@@ -1,0 +1,214 @@
+"""CSV files as people save them."""
+
+import datetime as dt
+import gzip
+import warnings
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from helpers import assert_same_tree
+
+from dtree import DecisionTreeClassifier as Classifier
+from dtree.data.inputs import open_source
+from dtree.datasets import make_loans
+from dtree.engine.runner import ThreadRunner
+
+pytestmark = pytest.mark.filterwarnings("error:Column")
+
+
+@pytest.fixture(params=[2**23, 61], ids=["whole", "in spans"])
+def save(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("dtree.data.csv_layout.SPAN_BYTES", request.param)
+
+    def save(text, name="data.csv"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return save
+
+
+def read(path):
+    source = open_source(path, ThreadRunner(1).map)
+    parts = [pa.table(b) for p in source.pieces(7, 1) for _, b in p.batches(source.names, 7)]
+    return pa.concat_tables(parts).to_pydict()
+
+
+def column(values, delimiter="\t"):
+    return "".join(f'{i}{delimiter}"{value}"\n' for i, value in enumerate(["x", *values]))
+
+
+LOANS = make_loans(400).to_pandas()
+LOANS = LOANS.astype(dict.fromkeys(LOANS.select_dtypes("category"), object))
+LOANS = LOANS.astype({"years_employed": "Int64"}).replace({"East": 'Île, "Est"; sud'})
+DATED = LOANS.assign(issued=pd.to_datetime(LOANS["issued"]))
+CLEAN = LOANS.to_csv(index=False)
+SAVED = {
+    "clean": CLEAN,
+    "index": LOANS.to_csv(),
+    "continental": DATED.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y"),
+    "tabs": DATED.to_csv(index=False, sep="\t", na_rep="NA", date_format="%m/%d/%y"),
+    "bars": DATED.to_csv(index=False, sep="|", na_rep="#N/A", date_format="%d-%b-%Y"),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "title": "Loans, by date\nExported in May\n\n" + CLEAN,
+    "padded title": f"Loans{',' * 12}\n{',' * 12}\n{CLEAN}",
+    "declared": "sep=;\n" + LOANS.to_csv(index=False, sep=";", na_rep="?"),
+    "empty rows": CLEAN.replace("\n", f"\n\n{',' * 12}\n  \n", 9),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "spaces": LOANS.to_csv(index=False, sep="|").replace("|", " | "),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_saved_forms_give_the_model_of_the_table(tmp_path, form):
+    table = LOANS.replace({'Île, "Est"; sud': "Île"}) if form == "spaces" else LOANS
+    text = SAVED[form].replace('"Île, ""Est""; sud"', "Île") if form == "spaces" else SAVED[form]
+    (path := tmp_path / "loans.csv").write_bytes(text.encode())
+    assert_same_tree(Classifier().fit(table, "status"), Classifier().fit(path, "status"))
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["1", "-2", "NA", " 3 ", "+4", "-"], [1, -2, None, 3, 4, None]),
+        (["1", "NaN", str(2**53 + 1)], [1, None, 2**53 + 1]),
+        (["1", str(2**63 + 1)], [1, 2**63 + 1]),
+        (["1.234", "5.678"], [1.234, 5.678]),
+        (["1,234", "1,234.5", "1e3", "-inf"], [1234.0, 1234.5, 1000.0, -np.inf]),
+        (["1.234", "1.234,5", "1 000", ",5"], [1234.0, 1234.5, 1000.0, 0.5]),
+        (["1,234,567", "12,34,567", "\N{MINUS SIGN}3"], [1234567, 1234567, -3]),
+        (["$1,200.50", "($3)", "-$4"], [1200.5, -3.0, -4.0]),
+        (["7%", "12.5 %"], [0.07, 0.125]),
+        (["TRUE", "false", ""], [True, False, None]),
+        (["2024/1/31", "31 Jan 2024", "January 31, 2024", "31.01.24"], [dt.date(2024, 1, 31)] * 4),
+        (
+            ["1/31/2024 1:05 PM", "2/1/2024 12:00:01 AM", "2/2/2024"],
+            [
+                dt.datetime(2024, 1, 31, 13, 5),
+                dt.datetime(2024, 2, 1, 0, 0, 1),
+                dt.datetime(2024, 2, 2),
+            ],
+        ),
+        (
+            ["2024-01-31T12:00:00Z", "2024-01-31 13:00:00+01:00", "2024-01-31 12:00:00 UTC"],
+            [dt.datetime(2024, 1, 31, 12, tzinfo=dt.UTC)] * 3,
+        ),
+        (["9:30", "23:59:01"], [dt.time(9, 30), dt.time(23, 59, 1)]),
+        (["None", "NA", " a", "two\nlines", "-"], ["None", None, "a", "two\nlines", "-"]),
+        (["1.2.10", "10.0.0.1", "0x1F"], ["1.2.10", "10.0.0.1", "0x1F"]),
+    ],
+)
+def test_spellings(save, written, meant):
+    found = read(save(column(written)))["x"]
+    assert found == meant and type(found[0]) is type(meant[0])
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        ([*range(30), "12o"], r"30 numbers but also '12o' in .*data\.csv"),
+        (
+            ["1,5", *range(30), "2.5"],
+            r"not all valid in one spelling: .*('1,5'.*'2.5'|'2.5'.*'1,5')",
+        ),
+        (["$1", "€2"], r"\$ and €"),
+        (["1,234", "5"], "whether '1,234' in .* has decimals or thousands"),
+        (["01/02/2024"], "whether '01/02/2024' in .* has the day or month first"),
+        (["2024-01-31", "2024-02-30"], "'2024-02-30'"),
+        (["13/01/2024", "01/13/2024"], "not all valid"),
+    ],
+)
+def test_doubtful_columns_are_refused_by_name(save, written, message):
+    with pytest.raises(ValueError, match=f"Column 'x' .*{message}"):
+        read(save(column(written)))
+
+
+def test_doubt_is_settled_by_other_columns_or_by_configuration(save):
+    assert read(save("a;b\n1.234;0,5\n")) == {"a": [1234], "b": [0.5]}
+    path = save("a;b;c\n1.234;01/02/2024;-999\n")
+    options = {"decimal": "comma", "dates": "month-first", "missing": [-999]}
+    with dask.config.set({"dtree.csv": options}):
+        assert read(path) == {"a": [1234], "b": [dt.date(2024, 1, 2)], "c": [None]}
+    with dask.config.set({"dtree.csv.decimal": ","}), pytest.raises(ValueError, match="or comma"):
+        read(path)
+
+
+@pytest.mark.parametrize("written", [["0", "1", "2", "3+"], ["12 kg", "7 kg"]])
+def test_numbers_are_not_read_as_text_in_silence(save, written):
+    path = save(column(written))
+    with pytest.warns(UserWarning, match="'x' has numbers but is read as categories"):
+        assert read(path)["x"] == written
+    model = Classifier(categorical_features=["x"]).fit(path, "0")
+    assert model.tree_.features[0].levels == tuple(sorted(written))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_order_of_rows_does_not_change_a_type(save, seed):
+    rng = np.random.default_rng(seed)
+    pool = ["", "NA", "7", "-3", "007", "1.5", "1,5", "1.234", "1,234", "1e5", "abc", "2024-01-31"]
+    written = np.repeat(rng.choice(pool, 3), [20, 1, 1])
+
+    def outcome(order):
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                found = read(save(column(written[order])))["x"]
+            except ValueError:
+                return "refused"
+        return [repr(found[i]) for i in np.argsort(order)]
+
+    orders = [np.arange(22), np.arange(22)[::-1], rng.permutation(22)]
+    assert outcome(orders[0]) == outcome(orders[1]) == outcome(orders[2])
+
+
+def test_quoted_lines_are_never_cut(save):
+    notes = ["a\tb\n" * (i % 9) + "end" for i in range(40)]
+    assert read(save(column(notes)))["x"] == notes
+
+
+def test_broken_files_name_the_cause(save):
+    rows = "".join(f"{i},{i}\n" for i in range(40))
+    for text, message in [
+        (f"a,b\n{rows}1,2,3\n", "Row #42: Expected 2 columns, got 3"),
+        ("a,a\n1,2\n", "'a' appears twice"),
+        ("", "is empty"),
+        ("a,b\nÎle,1\n".encode("cp1252"), "not utf-8 text"),
+        ("a,b\nÎle,1\n".encode("utf-16"), "not utf-8 text"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read(save(text))
+    with pytest.raises(ValueError, match="0 sample"):
+        Classifier().fit(save("a,b"), "b")
+    with pytest.raises(ValueError, match=r"data\.csv\.gz cannot be read as CSV"):
+        read(save(gzip.compress(f"a,b\n{rows}".encode())[:-20], "data.csv.gz"))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings(save, encoding):
+    with dask.config.set({"dtree.csv.encoding": encoding}):
+        assert read(save("é,b\nÎle,1\n".encode(encoding))) == {"é": ["Île"], "b": [1]}
+
+
+def test_many_files_are_one_table(save, tmp_path):
+    for month in (7, 10):
+        (tmp_path / f"month={month}").mkdir()
+    save("x,y\n1,a\n", "month=7/part.csv")
+    save(gzip.compress(b"y;x\nb;2,5\n"), "month=10/part.csv.gz")
+    assert read(tmp_path) == {"x": [1.0, 2.5], "y": ["a", "b"], "month": [7, 10]}
+
+
+def test_predicting_reads_columns_as_the_model_has_them(save):
+    model = Classifier().fit({"code": ["007", "7", "NA", None], "y": list("abcd")}, "y")
+    path = save("code,other\n007,1\n7,1\nNA,1\n,\n")
+    assert model.predict(path).compute().to_dict() == dict(enumerate("abcd"))
+    model = Classifier().fit({"code": [1, 2], "y": [0, 1]}, "y")
+    with pytest.raises(ValueError, match=r"'seven' in .* fitted on integers"):
+        model.predict(save("code\nseven\n"))
+
+
+def test_a_cluster_reads_the_same(tmp_path, monkeypatch, client):
+    (path := tmp_path / "loans.csv").write_text(SAVED["continental"], encoding="utf-8")
+    monkeypatch.setattr("dtree.data.csv_layout.SPAN_BYTES", 5000)
+    assert_same_tree(Classifier().fit(LOANS, "status"), Classifier().fit(path, "status"))
