@@ -1,0 +1,310 @@
+"""Averages of trees that grow on their own samples of the rows."""
+
+import warnings
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+import dtree
+from dtree.data.inputs import Roles
+from dtree.engine.dataset import Dataset
+from dtree.engine.progress import Progress
+from dtree.ensemble.bootstrap import Bootstrap, draw_samples
+from dtree.ensemble.out_of_bag import out_of_bag
+from dtree.ensemble.sizing import TreeLimits, check_size
+from dtree.estimators.base import Classifier, Model, Regressor
+from dtree.estimators.ensemble import Ensemble
+from dtree.estimators.growth import ClassificationGrowth, Growth, RegressionGrowth
+from dtree.estimators.parameters import BOOLEAN, FRACTION, NONE, instance, integer, param
+from dtree.estimators.single import SingleTree
+from dtree.grow.plan import Sample
+from dtree.grow.settings import Settings
+from dtree.predict.predictor import Predictor
+from dtree.tree.checking import require
+
+_SHARED_STATE = ("target_name_", "n_features_in_", "feature_names_in_", "classes_")
+_TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
+_MEMBERS: "weakref.WeakKeyDictionary[Model, list[SingleTree]]" = weakref.WeakKeyDictionary()
+
+
+class Forest(Ensemble):
+    n_estimators: int = param(100, integer(1), "The number of trees.")
+    bootstrap: bool = param(True, BOOLEAN, "Whether each tree draws its rows with replacement.")
+    max_samples: float | None = param(
+        None,
+        integer(1) | FRACTION | NONE,
+        "How many rows each tree draws on average, or their share of all; by default, all.",
+    )
+    oob_score: bool = param(
+        False, BOOLEAN, "Whether to score each row by the trees that did not draw it."
+    )
+    max_bins: int | None = 256
+
+    tree_states_: list[dict[str, Any]]  # Each tree's own fitted state, apart from the tree itself.
+
+    def _new_member(self) -> SingleTree:
+        """An unfitted tree with the parameters of this forest's."""
+        raise NotImplementedError
+
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
+    ) -> list[dict[str, Any]]:
+        return self._member({})._grow(dataset, samples, progress)
+
+    def _member(self, state: dict[str, Any]) -> SingleTree:
+        member = self._new_member()
+        shared = {name: getattr(self, name) for name in _SHARED_STATE if hasattr(self, name)}
+        member._set_state(shared | state)
+        return member
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        every_row = self.max_samples is None or (
+            FRACTION.accepts(self.max_samples) and self.max_samples == 1
+        )
+        if self.oob_score and every_row and not self.bootstrap:
+            raise ValueError(
+                "oob_score needs rows that trees leave out: set bootstrap=True, or max_samples."
+            )
+
+    def _request_options(self, roles: Roles) -> dict[str, Any]:
+        return {"keep_raw": True} if self.oob_score else {}
+
+    def _fit(self, dataset: Dataset, progress: Progress) -> None:
+        n_rows, member, rate = dataset.schema.n_used, self._member({}), self.max_samples or 1.0
+        if not FRACTION.accepts(rate):
+            if rate > n_rows:
+                raise ValueError(f"max_samples is {rate:,}, but there are only {n_rows:,} rows.")
+            rate /= n_rows
+        if self.oob_score and rate == 1 and not self.bootstrap:
+            raise ValueError("oob_score needs rows that trees leave out: lower max_samples.")
+        model = Bootstrap(self._seed(), float(rate), bool(self.bootstrap))
+        samples = draw_samples(dataset, model, self.n_estimators, member._class_weights(dataset))
+        leaf = getattr(member, "min_samples_leaf", 1)
+        limits = TreeLimits(
+            max(leaf * n_rows if FRACTION.accepts(leaf) else leaf, 1),
+            getattr(member, "max_depth", None),
+            getattr(member, "max_leaf_nodes", None),
+        )
+        check_size(
+            dataset.schema,
+            samples[0],
+            len(samples),
+            limits,
+            lambda trial: self._grow(dataset, [trial], progress)[0]["tree_"],
+        )
+        self.tree_states_ = self._grow(dataset, samples, progress)
+        self.trees_ = [state.pop("tree_") for state in self.tree_states_]
+        if self.oob_score:
+            progress.stage("Scoring out of bag")
+            self._score_out_of_bag(dataset, samples)
+
+    def _score_out_of_bag(self, dataset: Dataset, samples: Sequence[Sample]) -> None:
+        found = out_of_bag(dataset, self._make_predictor(), samples)
+        if found.n_unjudged:
+            warnings.warn(
+                f"{found.n_unjudged:,} of {dataset.schema.n_used:,} rows were drawn by every tree, "
+                "and are left out of oob_score_. More trees would cover them.",
+                stacklevel=5,
+            )
+        self.oob_score_ = found.score
+        if found.scores is not None and is_classifier(self):
+            self.oob_decision_function_ = found.scores
+        elif found.scores is not None:
+            self.oob_prediction_ = found.scores[:, 0]
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        super()._set_state(state)
+        _MEMBERS.pop(self, None)
+
+    def _check_state(self) -> None:
+        self._check_parameters()
+        kind = type(self._new_member())
+        for name in {name for state in self.tree_states_ for name in state}:
+            require(name.endswith("_") and name[0] != "_" and not hasattr(kind, name), "state")
+        for member in self.estimators_:
+            member._check_state()
+        super()._check_state()
+
+    @property
+    def estimators_(self) -> list[SingleTree]:
+        """The trees, each a fitted model that prints, prunes and exports like any other."""
+        check_is_fitted(self)
+        if self not in _MEMBERS:
+            states = zip(self.trees_, self.tree_states_, strict=True)
+            _MEMBERS[self] = [self._member(state | {"tree_": tree}) for tree, state in states]
+        return _MEMBERS[self]
+
+    def _make_predictor(self) -> Predictor:
+        share = 1 / len(self.trees_)
+        while np.full(len(self.trees_), share).cumsum()[-1] > 1:  # No probability may pass 1.
+            share = np.nextafter(share, 0)
+        values = []
+        for member in self.estimators_:
+            own = member._make_predictor()
+            values.append(own.values[0] * share)
+        return Predictor(self.trees_, values, own.classes, own.losses, is_ensemble=True)
+
+    def _tree_gains(self) -> np.ndarray:
+        """Every tree has an equal say."""
+        gains = super()._tree_gains()
+        totals = gains.sum(axis=1, keepdims=True)
+        return gains / np.where(totals > 0, totals, 1)
+
+
+class Bagging(Forest):
+    estimator: Any = param(
+        None,
+        instance(SingleTree, "a dtree tree") | instance(dict, "a dict") | NONE,
+        "The tree to bag, or its parameters with a 'model' of 'tree', 'c45' or 'id3'; by default, "
+        "a decision tree of full depth.",
+    )
+    n_estimators: int = 10
+
+    def _template(self) -> SingleTree:
+        if isinstance(self.estimator, SingleTree):
+            return self.estimator
+        given = dict(self.estimator or {})
+        model = given.pop("model", "tree")
+        name = _TREE_KINDS.get(str(model), "") + (
+            "Classifier" if is_classifier(self) else "Regressor"
+        )
+        if name not in dtree.__all__:
+            raise ValueError(f"{type(self).__name__} cannot bag the model {model!r}.")
+        defaults = {"max_depth": None, "max_competitors": 0} if model == "tree" else {}
+        kind = getattr(dtree, name)
+        for unknown in given.keys() - kind._parameters.keys():
+            raise ValueError(f"estimator names {unknown!r}, which is no parameter of {name}.")
+        return kind(**defaults | given)
+
+    def _overrides(self) -> dict[str, Any]:
+        """The parameters that a tree has too, where they are not at their defaults here."""
+        shared = (Classifier if is_classifier(self) else Regressor)._parameters
+        return {
+            name: value
+            for name in shared
+            if not _is_default(value := getattr(self, name), self._parameters[name].default)
+        }
+
+    def _new_member(self) -> SingleTree:
+        template = self._template()
+        given = template.get_params(deep=False) | self._overrides()
+        if "max_bins" not in self._overrides():
+            given["max_bins"] = template.max_bins or self.max_bins
+        return type(template)(**{name: given[name] for name in template._parameters})
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        template = self._template()
+        name = type(template).__name__
+        if is_classifier(template) != is_classifier(self):
+            raise ValueError(f"A {type(self).__name__} cannot bag a {name}.")
+        for unknown in self._overrides().keys() - template._parameters.keys():
+            if unknown not in ("max_bins", "random_state", "n_jobs", "verbose"):
+                raise ValueError(f"{unknown} does not apply to a {name}.")
+        self._new_member()._check_parameters()
+
+    def _fit_once(self, *arguments: Any) -> None:  # type: ignore[override]
+        # This is a copy that `fit` made. It reads the data as its trees would.
+        member = self._new_member()
+        reader = type(self)(**self.get_params(deep=False))
+        for name in ("features", "categorical_features", "missing", "fill_value", "max_bins"):
+            setattr(reader, name, getattr(member, name))
+        Model._fit_once(reader, *arguments)
+        self._set_state(reader._state())
+
+    def _request_options(self, roles: Roles) -> dict[str, Any]:
+        return self._new_member()._request_options(roles) | super()._request_options(roles)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default
+
+
+class BaggingClassifier(Bagging, Classifier):
+    """The mean probabilities of trees of any kind, each grown on its own sample of the rows.
+
+    A parameter that the tree has too replaces the tree's, unless it is left at its default here.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> table = {"age": [*range(1, 41)], "saved": ["yes"] * 15 + ["no"] * 25}
+    >>> BaggingClassifier().fit(table, "saved").predict({"age": [3, 35]}).tolist()
+    ['yes', 'no']
+    """
+
+
+class BaggingRegressor(Bagging, Regressor):
+    """The mean prediction of trees of any kind, each grown on its own sample of the rows.
+
+    A parameter that the tree has too replaces the tree's, unless it is left at its default here.
+
+    {parameters}
+    """
+
+
+class RandomForest(Forest, Growth):
+    max_depth: int | None = None
+
+    def _new_member(self) -> SingleTree:
+        kind = dtree.DecisionTreeClassifier if is_classifier(self) else dtree.DecisionTreeRegressor
+        shared = {name: getattr(self, name) for name in self._parameters.keys() & kind._parameters}
+        return kind(**shared, max_competitors=0)
+
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
+    ) -> list[dict[str, Any]]:
+        trees = self._grow_trees(dataset, self._settings(dataset), samples, progress)
+        return [{"tree_": tree} for tree in trees]
+
+
+class ExtraTrees(RandomForest):
+    bootstrap: bool = False
+
+    def _settings(self, dataset: Dataset) -> Settings:
+        return replace(super()._settings(dataset), random_cuts=True)
+
+
+class RandomForestClassifier(RandomForest, ClassificationGrowth):
+    """The mean probabilities of trees that draw their rows, and at each node their features.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> table = {"age": [*range(1, 41)], "saved": ["yes"] * 15 + ["no"] * 25}
+    >>> RandomForestClassifier().fit(table, "saved").predict({"age": [3, 35]}).tolist()
+    ['yes', 'no']
+    """
+
+    max_features: Any = "sqrt"
+
+
+class RandomForestRegressor(RandomForest, RegressionGrowth):
+    """The mean prediction of trees that draw their rows and, given `max_features`, their features.
+
+    {parameters}
+    """
+
+
+class ExtraTreesClassifier(ExtraTrees, ClassificationGrowth):
+    """The mean probabilities of trees that try one random threshold for each feature they draw.
+
+    {parameters}
+    """
+
+    max_features: Any = "sqrt"
+
+
+class ExtraTreesRegressor(ExtraTrees, RegressionGrowth):
+    """The mean prediction of trees that try one random threshold for each feature.
+
+    {parameters}
+    """
