@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from dtree.data.blocks import Rows
+from dtree.grow.deep import DeepGrower, suits
 from dtree.grow.nodes import Grown, Nodes, add_child, can_split, gains_enough, settle_missing
 from dtree.grow.plan import Plan
 from dtree.native.jit import inline, kernel, subroutine
@@ -51,12 +52,39 @@ class SubtreeGrower:
     """Reusable for any nodes with at most `max_entries` of these rows."""
 
     def __init__(self, plan: Plan, rows: Rows, max_entries: int, histogram_bytes: int) -> None:
+        self.plan = plan
+        self.grower = (
+            DeepGrower(plan, rows, max_entries)
+            if suits(plan, max_entries, 2 * histogram_bytes)
+            else _GeneralGrower(plan, rows, max_entries, histogram_bytes)
+        )
+
+    def grow(
+        self,
+        roots: np.ndarray,
+        totals: np.ndarray,
+        members: Iterable[tuple[np.ndarray, np.ndarray]],
+        nodes: Nodes | None = None,
+    ) -> Grown:
+        """`members` gives each root's entries and shares, which may be reordered in place.
+
+        Given `nodes`, the result is written over whatever they held.
+        """
+        nodes = nodes or Nodes(self.plan.rules, self.plan.primary.layout, self.plan.layout)
+        nodes.n = nodes.splits.n = nodes.splits.n_parts = 0
+        nodes.append(roots, totals)
+        for root, (entries, shares) in enumerate(members):
+            self.grower.grow_below(nodes, root, entries, shares)
+        return nodes.grown()
+
+
+class _GeneralGrower:
+    def __init__(self, plan: Plan, rows: Rows, max_entries: int, histogram_bytes: int) -> None:
         schema, rules = plan.schema, plan.rules
         shape = plan.primary.describe(schema).histogram_shape
         n_slots = 1
         if rules.max_features == len(schema.features) and max_entries > 2 * TILE:
             n_slots += min(histogram_bytes // (8 * shape[0] * shape[1]), _MOST_SLOTS)
-        self.plan = plan
         self.search = search = plan.primary.start(schema, np.zeros((n_slots, *shape), np.int64))
         self.imitator, most_splits = None, rules.n_ranked
         if plan.surrogate is not None:
@@ -79,29 +107,18 @@ class SubtreeGrower:
             most_parts=most_splits * max(search.most_bins, search.most_branches),
         )
 
-    def grow(
-        self,
-        roots: np.ndarray,
-        totals: np.ndarray,
-        members: Iterable[tuple[np.ndarray, np.ndarray]],
-    ) -> Grown:
-        """`members` gives each root's entries and shares, which are reordered in place."""
-        state, plan, branches = self.state, self.plan, self.search.most_branches
-        nodes = state.nodes = Nodes(plan.rules, plan.primary.layout, plan.layout)
-        nodes.append(roots, totals)
-        for root, (state.entries, state.shares) in enumerate(members):
-            if root == 0 or roots["tree"][root] != roots["tree"][root - 1]:
-                state.leaders[:] = 0
-            state.stack[0], state.n_stacked = (root, 0, len(state.entries), SCRATCH_SLOT), 1
-            levels = min(plan.rules.max_depth - int(roots["depth"][root]), 30)
-            guess = min(len(state.entries) // (3 * plan.rules.min_rows_leaf), 2**levels)
-            while state.n_stacked:
-                more = guess * plan.rules.n_ranked
-                nodes.reserve(
-                    2 * guess + branches, more + state.most_splits, more + state.most_parts
-                )
-                self._make_room(_grow(state, self.search, self.imitator))
-        return nodes.grown()
+    def grow_below(self, nodes: Nodes, root: int, entries: np.ndarray, shares: np.ndarray) -> None:
+        state, rules, branches = self.state, nodes.rules, self.search.most_branches
+        state.nodes, state.entries, state.shares = nodes, entries, shares
+        if root == 0 or nodes.items["tree"][root] != nodes.items["tree"][root - 1]:
+            state.leaders[:] = 0
+        state.stack[0], state.n_stacked = (root, 0, len(entries), SCRATCH_SLOT), 1
+        levels = min(rules.max_depth - int(nodes.items["depth"][root]), 30)
+        guess = min(len(entries) // (3 * rules.min_rows_leaf), 2**levels)
+        while state.n_stacked:
+            more = guess * rules.n_ranked
+            nodes.reserve(2 * guess + branches, more + state.most_splits, more + state.most_parts)
+            self._make_room(_grow(state, self.search, self.imitator))
 
     def _make_room(self, n_entries: int) -> None:
         state = self.state

@@ -8,7 +8,7 @@ from dtree.engine.progress import Progress
 from dtree.grow.assembly import assemble
 from dtree.grow.finishing import task_rows
 from dtree.grow.levels import LevelGrower
-from dtree.grow.nodes import new_roots
+from dtree.grow.nodes import Nodes, new_roots
 from dtree.grow.passes import Members, Outcome, describe_nodes
 from dtree.grow.plan import Plan, Sample
 from dtree.grow.subtrees import SubtreeGrower
@@ -17,6 +17,7 @@ from dtree.tree.tree import Tree
 
 # Row state for this many trees at once takes about the room of a narrow table's codes.
 _TREES_IN_A_PASS = 12
+_TREES_IN_A_TASK = 5  # They share its buffers, whose first use is slow.
 
 
 def grow_trees(
@@ -33,27 +34,34 @@ def grow_trees(
             trees += assemble(plan, LevelGrower(dataset, plan, some).grow(progress), len(some))
         return trees
     block, shared, spare = dataset.joined(), runner.share(plan), runner.budget.working // 4
-    size = max(min(50_000 // schema.n_rows, len(samples) // len(lanes)), 1)
-    tasks = [
-        runner.submit(
-            _grow_whole, block, shared, tuple(samples[start : start + size]), spare,
-            worker=lanes[start // size % len(lanes)] if len(samples) > 1 else None,
-        )
-        for start in range(0, len(samples), size)
-    ]  # fmt: skip
-    progress.stage("Growing", len(tasks))
-    runner.wait(tasks, progress.advance)
-    return [tree for trees in runner.gather(tasks) for tree in trees]
+    most = max(50_000 // schema.n_rows, _TREES_IN_A_TASK)
+    n_tasks = min(-(-len(samples) // (most * len(lanes))) * len(lanes), len(samples))
+    cuts = [len(samples) * i // n_tasks for i in range(n_tasks + 1)]
+    progress.stage("Growing", n_tasks)
+    # Workers hold their trees until they are gathered, so on a cluster that is done in waves.
+    trees, wave = [], n_tasks if runner.is_local else 2 * len(lanes)
+    for first in range(0, n_tasks, wave):
+        tasks = [
+            runner.submit(
+                _grow_whole, block, shared, tuple(samples[cuts[i] : cuts[i + 1]]), spare,
+                worker=lanes[i % len(lanes)] if len(samples) > 1 else None,
+            )
+            for i in range(first, min(first + wave, n_tasks))
+        ]  # fmt: skip
+        runner.wait(tasks, progress.advance)
+        trees += [tree for some in runner.gather(tasks) for tree in some]
+    return trees
 
 
 def _grow_whole(block: Block, plan: Plan, samples: Sequence[Sample], spare: int) -> list[Tree]:
     rows, trees = block.open(), []
     grower = SubtreeGrower(plan, rows, block.n_rows, spare)
+    nodes = Nodes(plan.rules, plan.primary.layout, plan.layout)
     for sample in samples:
         entries, shares = sample.select(plan, block, 0, block.n_rows)
         members = Members(entries=entries, shares=shares, bounds=[0, len(entries)])
         planted = Outcome(plan.layout, 1)
         describe_nodes(plan.layout, rows, members, 0, 1, Amounts(), planted)
         root = new_roots(plan.layout, [sample.seed], planted.totals, planted.ranges)
-        trees += assemble(plan, grower.grow(root, planted.totals, [(entries, shares)]), 1)
+        trees += assemble(plan, grower.grow(root, planted.totals, [(entries, shares)], nodes), 1)
     return trees

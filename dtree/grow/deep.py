@@ -1,0 +1,344 @@
+"""Grows deep trees on bin edges, as `subtrees` would, at a fraction of the cost for each node.
+
+Each row's amounts are rounded once, into a record. A split moves its node's records from one of
+two buffers to the other.
+"""
+
+import numpy as np
+
+from dtree.data.blocks import Rows
+from dtree.grow.nodes import Nodes, add_child, can_split, gains_enough
+from dtree.grow.plan import Plan
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import add_words, address_of, choose, peek, prefetch, signed, unsigned
+from dtree.native.numerics import mix
+from dtree.native.struct import Bytes, Ints, Ints2D, Ints3D, Struct
+from dtree.native.vectors import WIDTH, copy_words
+from dtree.splits.abreast import (
+    AHEAD,
+    CODES,
+    LANE,
+    WORDS,
+    Abreast,
+    aligned,
+    bin_middles,
+    gather_codes,
+    most_numeric_bins,
+    search_abreast,
+)
+from dtree.splits.criteria import GINI, SQUARED_ERROR
+from dtree.splits.search import Search, draw_features, load_feature
+from dtree.splits.statistics import TILE, Amounts, Layout, load_amounts
+from dtree.splits.subsets import best_subset, ties
+from dtree.splits.table import ROWS, set_node
+from dtree.tree.tree import PRIMARY
+
+_MOST_BINS = 1024
+_FAR = 2**32
+
+
+def _amount_words(layout: Layout) -> int:
+    return layout.words * (1 if layout.n_classes else 3)
+
+
+def _record_words(layout: Layout) -> int:
+    return 1 << _amount_words(layout).bit_length()
+
+
+def suits(plan: Plan, max_entries: int, n_bytes: int) -> bool:
+    """Whether these trees can be grown here, in this much memory, and are the quicker for it."""
+    schema, rules, layout = plan.schema, plan.rules, plan.primary.layout
+    if (
+        schema.is_exact
+        or schema.request.missing not in ("learn", "impute", "drop")
+        or plan.primary.kind is not Search
+        or rules.criterion not in (GINI, SQUARED_ERROR)
+        or rules.n_ranked > 1
+        or rules.max_leaves
+        or rules.needs_gain
+    ):
+        return False
+    search = plan.primary.describe(schema)
+    # With few nodes and all features, subtracting histograms saves more.
+    n_leaves = min(2 ** min(rules.max_depth, 62), schema.n_used / rules.min_rows_leaf)
+    return (
+        (rules.max_features < len(schema.features) or 500 * n_leaves > schema.n_used)
+        and max_entries * (16 * _record_words(layout) + CODES) <= n_bytes
+        and most_numeric_bins(search) <= _MOST_BINS
+        and not (rules.random_cuts and not (np.abs(bin_middles(search)) < 1e300).all())
+    )
+
+
+class _Deep(Struct):
+    abreast: Abreast
+    nodes: Nodes
+    rows: Rows
+    amounts: Amounts
+    records: Ints3D  # (2, rows, words)
+    amount_words: int
+    stack: Ints2D  # [node, first record, stop, buffer]
+    n_stacked: int
+    most_parts: int
+    place: Ints  # By feature: where it is among those searched abreast, or if nominal, its levels.
+    gathered: int  # The place of the first feature whose codes are at hand.
+    # For nominal features, by bin. That of missing values has how many there are, and their side.
+    levels: Ints
+    sides: Bytes
+    # The codes on each side of the last cut, as distances from it.
+    below: int
+    above: int
+
+
+class DeepGrower:
+    """Reusable for any nodes with at most `max_entries` of these rows."""
+
+    def __init__(self, plan: Plan, rows: Rows, max_entries: int) -> None:
+        layout, bins = plan.primary.layout, plan.schema.bins
+        histograms = np.zeros((1, len(bins.low), layout.bin_lanes), np.int64)
+        search = plan.primary.start(plan.schema, histograms)
+        search.marked = True
+        abreast = Abreast(search, max_entries)
+        abreast.rows, abreast.row_bytes = rows.codes.ctypes.data, rows.codes.shape[1]
+        abreast.record_bytes = 8 * _record_words(layout)
+        self.state = _Deep(
+            abreast=abreast,
+            rows=rows,
+            amounts=Amounts(),
+            records=aligned((2, max_entries, _record_words(layout)), np.int64),
+            amount_words=_amount_words(layout),
+            stack=np.empty((64, 4), np.int64),  # The smaller child goes first, so this is enough.
+            most_parts=search.most_bins,
+            place=np.zeros(len(bins.mask), np.int64),
+            levels=np.zeros(len(bins.low), np.int64),
+            sides=np.zeros(len(bins.low), np.uint8),
+        )
+
+    def grow_below(self, nodes: Nodes, root: int, entries: np.ndarray, shares: np.ndarray) -> None:
+        state, rules = self.state, nodes.rules
+        state.nodes = nodes
+        _plant(state, root, entries, shares)
+        levels = min(rules.max_depth - int(nodes.items["depth"][root]), 30)
+        guess = min(len(entries) // (2 * rules.min_rows_leaf), 2**levels) + 1
+        while state.n_stacked:
+            nodes.reserve(2 * guess, guess, guess + state.most_parts)
+            _grow(state)
+
+
+@kernel
+def _plant(state: _Deep, root: int, entries: np.ndarray, shares: np.ndarray) -> None:
+    amounts, layout = state.amounts, state.nodes.layout
+    for start in range(0, len(entries), TILE):
+        tile, records = entries[start : start + TILE], state.records[0][start:]
+        stride = load_amounts(layout, state.rows, tile, shares[start : start + TILE], amounts) // 8
+        for i in range(len(tile)):
+            records[i, 0] = signed(tile[i]) | (amounts.lane[i] << 32)
+        for word in range(state.amount_words):
+            for i in range(len(tile)):
+                records[i, 1 + word] = amounts.words[unsigned(i * stride + word)]
+    state.n_stacked = 0
+    _push(state, root, signed(0), len(entries), signed(0))
+
+
+@inline
+def _push(state: _Deep, node: int, start: int, stop: int, buffer: int) -> None:
+    top = state.stack[unsigned(state.n_stacked)]
+    top[0], top[1], top[2], top[3] = node, start, stop, buffer
+    state.n_stacked += can_split(state.nodes, node)
+
+
+@subroutine
+def _search_levels(state: _Deep, feature: int) -> float:
+    """The gain of a nominal feature's best division, which is kept in `levels` and `sides`."""
+    abreast, search = state.abreast, state.abreast.search
+    bins, table, histogram, marks = search.bins, search.table, search.histograms[0], search.marks
+    first, codes, mask = bins.start[feature], abreast.rows + bins.byte[feature], bins.mask[feature]
+    target, bin_bytes, width = address_of(histogram), histogram.strides[0], search.layout.bin_width
+    record, size, row_bytes, n = abreast.records, abreast.record_bytes, abreast.row_bytes, abreast.n
+    for i in range(n):
+        if i + AHEAD < n:
+            prefetch(codes + row_bytes * peek(record + AHEAD * size, np.uint32))
+        at = first + (peek(codes + row_bytes * peek(record, np.uint32), np.uint16) & mask)
+        lane = peek(record + LANE, np.uint32)
+        add_words(target + at * bin_bytes + 8 * lane, record + WORDS, width)
+        marks[unsigned(at)], record = 1, record + size
+    n, gain, side = load_feature(search, signed(0), feature), -1.0, 0
+    levels, sides = state.levels[first:], state.sides
+    levels[0], state.place[feature] = table.missing[ROWS], n
+    for g in range(n):
+        levels[1 + g] = table.groups[g]
+    if n + table.n_sides > 2 and n:
+        seed = mix(search.seeds[0], -1 - feature) if search.rules.random_cuts else 0
+        gain, side = best_subset(table, search.layout, search.rules, histogram, n, seed)
+    for g in range(n + 1):
+        at = unsigned(levels[g] if g else first)
+        sides[at], marks[at] = table.sides[unsigned(g - 1)] if g else 1 - side, 0
+        histogram[at, 0] = histogram[at, histogram.shape[1] - 1] = 0
+        for lane in range(1, histogram.shape[1] - 1):
+            histogram[at, lane] = 0
+    return gain
+
+
+@inline
+def _choose_feature(state: _Deep, node: int) -> int:
+    """Search the node as `search_node` does, and return the feature that wins, or -1."""
+    abreast, search, totals = state.abreast, state.abreast.search, state.nodes.totals[node]
+    order, gains, nominal = search.order[0], search.best[0], search.bins.nominal
+    for lane in range(len(totals)):
+        search.totals[0, lane] = totals[lane]
+    set_node(search.table, search.layout, totals)
+    search.seeds[0], search.n_drawn[0], best, first = state.nodes.items[node].seed, 0, -1.0, 0
+    while best < 0 and search.n_drawn[0] < len(order):
+        first, n = draw_features(search, signed(0)), signed(0)
+        for i in range(first, search.n_drawn[0]):
+            feature = unsigned(order[unsigned(i)])
+            if nominal[feature]:
+                gains[feature] = _search_levels(state, signed(feature))
+                best = max(best, gains[feature])
+            else:
+                abreast.features[unsigned(n)], state.place[feature] = feature, n
+                n += 1
+        for start in range(0, n, WIDTH):
+            search_abreast(abreast, start, min(n - start, WIDTH))
+            state.gathered = start
+        for i in range(n):
+            gains[unsigned(abreast.features[i])] = abreast.best[i]
+            best = max(best, abreast.best[i])
+    winner = -1
+    for i in range(search.n_drawn[0] - 1, first - 1, -1):
+        feature = order[unsigned(i)]
+        winner = choose(ties(gains[unsigned(feature)], best), feature, winner)
+    return winner
+
+
+@inline
+def _move(state: _Deep, codes: int, cut: int, side: int, target: int, words: int) -> int:
+    """Copy the records that go left to the start of `target`, and the others to its end."""
+    record, n, size = state.abreast.records, state.abreast.n, 8 * words
+    left, right, lowest = target, target + (n - 1) * size, 1 - side
+    below = above = unsigned(_FAR)
+    for i in range(n):
+        code = signed(peek(codes + i * CODES, np.uint16))
+        goes_left = unsigned(code - lowest) <= unsigned(cut - lowest)
+        copy_words(left, record, words)
+        copy_words(right, record, words)
+        step = signed(goes_left) * size
+        left, right, record = left + step, right + step - size, record + size
+        below, above = min(below, unsigned(cut - code)), min(above, unsigned(code - cut - 1))
+    state.below, state.above = below, above
+    return (left - target) // size
+
+
+@inline
+def _split(state: _Deep, node: int, feature: int, target: int) -> int:
+    """Record the feature's split and move the rows. Returns how many go left, or 0 if too weak."""
+    abreast, nodes, splits, search = (
+        state.abreast,
+        state.nodes,
+        state.nodes.splits,
+        state.abreast.search,
+    )
+    bins, place, split = search.bins, state.place[feature], splits.items[splits.n]
+    first, nominal, parts = (
+        bins.start[feature],
+        bins.nominal[feature],
+        splits.parts[splits.n_parts :],
+    )
+    split.gain = split.worth = search.best[0, feature] if nominal else abreast.gain[place]
+    if not gains_enough(nodes, node, split):
+        return 0
+    lane = place - state.gathered
+    if nominal or lane < 0:
+        abreast.features[0], lane = feature, 0
+        gather_codes(abreast, signed(0), signed(1))
+    if nominal:
+        n_missing, missing = state.levels[first], signed(state.sides[first])
+        codes, sides, cut, side = abreast.codes, state.sides[first:], 0, 1
+        for i in range(abreast.n):
+            codes[i, 0] = sides[codes[i, 0]]
+    else:
+        n_missing, cut, side = (
+            abreast.n_missing[place],
+            abreast.cut[place] >> 1,
+            abreast.cut[place] & 1,
+        )
+        missing = 1 - side
+    column = address_of(abreast.codes) + 2 * lane
+    if abreast.record_bytes == 16:
+        n_left = _move(state, column, cut, side, target, signed(2))
+    else:
+        n_left = _move(state, column, cut, side, target, abreast.record_bytes >> 3)
+    if nominal:
+        split.size = place
+        for g in range(place):
+            at = unsigned(state.levels[unsigned(first + 1 + g)])
+            parts[g, 0], parts[g, 1] = bins.low[at], state.sides[at]
+    else:
+        split.size = state.above < _FAR
+        parts[0, 0] = bins.low[unsigned(first + cut + (1 + state.above) * split.size)]
+        parts[0, 1] = bins.high[unsigned(first + cut - state.below)]
+    split.feature, split.n_branches, split.first = feature, 2, splits.n_parts
+    split.role, split.reverse, split.rows = PRIMARY, False, abreast.n - n_missing
+    split.missing = missing if n_missing else search.rules.fallback
+    item = nodes.items[node]
+    item.first_split, item.n_splits = splits.n, 1
+    splits.n, splits.n_parts = splits.n + 1, splits.n_parts + split.size
+    return n_left
+
+
+@inline
+def _target_range(targets: np.ndarray, records: np.ndarray) -> tuple[float, float]:
+    """As `target_range`, of records."""
+    if len(targets) == 0:
+        return np.inf, -np.inf
+    first = targets[np.uint32(records[0, 0])]
+    for i in range(1, len(records)):
+        other = targets[np.uint32(records[i, 0])]
+        if other != first:
+            return min(first, other), max(first, other)
+    return first, first
+
+
+@inline
+def _make_children(
+    state: _Deep, node: int, start: int, middle: int, stop: int, buffer: int
+) -> None:
+    nodes, records, first = state.nodes, state.records[unsigned(buffer)], state.nodes.n
+    for branch in range(2):
+        own = records[middle:stop] if branch else records[start:middle]
+        low, high = _target_range(state.rows.targets, own)
+        add_child(nodes, node, branch, low, high)
+    smaller = signed(stop - middle < middle - start)
+    begin, end = choose(smaller > 0, middle, start), choose(smaller > 0, stop, middle)
+    whole, part = nodes.totals[unsigned(node)], nodes.totals[unsigned(first + smaller)]
+    rest = nodes.totals[unsigned(first + 1 - smaller)]
+    for lane in range(len(part)):
+        part[lane] = 0
+    for word in range(state.amount_words):
+        for i in range(begin, end):
+            record = records[unsigned(i)]
+            part[unsigned((record[0] >> 32) + word)] += record[1 + word]
+    for lane in range(len(part)):
+        rest[lane] = whole[lane] - part[lane]
+    _push(state, first + 1 - smaller, start + middle - begin, middle + stop - end, buffer)
+    _push(state, first + smaller, begin, end, buffer)
+
+
+@kernel
+def _grow(state: _Deep) -> None:
+    """Work through the stack until it is empty or a buffer is full."""
+    abreast, nodes, splits = state.abreast, state.nodes, state.nodes.splits
+    while (
+        state.n_stacked
+        and nodes.n + 2 <= len(nodes.items)
+        and splits.n < len(splits.items)
+        and splits.n_parts + state.most_parts <= len(splits.parts)
+    ):
+        state.n_stacked -= 1
+        top = state.stack[state.n_stacked]
+        node, start, stop, buffer = top[0], top[1], top[2], top[3]
+        abreast.records, abreast.n = address_of(state.records[buffer, start]), stop - start
+        feature = _choose_feature(state, node)
+        if feature >= 0:
+            n_left = _split(state, node, feature, address_of(state.records[1 - buffer, start]))
+            if n_left:
+                _make_children(state, node, start, start + n_left, stop, 1 - buffer)

@@ -1,0 +1,193 @@
+"""Eight numbers that kernels treat as one, as portable LLVM vectors.
+
+Arithmetic, comparisons and bitwise operators work lane by lane, rounding as they do on single
+numbers. Either operand may be a single number. Addresses are int64, and need not be aligned.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba.core import imputils, types
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import models, register_model
+
+from dtree.native.machine import intrinsic
+
+WIDTH = 8
+_INDEX, _WORD = ir.IntType(32), ir.IntType(64)
+
+# Each operator's instruction for integers, and for floats.
+_ARITHMETIC = {
+    operator.add: ("add", "fadd"),
+    operator.iadd: ("add", "fadd"),
+    operator.sub: ("sub", "fsub"),
+    operator.mul: ("mul", "fmul"),
+    operator.truediv: ("", "fdiv"),
+    operator.and_: ("and_", ""),
+    operator.iand: ("and_", ""),
+    operator.rshift: ("ashr", ""),
+}
+_COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">="}
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"Vector({element})")
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        element = manager.lookup(kind.element).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, WIDTH))
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, kind: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    empty = context.get_value_type(kind)(ir.Undefined)
+    first = builder.insert_element(
+        empty, context.cast(builder, value, given, kind.element), _INDEX(0)
+    )
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INDEX, WIDTH)(None))
+
+
+def _common(*given: Any) -> Any:
+    kinds = {kind for kind in given if isinstance(kind, Vector)}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _define(function: Any) -> None:
+    @infer_global(function)
+    class Typing(AbstractTemplate):
+        def generic(self, args: Any, _: Any) -> Any:
+            if kind := _common(*args):
+                return (Vector(types.boolean) if function in _COMPARISONS else kind)(*args)
+            return None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = _common(*signature.args)
+        pair = [
+            _spread(context, builder, *own, kind) for own in zip(args, signature.args, strict=True)
+        ]
+        is_float = isinstance(kind.element, types.Float)
+        if function in _ARITHMETIC:
+            return getattr(builder, _ARITHMETIC[function][is_float])(*pair)
+        if is_float:
+            return builder.fcmp_ordered(_COMPARISONS[function], *pair)
+        compare = builder.icmp_signed if kind.element.signed else builder.icmp_unsigned
+        return compare(_COMPARISONS[function], *pair)
+
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        imputils.lower_builtin(function, *operands)(build)
+
+
+for _function in (*_ARITHMETIC, *_COMPARISONS):
+    _define(_function)
+
+
+@intrinsic
+def spread(typing: Any, value: Any) -> Any:
+    """A number in every lane."""
+    kind = Vector(types.unliteral(value))
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _spread(context, builder, args[0], kind.element, kind)
+
+    return kind(kind.element), build
+
+
+@intrinsic
+def load(typing: Any, address: Any, dtype: Any) -> Any:
+    kind = Vector(dtype.instance_type)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], context.get_value_type(kind).as_pointer())
+        return builder.load(pointer, align=1)
+
+    return kind(types.int64, dtype), build
+
+
+@intrinsic
+def store(typing: Any, address: Any, vector: Any) -> Any:
+    """Write a vector, or a single number."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
+
+    return types.void(types.int64, vector), build
+
+
+@intrinsic
+def gather(typing: Any, address: Any, offsets: Any, dtype: Any) -> Any:
+    """Read each lane from its own offset in bytes."""
+    kind = Vector(dtype.instance_type)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(kind)(ir.Undefined)
+        for lane in map(_INDEX, range(WIDTH)):
+            place = builder.add(args[0], builder.extract_element(args[1], lane))
+            pointer = builder.inttoptr(place, vector.type.element.as_pointer())
+            vector = builder.insert_element(vector, builder.load(pointer, align=1), lane)
+        return vector
+
+    return kind(types.int64, Vector(types.int64), dtype), build
+
+
+@intrinsic
+def where(typing: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
+    kind = _common(if_true, if_false)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        given = zip(args[1:], signature.args[1:], strict=True)
+        return builder.select(args[0], *(_spread(context, builder, *own, kind) for own in given))
+
+    return kind(mask, if_true, if_false), build
+
+
+@intrinsic
+def any_of(typing: Any, mask: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(WIDTH))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(mask), build
+
+
+@intrinsic
+def convert(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Signed integers as floats, or unsigned integers as wider ones."""
+    kind = Vector(dtype.instance_type)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        cast = builder.sitofp if isinstance(kind.element, types.Float) else builder.zext
+        return cast(args[0], context.get_value_type(kind))
+
+    return kind(vector, dtype), build
+
+
+@intrinsic
+def view(typing: Any, vector: Any, dtype: Any) -> Any:
+    """The same bits, as numbers of another type of the same size."""
+    kind = Vector(dtype.instance_type)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(kind))
+
+    return kind(vector, dtype), build
+
+
+@intrinsic
+def copy_words(typing: Any, target: Any, source: Any, width: Any) -> Any:
+    """Copy 2, 4 or 8 int64s from one address to another, in one instruction."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for size in (2, 4, 8):
+            with builder.if_then(builder.icmp_signed("==", args[2], _WORD(size))):
+                pointer = ir.VectorType(_WORD, size).as_pointer()
+                words = builder.load(builder.inttoptr(args[1], pointer), align=8)
+                builder.store(words, builder.inttoptr(args[0], pointer), align=8)
+
+    return types.void(types.int64, types.int64, types.int64), build

@@ -1,0 +1,336 @@
+"""Searches the bin edges of eight features abreast, one in each lane of a vector.
+
+Most nodes of a deep tree have a handful of rows, where the table of `search` costs more to set up
+than to read. This finds the same cuts with the same arithmetic, so the same gains to the last bit.
+"""
+
+import numpy as np
+
+from dtree.native.jit import inline, subroutine
+from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
+from dtree.native.numerics import mix, uniform
+from dtree.native.struct import Codes2D, Floats, Floats2D, Ints, Ints2D, Struct
+from dtree.native.vectors import WIDTH, any_of, convert, gather, load, spread, store, view, where
+from dtree.splits.search import Search
+from dtree.splits.subsets import TIE
+from dtree.splits.table import FIRST, ROWS, WEIGHT
+from dtree.tree.keys import key_floats
+
+# A row's record is a head, [row, first lane] as two uint32s, and then the words that it adds.
+LANE, WORDS = 4, 8
+VECTOR, CODES = 8 * WIDTH, 2 * WIDTH  # The bytes of eight sums, and of eight codes.
+AHEAD = 32
+_FEW_ROWS = 36  # Up to this many, comparing all pairs of rows is quicker than visiting all bins.
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + VECTOR, np.uint8)
+    return raw[-raw.ctypes.data % VECTOR :][:n_bytes].view(dtype).reshape(shape)
+
+
+def bin_middles(search: Search) -> np.ndarray:
+    bins = search.bins
+    is_float = np.repeat(bins.is_float, np.diff(bins.start)) > 0
+    with np.errstate(invalid="ignore"):
+        low, high = (
+            np.where(is_float, key_floats(keys), keys) / 2 for keys in (bins.low, bins.high)
+        )
+        middles = low + high
+    middles[bins.start[:-1]] = 0
+    return middles
+
+
+def most_numeric_bins(search: Search) -> int:
+    return int(np.diff(search.bins.start)[search.bins.nominal == 0].max(initial=1))
+
+
+class Abreast(Struct):
+    """A candidate is a code for each lane, and has the rows with that code or less on its left.
+
+    Candidate 0 is the code of missing values.
+    """
+
+    search: Search
+    rows: int  # The address of the rows' codes,
+    row_bytes: int
+    records: int  # and of the node's records.
+    n: int
+    record_bytes: int
+    codes: Codes2D  # (rows, WIDTH) Those of the features at hand.
+    # By candidate.
+    sums: Ints2D  # (bin_lanes, candidates x WIDTH) Zero between searches.
+    gains: Floats2D  # (sides, candidates x WIDTH)
+    tried: Ints
+    every_code: Ints
+    # By feature, in the order of `features`.
+    features: Ints
+    best: Floats
+    gain: Floats  # Of the first cut that ties with the best,
+    cut: Ints  # which is twice its code, plus 1 if missing values go left.
+    n_missing: Ints
+    # Scratch.
+    middles: Floats
+    first_step: int  # Of a binary search among the bins.
+    offsets: Ints
+    short: Codes2D
+    own: Floats2D  # (measures, WIDTH)
+    missing: Floats2D
+
+    def __init__(self, search: Search, max_rows: int) -> None:
+        # An odd number of cache lines, so that the classes' sums do not evict each other.
+        n_candidates = (max(most_numeric_bins(search), _FEW_ROWS) + 2) | 1
+        size, n_features = n_candidates * WIDTH, len(search.bins.mask) + WIDTH
+        super().__init__(
+            search=search,
+            codes=aligned((max_rows, WIDTH), np.uint16),
+            sums=aligned((search.layout.bin_lanes, size), np.int64),
+            gains=aligned((2, size), np.float64),
+            tried=aligned((size,), np.int64),
+            every_code=np.add(np.arange(size) // WIDTH, 0, out=aligned((size,), np.int64)),
+            features=np.zeros(n_features, np.int64),
+            best=np.zeros(n_features),
+            gain=np.zeros(n_features),
+            cut=np.zeros(n_features, np.int64),
+            n_missing=np.zeros(n_features, np.int64),
+            middles=bin_middles(search),
+            first_step=2 ** (most_numeric_bins(search) - 1).bit_length() // 2,
+            offsets=np.zeros(WIDTH, np.int64),
+            short=np.zeros((3, WIDTH), np.uint16),
+            own=aligned((len(search.table.node), WIDTH), np.float64),
+            missing=aligned((len(search.table.node), WIDTH), np.float64),
+        )
+
+
+@subroutine
+def gather_codes(abreast: Abreast, first: int, n_features: int) -> None:
+    """Fill `codes` for some of `features`, and `short` with [mask, lowest - 1, highest] codes."""
+    bins, offsets, short = abreast.search.bins, abreast.offsets, abreast.short
+    for lane in range(WIDTH):
+        feature = unsigned(abreast.features[unsigned(first + min(lane, n_features - 1))])
+        offsets[lane], short[0, lane] = bins.byte[feature], bins.mask[feature] * (lane < n_features)
+    places, masks = load(address_of(offsets), np.int64), load(address_of(short), np.uint16)
+    rows, row_bytes, out = abreast.rows, abreast.row_bytes, address_of(abreast.codes)
+    record, size, n = abreast.records, abreast.record_bytes, abreast.n
+    low, high = spread(np.uint16(0xFFFF)), spread(np.uint16(0))
+    for i in range(n):
+        if i + AHEAD < n:
+            later = rows + row_bytes * peek(record + AHEAD * size, np.uint32)
+            prefetch(later)
+            if row_bytes > 32:
+                for lane in range(WIDTH):
+                    prefetch(later + offsets[lane])
+        codes = gather(rows + row_bytes * peek(record, np.uint32), places, np.uint16) & masks
+        store(out + i * CODES, codes)
+        low, high = where(codes - 1 < low, codes - 1, low), where(codes > high, codes, high)
+        record += size
+    store(address_of(short) + CODES, low)
+    store(address_of(short) + 2 * CODES, high)
+
+
+@inline
+def _codes_of(codes: int, row: int) -> np.ndarray:
+    return convert(load(codes + row * CODES, np.uint16), np.int64)
+
+
+@inline
+def _sum_candidates(abreast: Abreast, n_candidates: int) -> None:
+    """Add every row to each of the candidates in `tried` that has it on the left."""
+    sums, stride, tried = (
+        address_of(abreast.sums),
+        abreast.sums.strides[0],
+        address_of(abreast.tried),
+    )
+    codes, size, n = address_of(abreast.codes), abreast.record_bytes, abreast.n
+    for word in range(abreast.search.layout.bin_width):
+        record = abreast.records
+        for row in range(n):
+            own = sums + stride * (word + peek(record + LANE, np.uint32))
+            code, amount = _codes_of(codes, row), peek(record + WORDS + 8 * word, np.int64)
+            at = 0
+            while at < n_candidates * VECTOR:
+                total = load(own + at, np.int64)
+                store(own + at, where(code <= load(tried + at, np.int64), total + amount, total))
+                at += VECTOR
+            record += size
+
+
+@inline
+def _sum_bins(abreast: Abreast, n_features: int, n_bins: int) -> None:
+    """Add every row to its bins, and then each bin to the next."""
+    sums, stride, layout = address_of(abreast.sums), abreast.sums.strides[0], abreast.search.layout
+    size, n, table = abreast.record_bytes, abreast.n, abreast.search.table
+    for word in range(layout.bin_width):
+        record, codes = abreast.records, address_of(abreast.codes)
+        for _ in range(n):
+            own = sums + stride * (word + peek(record + LANE, np.uint32))
+            amount = peek(record + WORDS + 8 * word, np.int64)
+            for lane in range(WIDTH):
+                if lane < n_features:
+                    at = own + 8 * lane + VECTOR * peek(codes + 2 * lane, np.uint16)
+                    store(at, peek(at, np.int64) + amount)
+            record, codes = record + size, codes + CODES
+    for m in range(FIRST if layout.n_classes else WEIGHT, table.n_measures):
+        for word in range(layout.words):
+            own, total = sums + stride * (table.quantities[m] * layout.words + word), spread(0)
+            for code in range(n_bins):
+                total += load(own + code * VECTOR, np.int64)
+                store(own + code * VECTOR, total)
+
+
+@inline
+def _draw_cuts(abreast: Abreast, first: int, n_features: int) -> None:
+    """Make candidate 1 the cut at a uniform draw from each feature's range in the node."""
+    search, short, tried = abreast.search, abreast.short, abreast.tried
+    for lane in range(n_features):
+        feature = abreast.features[unsigned(first + lane)]
+        middles = address_of(abreast.middles) + 8 * search.bins.start[unsigned(feature)]
+        high = signed(short[2, lane])
+        cut = min(signed(short[1, lane]) + 1, high)
+        draw = uniform(mix(search.seeds[0], -1 - feature), signed(0))
+        threshold = peek(middles + 8 * cut, np.float64) * (1 - draw)
+        threshold += peek(middles + 8 * high, np.float64) * draw
+        last, step = max(high - 1, cut), abreast.first_step
+        while step:
+            probe = min(cut + step, last)
+            cut = choose(peek(middles + 8 * probe, np.float64) <= threshold, probe, cut)
+            step >>= 1
+        tried[WIDTH + lane] = cut
+
+
+@inline
+def _score(
+    abreast: Abreast, n_candidates: int, side: int, is_last: bool, n_missing: np.ndarray,
+    n_quantities: int, words: int,
+) -> np.ndarray:  # fmt: skip
+    """Fill one side's gains, as `score_cuts` would, and return the best. The last clears `sums`."""
+    search, stride = abreast.search, abreast.sums.strides[0]
+    table, layout, rules = search.table, search.layout, search.rules
+    classify = layout.n_classes > 0
+    start = unsigned(FIRST if classify else WEIGHT)
+    quantities, totals = table.quantities[start:], table.node[start:]
+    shifts, carries, units, mask = layout.shift, layout.carry, layout.unit, layout.count_mask
+    sums, gains = address_of(abreast.sums), address_of(abreast.gains[side])
+    owns, missing = address_of(abreast.own), address_of(abreast.missing)
+    whole, negligible = table.node[WEIGHT], table.negligible
+    factor = (2 if classify and n_quantities == 2 else 1) / whole
+    first_term, n_terms = signed(not classify), 1 if n_quantities == 2 else n_quantities
+    more_rows = n_missing * side
+    more = load(missing + n_quantities * VECTOR, np.float64) * side
+    fewest = rules.min_rows_leaf - more_rows
+    most = signed(table.node[ROWS]) - rules.min_rows_leaf - more_rows
+    fewest, most = where(fewest > 1, fewest, 1), where(more_rows >= side, most, 0)
+    least = rules.min_weight_leaf if rules.min_weight_leaf else -np.inf
+    lightest, heaviest, best = least - more, whole - least - more, spread(-1.0)
+    for candidate in range(1, n_candidates):
+        rows, weight = spread(0), spread(0.0)
+        for m in range(n_quantities):
+            quantity = unsigned(quantities[m])
+            base = sums + stride * words * signed(quantity)
+            at = base + candidate * VECTOR
+            low = load(at, np.int64) - load(base, np.int64)
+            value = convert(low >> shifts[quantity], np.float64)
+            if words == 2:
+                high = load(at + stride, np.int64) - load(base + stride, np.int64)
+                value += convert(high, np.float64) * carries[quantity]
+            value = value * units[quantity]
+            if classify or m == 0:
+                rows, weight = rows + (low & mask), weight + value if m else value
+            if side:
+                value += load(missing + m * VECTOR, np.float64)
+            store(owns + m * VECTOR, value)
+            for word in range(words if is_last else 0):
+                store(at + word * stride, spread(0))
+        left = weight + more
+        right = whole - left
+        both, gain = left * right, spread(0.0)
+        for term in range(n_terms):
+            own = load(owns + (first_term + term) * VECTOR, np.float64)
+            gap = own * right - (totals[unsigned(first_term + term)] - own) * left
+            gain += factor * gap * gap / both
+        allowed = (rows >= fewest) & (rows <= most) & (weight >= lightest) & (weight <= heaviest)
+        gain = where(allowed, where((both > 0) & (gain > negligible), gain, 0.0), -1.0)
+        store(gains + candidate * VECTOR, gain)
+        best = where(gain > best, gain, best)
+    return best
+
+
+@inline
+def _measure_missing(abreast: Abreast, start: int) -> np.ndarray:
+    """Fill `missing` with candidate 0's quantities and then its weight; returns its rows."""
+    table, layout, stride = abreast.search.table, abreast.search.layout, abreast.sums.strides[0]
+    rows, weight, out = spread(0), spread(0.0), address_of(abreast.missing)
+    for m in range(start, table.n_measures):
+        quantity = unsigned(table.quantities[unsigned(m)])
+        at = address_of(abreast.sums) + stride * layout.words * signed(quantity)
+        value = convert(load(at, np.int64) >> layout.shift[quantity], np.float64)
+        if layout.words == 2:
+            value += convert(load(at + stride, np.int64), np.float64) * layout.carry[quantity]
+        value = value * layout.unit[quantity]
+        if layout.n_classes or m == WEIGHT:
+            rows, weight = rows + (load(at, np.int64) & layout.count_mask), weight + value
+        store(out + (m - start) * VECTOR, value)
+    store(out + (table.n_measures - start) * VECTOR, weight)
+    return rows
+
+
+@inline
+def _coarse(gains: np.ndarray) -> np.ndarray:
+    return view((view(gains, np.int64) + 2**15) & -(2**16), np.float64)
+
+
+@subroutine
+def search_abreast(abreast: Abreast, first: int, n_features: int) -> None:
+    """Find the best cuts of up to WIDTH of `features`. The search's table has the node."""
+    search, tried, n_candidates = abreast.search, address_of(abreast.tried), signed(2)
+    table, layout, bins = search.table, search.layout, search.bins
+    gather_codes(abreast, first, n_features)
+    if search.rules.random_cuts:
+        _draw_cuts(abreast, first, n_features)
+        _sum_candidates(abreast, signed(2))
+    elif abreast.n <= _FEW_ROWS:
+        n_candidates = abreast.n + 1
+        for row in range(abreast.n):
+            store(tried + (row + 1) * VECTOR, _codes_of(address_of(abreast.codes), row))
+        _sum_candidates(abreast, n_candidates)
+    else:
+        tried = address_of(abreast.every_code)
+        for lane in range(n_features):
+            n_candidates = max(n_candidates, abreast.short[2, lane] + 1)
+        _sum_bins(abreast, n_features, n_candidates)
+
+    start = signed(FIRST if layout.n_classes else WEIGHT)
+    n_quantities, n_missing = table.n_measures - start, _measure_missing(abreast, start)
+    real = load(address_of(abreast.short), np.uint16) > 0
+    n_sides, best = 1 + any_of(real & (n_missing > 0)), spread(-1.0)
+    for side in range(n_sides):
+        # With constants, the usual case has no inner loops.
+        if n_sides == 1 and n_quantities == 2 and layout.words == 1:
+            own = _score(
+                abreast, n_candidates, signed(0), n_sides == 1, n_missing, signed(2), signed(1)
+            )
+        else:
+            is_last = side == n_sides - 1
+            own = _score(
+                abreast, n_candidates, side, is_last, n_missing, n_quantities, layout.words
+            )
+        best = where(own > best, own, best)
+    for m in range(start, table.n_measures):
+        for word in range(layout.words):
+            lane = unsigned(table.quantities[unsigned(m)] * layout.words + word)
+            store(address_of(abreast.sums[lane]), spread(0))
+
+    # As `first_tie`: the lowest cut, and then the side, whose gain ties with the best.
+    bar, cut, gain = _coarse(best) * (1 - TIE), spread(2**62), best
+    for side in range(n_sides):
+        gains = address_of(abreast.gains[side])
+        for candidate in range(1, n_candidates):
+            own = load(gains + candidate * VECTOR, np.float64)
+            place = load(tried + candidate * VECTOR, np.int64) * 2 + side
+            place = where(_coarse(own) >= bar, place, 2**62)
+            gain, cut = where(place < cut, own, gain), where(place < cut, place, cut)
+    store(address_of(abreast.best) + 8 * first, best)
+    store(address_of(abreast.gain) + 8 * first, gain)
+    store(address_of(abreast.cut) + 8 * first, cut)
+    store(address_of(abreast.n_missing) + 8 * first, n_missing)
