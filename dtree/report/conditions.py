@@ -1,15 +1,16 @@
 """A split's branches in words, exactly as rows are routed."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from dtree.tree.branches import Cut, Range, branch_ranges, level_branches, levels_of, routing_splits
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import key_floats
-from dtree.tree.tree import HALF, INCLUSIVE, SURROGATE, Tree
+from dtree.tree.tree import HALF, INCLUSIVE, SPREAD, STAY, Tree
 
 _PLAIN = re.compile(r"[\w.+/&%$#@:'-]+( [\w.+/&%$#@:'-]+)*")
 
@@ -18,7 +19,7 @@ def quoted(text: Any) -> str:
     """A name or level, in quotes if it could be misread, and with no control characters."""
     if not isinstance(text, str):
         return str(text)
-    reserved = re.search(r"\b(or|missing)\b", text)
+    reserved = re.search(r"\b(and|or|missing)\b", text)
     return text if _PLAIN.fullmatch(text) and not reserved else repr(text)
 
 
@@ -41,68 +42,114 @@ def threshold_text(feature: Feature, key: int, half: bool) -> str:
 
 def branch_levels(tree: Tree, split: np.void) -> list[list[Any]]:
     """For a split on a category or a boolean, the values that go down each branch."""
-    feature = tree.features[split["feature"]]
-    keys, tags = tree.parts_of(split)
-    levels = feature.levels if feature.is_category else (False, True)
-    if feature.kind != "nominal":
-        keys, tags = np.arange(len(levels)), np.searchsorted(keys, range(len(levels)), "right")
-        tags = 1 - tags if split["reverse"] else tags
-    return [[levels[key] for key in keys[tags == branch]] for branch in range(split["n_branches"])]
-
-
-def value_conditions(tree: Tree, split: np.void) -> list[str | None]:
-    """What a known value satisfies in each branch; None for a branch that takes none."""
-    feature, n_branches = tree.features[split["feature"]], int(split["n_branches"])
-    name = quoted(feature.name)
-    keys, tags = tree.parts_of(split)
-    if feature.is_category or (feature.kind == "boolean" and len(keys)):
-        lists = [[quoted(level) for level in levels] for levels in branch_levels(tree, split)]
-        return [
-            f"{name} in {{{', '.join(shown)}}}"
-            if shown[1:]
-            else f"{name} = {shown[0]}"
-            if shown
-            else None
-            for shown in lists
-        ]
-    cuts = [
-        (threshold_text(feature, key - 1, False), "<=", "<", ">")
-        if tag == INCLUSIVE
-        else (threshold_text(feature, key, tag == HALF), "<", "<=", ">=")
-        for key, tag in zip(keys.tolist(), tags.tolist(), strict=True)
-    ]
-    found: list[str | None] = [f"{name} is not missing"]
-    if cuts:
-        between = [f"{a[0]} {a[2]} {name} {b[1]} {b[0]}" for a, b in pairwise(cuts)]
-        found = [
-            f"{name} {cuts[0][1]} {cuts[0][0]}",
-            *between,
-            f"{name} {cuts[-1][3]} {cuts[-1][0]}",
-        ]
-    found += [None] * (n_branches - len(found))
-    return found[::-1] if split["reverse"] else found
-
-
-def branch_conditions(tree: Tree, node: int) -> list[str]:
-    """The condition that leads to each child of an inner node."""
-    split = tree.splits[tree.split_start[node]]
-    feature = tree.features[split["feature"]]
-    unknown = "missing"
-    if feature.kind == "nominal" and (split["size"] < len(feature.levels) or feature.pooled_rows):
-        unknown = "missing or other"
-    direct = not len(tree.splits_of(node, SURROGATE))
+    levels, branches = levels_of(tree.features[split["feature"]]), level_branches(tree, split)
     return [
-        f"{quoted(feature.name)} is {unknown}"
-        if condition is None
-        else condition + f" or {unknown}" * (direct and branch == int(split["missing"]))
-        for branch, condition in enumerate(value_conditions(tree, split))
+        [levels[level] for level in np.flatnonzero(branches == branch)]
+        for branch in range(split["n_branches"])
     ]
 
 
-def node_conditions(tree: Tree) -> list[str]:
+def levels_text(
+    feature: Feature, levels: Sequence[Any], negated: bool = False, most: int | None = None
+) -> str:
+    """That a category has one of these levels, or none. Those past `most` are only counted."""
+    name = quoted(feature.name)
+    if len(levels) == 1:
+        return f"{name} {'!=' if negated else '='} {quoted(levels[0])}"
+    shown = levels if most is None or len(levels) <= most + 1 else levels[:most]
+    rest = [f"… {len(levels) - len(shown):,} more"] * (len(shown) < len(levels))
+    return f"{name} {'not in' if negated else 'in'} {{{', '.join([*map(quoted, shown), *rest])}}}"
+
+
+def range_text(feature: Feature, span: Range) -> str:
+    def bound(cut: Cut) -> str:
+        return threshold_text(feature, cut.key - (cut.tag == INCLUSIVE), cut.tag == HALF)
+
+    name, (low, high) = quoted(feature.name), span
+    if high is None:
+        if low is None:
+            return f"{name} is not missing"
+        return f"{name} {'>' if low.tag == INCLUSIVE else '>='} {bound(low)}"
+    below = f"{name} {'<=' if high.tag == INCLUSIVE else '<'} {bound(high)}"
+    if low is None:
+        return below
+    return f"{bound(low)} {'<' if low.tag == INCLUSIVE else '<='} {below}"
+
+
+def value_conditions(
+    tree: Tree, split: np.void, most_levels: int | None = None
+) -> list[str | None]:
+    """What a known value satisfies in each branch; None for a branch that takes none."""
+    feature = tree.features[split["feature"]]
+    if feature.is_category or (feature.kind == "boolean" and split["size"]):
+        return [
+            levels_text(feature, levels, most=most_levels) if levels else None
+            for levels in branch_levels(tree, split)
+        ]
+    return [
+        None if span is None else range_text(feature, span) for span in branch_ranges(tree, split)
+    ]
+
+
+def unknown_text(tree: Tree, split: np.void) -> str:
+    """The values that a split cannot route."""
+    feature = tree.features[split["feature"]]
+    partial = split["size"] < len(feature.levels) or feature.pooled_rows
+    return "missing or other" if feature.kind == "nominal" and partial else "missing"
+
+
+def branch_conditions(tree: Tree, node: int, most_levels: int | None = None) -> list[str]:
+    """The condition that leads to each child of an inner node."""
+    split, *surrogates = routing_splits(tree, node)
+    name, unknown = quoted(tree.features[split["feature"]].name), unknown_text(tree, split)
+    return [
+        f"{name} is {unknown}"
+        if condition is None
+        else condition + f" or {unknown}" * (not surrogates and branch == int(split["missing"]))
+        for branch, condition in enumerate(value_conditions(tree, split, most_levels))
+    ]
+
+
+def missing_rule(tree: Tree, node: int, most_levels: int | None = None) -> list[str]:
+    """Where rows with no value go, in lines, if the branches' conditions do not say."""
+    (split, *surrogates), children = routing_splits(tree, node), tree.children(node)
+    if not surrogates and split["missing"] >= 0:
+        return []
+    fallback = {STAY: f"stop at [{node}]", SPREAD: "follow every branch, by its weight"}.get(
+        split["missing"], f"go to [{children[max(split['missing'], 0)]}]"
+    )
+    steps = [
+        "; ".join(
+            f"{condition} → [{child}]"
+            for condition, child in zip(
+                value_conditions(tree, surrogate, most_levels), children, strict=True
+            )
+            if condition
+        )
+        for surrogate in surrogates
+    ]
+    first, *rest = [*steps, fallback]
+    name = quoted(tree.features[split["feature"]].name)
+    return [
+        f"if {name} is {unknown_text(tree, split)}: {first}",
+        *(f"  else: {step}" for step in rest),
+    ]
+
+
+def pooling_notes(tree: Tree) -> list[str]:
+    return [
+        f"{quoted(feature.name)}: levels too rare to learn from ({feature.pooled_rows:,} rows) "
+        "are pooled, and routed as missing."
+        for feature in tree.features
+        if feature.pooled_rows
+    ]
+
+
+def node_conditions(tree: Tree, most_levels: int | None = None) -> list[str]:
     """The condition that leads to each node from its parent."""
     conditions = ["all rows"] * tree.n_nodes
     for node in np.flatnonzero(~tree.is_leaf).tolist():
-        for child, text in zip(tree.children(node), branch_conditions(tree, node), strict=True):
+        texts = branch_conditions(tree, node, most_levels)
+        for child, text in zip(tree.children(node), texts, strict=True):
             conditions[child] = text
     return conditions

@@ -3,16 +3,30 @@
 import numpy as np
 
 from dtree.predict.predictor import Predictor
-from dtree.report.conditions import node_conditions, quoted, value_conditions
-from dtree.tree.tree import SPREAD, STAY, SURROGATE, Tree
+from dtree.report.conditions import missing_rule, node_conditions, pooling_notes, quoted
 
 _CLASSES_SHOWN = 4
 
 
+def counted(n: int, one: str, many: str = "") -> str:
+    return f"{n:,} {one if n == 1 else many or one + 's'}"
+
+
+def number_text(value: float) -> str:
+    """Six significant digits, and no exponent for amounts that people write without one."""
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+
+
+def share_text(share: float) -> str:
+    """A percentage that is 0% or 100% only if it is exactly that."""
+    if 0 < share < 0.001:
+        return f"{100 * share:.2g}%" if share >= 1e-6 else "<0.0001%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
 def tree_text(predictor: Predictor, target: str, max_depth: int | None = None) -> str:
     tree = predictor.trees[0]
-    conditions, n_leaves = node_conditions(tree), int(tree.is_leaf.sum())
-    size = f"{n_leaves:,} {'leaves' if n_leaves > 1 else 'leaf'}"
+    conditions, size = node_conditions(tree), counted(int(tree.is_leaf.sum()), "leaf", "leaves")
     lines = [f"{quoted(target)}: {size}, depth {tree.depth.max()}"]
     indents = {0: ""}
     for node in np.flatnonzero(tree.depth <= (np.inf if max_depth is None else max_depth)).tolist():
@@ -21,49 +35,31 @@ def tree_text(predictor: Predictor, target: str, max_depth: int | None = None) -
             last = node + tree.size[node] == parent + tree.size[parent]
             joint = indents[parent] + ("└── " if last else "├── ")
             indents[node] = indents[parent] + ("    " if last else "│   ")
-        line = f"{joint}[{node}] {conditions[node]} → {_outcome(predictor, node)}"
+        line = f"{joint}[{node}] {conditions[node]} → {outcome_text(predictor, node)}"
         if tree.is_leaf[node]:
             lines.append(line)
         elif tree.depth[node] == max_depth:
             lines.append(f"{line} … {tree.size[node] - 1:,} more nodes")
         else:
-            lines += [line, *(f"{indents[node]}│ {note}" for note in _missing_rule(tree, node))]
-    lines += [
-        f"{quoted(feature.name)}: levels too rare to learn from ({feature.pooled_rows:,} rows) "
-        "are pooled, and routed as missing."
-        for feature in tree.features
-        if feature.pooled_rows
-    ]
-    return "\n".join(lines)
+            lines += [line, *(f"{indents[node]}│ {note}" for note in missing_rule(tree, node))]
+    return "\n".join(lines + pooling_notes(tree))
 
 
-def _outcome(predictor: Predictor, node: int) -> str:
-    rows = int(predictor.trees[0].rows[node])
-    size, prediction = f"{rows:,} row{'s' * (rows != 1)}", predictor.node_predictions[node]
-    if predictor.classes is None:
-        return f"{prediction:.6g} ({size})"
+def prediction_text(predictor: Predictor, node: int) -> str:
+    prediction = np.asarray(predictor.node_predictions[node]).item()
+    return number_text(prediction) if predictor.classes is None else quoted(prediction)
+
+
+def class_share_texts(predictor: Predictor, node: int, most: int = _CLASSES_SHOWN) -> list[str]:
+    """The shares of a node's commonest classes, in the classes' order."""
+    assert predictor.classes is not None
     shares, labels = predictor.values[0][node], predictor.classes.tolist()
-    shown = np.sort(np.argsort(-shares, kind="stable")[:_CLASSES_SHOWN])
-    listed = ", ".join(f"{quoted(labels[k])} {shares[k]:.1%}" for k in shown if shares[k])
-    return f"{quoted(np.asarray(prediction).item())} ({size}; {listed})"
+    shown = np.sort(np.argsort(-shares, kind="stable")[:most])
+    return [f"{quoted(labels[k])} {share_text(shares[k])}" for k in shown if shares[k]]
 
 
-def _missing_rule(tree: Tree, node: int) -> list[str]:
-    """Where rows with no value go, if the branches' conditions do not say."""
-    split, children = tree.splits[tree.split_start[node]], tree.children(node)
-    fallback = {STAY: "stop here", SPREAD: "follow every branch, by its weight"}.get(
-        split["missing"], f"go to [{children[max(split['missing'], 0)]}]"
-    )
-    steps = [
-        "; ".join(
-            f"{condition} → [{child}]"
-            for condition, child in zip(value_conditions(tree, surrogate), children, strict=True)
-            if condition
-        )
-        for surrogate in tree.splits_of(node, SURROGATE)
-    ]
-    if not steps and split["missing"] >= 0:
-        return []
-    first, *rest = [*steps, fallback]
-    name = quoted(tree.features[split["feature"]].name)
-    return [f"if {name} is missing: {first}", *(f"  else: {step}" for step in rest)]
+def outcome_text(predictor: Predictor, node: int, rows: int | None = None) -> str:
+    details = counted(int(predictor.trees[0].rows[node]) if rows is None else rows, "row")
+    if predictor.classes is not None:
+        details += f"; {', '.join(class_share_texts(predictor, node))}"
+    return f"{prediction_text(predictor, node)} ({details})"

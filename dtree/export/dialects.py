@@ -1,0 +1,164 @@
+"""How each database spells a column and a value, so that it compares them as `predict` does.
+
+sqlglot writes the names, strings, types and functions. CASE, COALESCE, comparisons and arithmetic
+are the same everywhere, and are joined as text, which needs no recursion and is quick.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sqlglot
+from sqlglot import exp
+
+from dtree.export import ExportError
+from dtree.tree.features import Feature
+
+DIALECTS = ("duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake")
+_ALIASES = {"postgresql": "postgres"}
+_CASE_BLIND = ("duckdb", "sqlite", "spark", "bigquery")
+_LACKING = {"duration": ("sqlite", "snowflake"), "time": ("spark",)}
+_NOUNS = {"duration": "durations", "time": "times of day"}
+_TIME_TYPES = {"date": "DATE", "time": "TIME", "timestamp": "TIMESTAMPNTZ"}
+
+
+class Dialect:
+    """The spelling of one model's features in one database."""
+
+    def __init__(
+        self,
+        name: str,
+        features: Sequence[Feature],
+        columns: Mapping[str, str] | None = None,
+        table: str | None = None,
+    ) -> None:
+        self.name = _ALIASES.get(str(name).lower(), str(name).lower())
+        if self.name not in DIALECTS:
+            raise ValueError(f"dialect must be one of {', '.join(DIALECTS)}, not {name!r}.")
+        self._generator = sqlglot.Dialect.get_or_raise(self.name).generator()
+        self._columns = {feature.name: feature.name for feature in features}
+        for renamed in (columns or {}).keys() - self._columns.keys():
+            raise ValueError(f"columns names {renamed!r}, which is not a feature of the model.")
+        self._columns.update(columns or {})
+        self._prefix = "" if table is None else f"{self.identifier(table)}."
+
+    def refusal(self, reason: str) -> ExportError:
+        return ExportError(f"This model cannot be written exactly in {self.name} SQL: {reason}")
+
+    def _write(self, expression: Any) -> str:
+        return self._generator.generate(expression, copy=False)
+
+    def identifier(self, name: str) -> str:
+        unspellable = {"spark": "${", "bigquery": "\\"}.get(self.name, "\0")
+        if not name or "\0" in name or unspellable in name:
+            raise self.refusal(f"{name!r} cannot be a name there. Rename it with `columns`.")
+        # SQLite reads a double-quoted name that no column has as a string, with no error.
+        style = "mysql" if self.name == "sqlite" else self.name
+        return exp.to_identifier(name, quoted=True).sql(style)
+
+    def column(self, feature: Feature) -> str:
+        name = self._columns[feature.name]
+        if self.name in _LACKING.get(feature.kind, ()):
+            raise self.refusal(f"{name!r} holds {_NOUNS[feature.kind]}, for which it has no type.")
+        for other in self._columns.values():
+            if self.name in _CASE_BLIND and other != name and other.lower() == name.lower():
+                raise self.refusal(
+                    f"it does not tell {name!r} from {other!r}. Rename one with `columns`."
+                )
+        column = self._prefix + self.identifier(name)
+        if self.name == "sqlite" and feature.kind == "timestamp":
+            return f"RTRIM(REPLACE({column}, 'T', ' '), 'Z')"
+        return column
+
+    def as_double(self, column: str) -> str:
+        """A number as a double, with NULL for NaN, which most databases sort above infinity."""
+        if self.name == "sqlite":  # It stores NaN as NULL.
+            return self.cast(column, "DOUBLE")
+        if self.name == "bigquery":
+            return f"IF(IS_NAN({column}), NULL, {self.cast(column, 'DOUBLE')})"
+        if self.name == "spark":
+            return f"NANVL({self.cast(column, 'DOUBLE')}, NULL)"
+        return f"NULLIF({self.cast(column, 'DOUBLE')}, 'NaN')"
+
+    def cast(self, text: str, kind: str) -> str:
+        # In these two dialects sqlglot has no other word for a timestamp with no zone.
+        if kind == "TIMESTAMPNTZ" and self.name in ("postgres", "duckdb"):
+            kind = "TIMESTAMP"
+        return f"CAST({text} AS {self._write(exp.DataType(this=exp.DataType.Type[kind]))})"
+
+    def computed_in_doubles(self, text: str) -> str:
+        """An expression of `number`s, which some databases would take for decimals."""
+        return self.cast(text, "DOUBLE") if self.name in ("postgres", "snowflake") else text
+
+    def extreme(self, greatest: bool, terms: Sequence[str]) -> str:
+        if len(terms) > 100:  # SQLite allows a function 127 arguments.
+            terms = [self.extreme(greatest, terms[:50]), self.extreme(greatest, terms[50:])]
+        first, *rest = [exp.Var(this=term) for term in terms]
+        function = exp.Greatest if greatest else exp.Least
+        # No term is ever NULL, so the dialect's own treatment of NULL will do.
+        ignore_nulls = self._generator.dialect.LEAST_GREATEST_IGNORES_NULLS
+        return self._write(function(this=first, expressions=rest, ignore_nulls=ignore_nulls))
+
+    def number(self, value: float) -> str:
+        """A literal that is read as exactly this double."""
+        value = float(value)
+        if math.isinf(value):
+            sign = "-" * (value < 0)
+            return f"{sign}9e999" if self.name == "sqlite" else self.cast(f"'{sign}inf'", "DOUBLE")
+        text = repr(value)
+        if self.name == "sqlite" and _is_near_halfway(text, value):
+            return f"{value:.17e}"
+        # Without an exponent, these two read a decimal, and may round it a second time.
+        if self.name in ("duckdb", "spark") and "e" not in text:
+            return f"{text.removesuffix('.0')}e0"
+        return text
+
+    def literal(self, value: Any) -> str:
+        """A level or a class."""
+        if isinstance(value, float):
+            return self.number(value)
+        if isinstance(value, str) and "\0" in value:
+            raise self.refusal(f"the text {value!r} holds a NUL character.")
+        if self.name == "sqlite" and isinstance(value, int) and value >= 2**63:
+            raise self.refusal(f"its integers stop short of {value}.")
+        text = self._write(exp.convert(value))
+        # Spark would put a variable's value in place of ${name}, even inside a string.
+        return text.replace("${", "$\\{") if self.name == "spark" else text
+
+    def moment(self, feature: Feature, key: int, round_down: bool) -> str:
+        """The threshold of a date, timestamp, time of day or duration."""
+        unit: Any = feature.unit or "D"
+        if unit == "ns" and (key % 1000 == 0 or not self._has_nanoseconds(feature)):
+            # Whole microseconds have their midpoints at multiples of 500 ns.
+            if key % 500:
+                raise self.refusal(
+                    f"{feature.name!r} is cut between microseconds, the finest that it holds. "
+                    "Round the column to microseconds before fitting."
+                )
+            key, unit = key // 1000 if round_down else -(-key // 1000), "us"
+        if feature.kind == "duration":
+            amount = exp.convert(key if self.name == "bigquery" else str(key))
+            return self._write(exp.Interval(this=amount, unit=exp.Var(this="MICROSECOND")))
+        day, _, clock = str(np.datetime64(key, unit)).partition("T")
+        if not "0001" <= day[:-6] <= "9999" or len(day) != 10:
+            raise self.refusal(f"{feature.name!r} is cut at {day}, outside the years 1 to 9999.")
+        clock = clock.rstrip("0").rstrip(".")
+        text = clock if feature.kind == "time" else f"{day} {clock}".strip()
+        if self.name == "sqlite":  # With no needless digits, text sorts as time does.
+            return self.literal(text.removesuffix(" 00:00:00"))
+        if feature.zoned:
+            return self.cast(self.literal(f"{text}+00:00"), "TIMESTAMPTZ")
+        fine = unit == "ns" and self.name == "duckdb"
+        return self.cast(self.literal(text), "TIMESTAMP_NS" if fine else _TIME_TYPES[feature.kind])
+
+    def _has_nanoseconds(self, feature: Feature) -> bool:
+        if self.name == "duckdb":
+            return feature.kind == "timestamp" and not feature.zoned
+        return self.name in ("sqlite", "snowflake")
+
+
+def _is_near_halfway(text: str, value: float) -> bool:
+    """Whether a parser that rounds twice, as SQLite's does, could read the next double instead."""
+    return abs(Fraction(text) - Fraction(value)) * 100 > 49 * Fraction(math.ulp(value))

@@ -1,0 +1,85 @@
+"""The inputs of an ONNX model: a vector for each feature that it reads. ONNX has no null."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dtree.data.columns import Column, conform, is_missing
+from dtree.export.predicates import wide_integers
+from dtree.predict.predictor import Predictor
+from dtree.tree.features import Feature
+from dtree.tree.keys import MISSING
+from dtree.tree.routing import used_features
+
+_TICKS = {"us": "microseconds", "ns": "nanoseconds"}
+
+
+@dataclass(frozen=True)
+class Input:
+    index: int
+    feature: Feature
+    name: str
+    dtype: np.dtype
+
+    @property
+    def levels(self) -> np.ndarray:
+        return np.array(self.feature.levels, self.dtype)
+
+    @property
+    def missing(self) -> Any:
+        """A value that is routed as missing."""
+        if self.dtype.kind == "O":
+            return unused_name("", set(self.feature.levels))
+        return np.nan if self.dtype.kind == "f" else MISSING
+
+    @property
+    def description(self) -> str:
+        kind, ticks = self.feature.kind, _TICKS.get(self.feature.unit)
+        meaning = {
+            "boolean": "0 or 1",
+            "date": "days since 1970",
+            "timestamp": f"{ticks} since 1970" + " in UTC" * self.feature.zoned,
+            "time": f"{ticks} since midnight",
+            "duration": ticks,
+        }.get(kind, "a level" if self.feature.is_category else "a number")
+        if self.feature.unit == "uint64":
+            meaning = "the number less 2**63 - 1"
+        return f"{meaning}; {self.missing!r} if missing"
+
+    def encode(self, column: Column) -> np.ndarray:
+        if (
+            self.dtype.kind == "f"
+            and not self.feature.is_category
+            and column.feature.kind == "float"
+        ):
+            return column.values.astype(np.float64)
+        values = conform(column, self.feature, lossless=False)
+        missing = is_missing(values)
+        if self.feature.is_category:
+            choices = np.array([*self.feature.levels, self.missing], self.dtype)
+            return choices[np.where(missing, -1, values)]
+        return np.where(missing, self.missing, values.astype(self.dtype))
+
+
+def unused_name(name: str, taken: set[Any]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def model_inputs(predictor: Predictor) -> list[Input]:
+    """A model with no split still reads one feature, for the number of rows."""
+    wide, inputs = wide_integers(predictor.trees), []
+    names = {"", *(feature.name for feature in predictor.features)}
+    for index in used_features(predictor.trees).tolist() or [0]:
+        feature = predictor.features[index]
+        if feature.is_category:
+            kind = type(feature.levels[0]) if feature.levels else str
+            dtype: Any = {str: object, int: np.int64}.get(kind, np.float64)
+        else:
+            is_number = feature.kind in ("float", "integer", "boolean", "empty")
+            dtype = np.float64 if is_number and index not in wide else np.int64
+        name = feature.name or unused_name("", names)
+        inputs.append(Input(index, feature, name, np.dtype(dtype)))
+    return inputs

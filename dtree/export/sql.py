@@ -1,0 +1,210 @@
+"""A model as one SQL expression."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dtree.evaluation.measures import class_index
+from dtree.export.decisions import base_scores, check_link, class_merits, first_outputs
+from dtree.export.dialects import Dialect
+from dtree.export.predicates import Predicates
+from dtree.predict.links import logistic
+from dtree.predict.predictor import Predictor
+from dtree.tree.branches import branch_shares, last_resort, spreads
+from dtree.tree.tree import SPREAD, Tree
+
+OUTPUTS = ("prediction", "probability", "leaf")
+# Each level of a tree that spreads rows opens a bracket, and SQLite's parser has room for 100.
+_DEEPEST_SPREAD = 60
+_TERMS_PER_BRACKET = 50
+_MOST_NODES = 2_000_000
+
+
+def to_sql(
+    predictor: Predictor,
+    dialect: str,
+    output: str = "prediction",
+    label: Any = None,
+    columns: Mapping[str, str] | None = None,
+    table: str | None = None,
+) -> str:
+    if output not in OUTPUTS:
+        raise ValueError(f"output must be one of {', '.join(OUTPUTS)}, not {output!r}.")
+    if label is not None and output != "probability":
+        raise ValueError("label chooses a class for output='probability' only.")
+    check_link(predictor)
+    writer = _Writer(predictor, Dialect(dialect, predictor.features, columns, table))
+    if output == "leaf":
+        return writer.leaf()
+    if output == "probability":
+        return writer.probability(_class_index(predictor, label))
+    return writer.prediction()
+
+
+def _class_index(predictor: Predictor, label: Any) -> int:
+    if predictor.classes is None:
+        raise ValueError("Only a classifier has probabilities.")
+    if label is None:
+        labels = predictor.classes.tolist()
+        raise ValueError(f"Give the label of the class whose probability you want: {labels}.")
+    try:
+        return class_index(predictor.classes, label)
+    except ValueError as error:
+        raise ValueError(str(error).removeprefix("pos_")) from None
+
+
+class _Writer:
+    def __init__(self, predictor: Predictor, dialect: Dialect) -> None:
+        self.predictor, self.dialect = predictor, dialect
+        self.predicates = Predicates(dialect, predictor.trees)
+        self.base = base_scores(predictor)
+        self.nodes_written = 0
+
+    def leaf(self) -> str:
+        if self.predictor.is_ensemble:
+            raise self.dialect.refusal(
+                "a row has a leaf in each tree of an ensemble, and an expression has one value."
+            )
+        return self._case(self.predictor.trees[0], str)
+
+    def probability(self, index: int) -> str:
+        link, unit = self.predictor.link, np.eye(len(self.base))
+        if link is None:
+            return self._sum(unit[index])
+        # p = 1 / (1 + the sum of exp(another class's score - this one's)).
+        if link is logistic:
+            leads = [unit[0] * (-1 if index else 1)]
+        else:
+            leads = [other - unit[index] for k, other in enumerate(unit) if k != index]
+        # PostgreSQL raises an error if EXP overflows or underflows.
+        extreme = self.dialect.extreme
+        odds = [
+            f"EXP({extreme(False, [extreme(True, [self._sum(lead), '-700']), '700'])})"
+            for lead in leads
+        ]
+        return f"(1 / {_total(['1', *odds])})"
+
+    def prediction(self) -> str:
+        predictor, dialect = self.predictor, self.dialect
+        if predictor.classes is None:
+            return self._sum(np.ones(1))
+        labels = [dialect.literal(label) for label in predictor.classes.tolist()]
+        if not predictor.is_ensemble and not spreads(predictor.trees[0]):
+            chosen = predictor.decide(predictor.values[0])
+            return self._case(predictor.trees[0], lambda node: labels[chosen[node]])
+        matrix, handicaps = class_merits(predictor)
+        if len(labels) == 1:
+            return labels[0]
+        if len(labels) == 2:
+            lead, tie = self._sum(matrix[:, 1] - matrix[:, 0]), dialect.number(handicaps[1])
+            return f"CASE WHEN {lead} > {tie} THEN {labels[1]} ELSE {labels[0]} END"
+        merits = [self._sum(matrix[:, k], -handicaps[k]) for k in range(len(labels))]
+        whens = "".join(
+            f"\nWHEN {merit} THEN {label}"
+            for merit, label in zip(merits[:-1], labels, strict=False)
+        )
+        return f"CASE {dialect.extreme(True, merits)}{whens}\nELSE {labels[-1]} END"
+
+    def _sum(self, weights: np.ndarray, offset: float = 0) -> str:
+        """offset + weights @ (a row's scores before the link)."""
+        predictor, dialect = self.predictor, self.dialect
+        constant = offset + weights @ self.base
+        terms = [dialect.computed_in_doubles(dialect.number(constant))] * bool(constant)
+        for tree, values, first in zip(
+            predictor.trees, predictor.values, first_outputs(predictor), strict=True
+        ):
+            if (own := weights[first : first + values.shape[1]]).any():
+                terms.append(self._value(tree, values @ own))
+        return _total(terms or ["0"])
+
+    def _value(self, tree: Tree, values: np.ndarray) -> str:
+        self.nodes_written += tree.n_nodes
+        if self.nodes_written > _MOST_NODES:
+            raise self.dialect.refusal(
+                f"the expression would hold over {_MOST_NODES:,} nodes, more than a database "
+                "can plan. Fit fewer or smaller trees, or use ONNX."
+            )
+        if spreads(tree):
+            return self._blend(tree, values)
+        case = self._case(tree, lambda node: self.dialect.number(values[node]))
+        return self.dialect.computed_in_doubles(case)
+
+    def _case(self, tree: Tree, result: Callable[[int], str]) -> str:
+        """The result of the node where a row ends.
+
+        Each node's largest branch comes last and continues the same CASE. So a CASE within a CASE
+        has at most half its nodes, and a tree of any depth nests only log2(leaves) deep.
+        """
+        results = [result(node) for node in range(tree.n_nodes)]
+        settled = _settle(tree, results)
+
+        def lines(node: int, margin: str) -> list[str]:
+            found = []
+            while not settled[node]:
+                children, fallback = tree.children(node), last_resort(tree, node)
+                if fallback == node:
+                    stays = self.predicates.unrouted(tree, node)
+                    found.append(f"{margin}WHEN {stays} THEN {results[node]}")
+                largest = max(reversed(children), key=tree.size.__getitem__)
+                for branch, child in enumerate(children):
+                    if child == largest:
+                        continue
+                    test = self.predicates.takes(tree, node, branch, child == fallback)
+                    if settled[child]:
+                        found.append(f"{margin}WHEN {test} THEN {results[child]}")
+                    else:
+                        inner = lines(child, margin + "  ")
+                        found += [f"{margin}WHEN {test} THEN CASE", *inner, f"{margin}END"]
+                node = largest
+            return [*found, f"{margin}ELSE {results[node]}"]
+
+        return results[0] if settled[0] else "\n".join(["CASE", *lines(0, "  "), "END"])
+
+    def _blend(self, tree: Tree, values: np.ndarray) -> str:
+        """A node's value is the sum of its children's, each times the part of the row it gets."""
+        if (depth := tree.depth.max()) > _DEEPEST_SPREAD:
+            raise self.dialect.refusal(
+                f"it shares rows among branches to a depth of {depth}, and databases parse such "
+                f"sums only to {_DEEPEST_SPREAD}. Prune the tree, or use ONNX."
+            )
+        dialect, shares = self.dialect, branch_shares(tree)
+
+        def part(*whens: tuple[str, float]) -> str:
+            listed = " ".join(f"WHEN {test} THEN {dialect.number(x)}" for test, x in whens)
+            return dialect.computed_in_doubles(f"CASE {listed} ELSE 0 END")
+
+        def value(node: int) -> str:
+            if tree.is_leaf[node]:
+                return dialect.computed_in_doubles(dialect.number(values[node]))
+            spread = tree.splits["missing"][tree.split_start[node]] == SPREAD
+            fallback, unrouted = last_resort(tree, node), self.predicates.unrouted(tree, node)
+            terms = [part((unrouted, values[node]))] * (fallback == node)
+            # The largest goes first, where its bracket is all that a parser has to remember.
+            for child in sorted(tree.children(node), key=tree.size.__getitem__):
+                whole = child == fallback and not spread
+                whens = [(self.predicates.takes(tree, node, int(tree.branch[child]), whole), 1.0)]
+                whens += [(unrouted, shares[child])] * bool(spread)
+                terms.append(f"{value(child)} * {part(*whens)}")
+            return _total([terms.pop(), _total(terms)])
+
+        return value(0)
+
+
+def _settle(tree: Tree, results: list[str]) -> np.ndarray:
+    """The nodes under which every row gets one result, which is put in their place in the list."""
+    settled = tree.is_leaf.copy()
+    for node in np.flatnonzero(~settled)[::-1].tolist():
+        children = tree.children(node)
+        found = {results[end] for end in (*children, last_resort(tree, node))}
+        if len(found) == 1 and settled[children].all():
+            settled[node], results[node] = True, found.pop()
+    return settled
+
+
+def _total(terms: Sequence[str]) -> str:
+    """A sum, in brackets of a few terms, since databases limit the depth of an expression."""
+    step = _TERMS_PER_BRACKET
+    if len(terms) > step:
+        return _total([_total(terms[i : i + step]) for i in range(0, len(terms), step)])
+    return terms[0] if len(terms) == 1 else "(" + "\n+ ".join(terms) + ")"
