@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 import pyarrow.parquet as pq
-from sklearn.metrics import accuracy_score, roc_auc_score
 
 import dtree
 from dtree.cli.options import reads_data
@@ -20,11 +19,11 @@ from dtree.datasets import make_loans
     type=click.Path(file_okay=False, path_type=Path),
     default="dtree-demo",
     show_default=True,
-    help="Where to write the data and the model.",
+    help="Where to write the data, the model and its report.",
 )
 @reads_data
 def command(rows: int, folder: Path, storage_options: dict[str, Any] | None) -> None:
-    """Write a synthetic table of loans, fit a tree to it and score it on held-out rows."""
+    """Write a synthetic table of loans, fit a tree, score it on held-out rows and report."""
     folder.mkdir(parents=True, exist_ok=True)
     training, held_out = folder / "loans.parquet", make_loans(rows // 5, seed=1)
     pq.write_table(make_loans(rows), training, row_group_size=250_000)
@@ -34,8 +33,8 @@ def command(rows: int, folder: Path, storage_options: dict[str, Any] | None) -> 
     model = dtree.DecisionTreeClassifier(max_leaf_nodes=12).fit(training, "status")
     click.echo(f"Fitted in {time.perf_counter() - started:.1f} s.\n\n{model.to_text()}\n")
     model.save(folder / "loans.dtree")
-    status = held_out["status"].to_numpy()
-    accuracy = accuracy_score(status, model.predict(held_out))
-    auc = roc_auc_score(status == model.classes_[0], model.predict_proba(held_out)[:, 0])
-    click.echo(f"On {len(status):,} held-out loans: accuracy {accuracy:.1%}, AUC {auc:.3f}.")
+    fit = model.evaluate(held_out, "status")
+    click.echo(f"On {fit.rows:,} held-out loans: accuracy {fit.accuracy:.1%}, AUC {fit.auc:.3f}.")
     click.echo(f"Saved the model to {folder / 'loans.dtree'}.")
+    model.to_html(held_out, "status", path=folder / "report.html")
+    click.echo(f"Open {folder / 'report.html'} in a browser for its report.")

@@ -1,7 +1,140 @@
-"""Writes any model in other systems' languages."""
+"""Writes any model in other systems' languages, and as a report."""
 
-from dtree.estimators.base import Model
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from dtree.data.inputs import open_source
+from dtree.engine.runner import ThreadRunner
+from dtree.estimators.base import Model, StorageOptions
+from dtree.predict.inputs import match_columns
+from dtree.tree.file_format import replacing
+
+REPORTED_LEAVES = 2000
+
+
+def require_extra(module: str, extra: str) -> None:
+    try:
+        import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"This needs {module}: run `pip install {module}`, or install dtree's `{extra}` extra."
+        ) from error
 
 
 class Exporting(Model):
-    pass
+    def to_sql(
+        self,
+        dialect: str = "duckdb",
+        output: str = "prediction",
+        *,
+        label: Any = None,
+        columns: Mapping[str, str] | None = None,
+        table: str | None = None,
+    ) -> str:
+        """One SQL expression that sends every row where `predict` does.
+
+        A model that the dialect cannot express exactly raises a ValueError with the reason.
+
+        Parameters
+        ----------
+        dialect
+            "duckdb", "postgres", "sqlite", "spark", "bigquery" or "snowflake".
+        output
+            "prediction"; "probability", of the class `label`; or "leaf", the node that `apply`
+            gives for a single tree.
+        columns
+            The database's names for the features that it calls something else.
+        table
+            A table's name or alias, to qualify the columns with.
+
+        Examples
+        --------
+        >>> from dtree import DecisionTreeClassifier
+        >>> table = {"deck": ["A", "A", "C"], "saved": ["yes", "yes", "no"]}
+        >>> print(DecisionTreeClassifier().fit(table, "saved").to_sql("postgres"))
+        CASE
+          WHEN "deck" <> 'C' OR "deck" IS NULL THEN 'yes'
+          ELSE 'no'
+        END
+        """
+        from dtree.export.sql import to_sql
+
+        return to_sql(self._predictor, dialect, output, label, columns, table)
+
+    def to_onnx(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """The model as an `onnx.ModelProto`, also written to `path` if one is given.
+
+        It takes a vector for each feature that it reads, as `onnx_inputs` makes them, and gives
+        `prediction`, a classifier's `probabilities`, and `leaf`.
+        """
+        require_extra("onnx", "onnx")
+        from dtree.export.onnx_graph import to_onnx
+
+        graph = to_onnx(self._predictor, type(self).__name__)
+        if path is not None:
+            with replacing(path) as draft:
+                draft.write_bytes(graph.SerializeToString())
+        return graph
+
+    def to_html(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        pos_label: Any = None,
+        title: str | None = None,
+        max_leaves: int | None = REPORTED_LEAVES,
+        storage_options: StorageOptions = None,
+    ) -> str:
+        """The model's report as one offline page, also written to `path` if one is given.
+
+        Parameters
+        ----------
+        X, y, sample_weight, pos_label, storage_options
+            Rows to judge the model on, as for `evaluate`. The page holds only their totals.
+        max_leaves
+            Only the top of a larger tree is listed. None lists all of it.
+        """
+        from dtree.report.page import Findings, report_html
+
+        if (X is None) != (y is None) or (X is None and sample_weight is not None):
+            raise ValueError("Give both X and y, or no rows at all. A file to write goes in path=.")
+        predictor, defaults = self._predictor, type(self)().get_params()
+        chosen = {k: v for k, v in self.get_params().items() if repr(v) != repr(defaults[k])}
+        model: Any = self
+        findings = Findings(
+            predictor, type(self).__name__, self.target_name_, chosen, model.importance()
+        )
+        rows = {"X": X, "y": y, "sample_weight": sample_weight, "storage_options": storage_options}
+        if X is not None:
+            findings.assessment = model.evaluate(**rows, pos_label=pos_label)
+        if not predictor.is_ensemble:
+            findings.cp_table, findings.subtrees = model.cp_table(), model.subtrees(**rows)
+        page = report_html(findings, title, pos_label, max_leaves)
+        if path is not None:
+            with replacing(path) as draft:
+                draft.write_bytes(page.encode())
+        return page
+
+    def onnx_inputs(self, X: Any) -> dict[str, np.ndarray]:
+        """A table's rows, all in memory, as the arrays that the model of `to_onnx` takes."""
+        from dtree.export.onnx_inputs import model_inputs
+
+        source = open_source(X, ThreadRunner(self.n_jobs).map, None)
+        named = hasattr(self, "feature_names_in_")
+        match_columns(source, self._predictor, named, type(self).__name__)
+        inputs, chunk_rows = model_inputs(self._predictor), 2**20
+        names = [given.feature.name for given in inputs]
+        categories = frozenset(given.feature.name for given in inputs if given.feature.is_category)
+        parts = {given.name: [np.empty(0, given.dtype)] for given in inputs}
+        for piece in source.pieces(chunk_rows, 1):
+            for chunk in piece.chunks(names, categories, chunk_rows):
+                for given in inputs:
+                    parts[given.name].append(given.encode(chunk[given.feature.name]))
+        return {name: np.concatenate(arrays) for name, arrays in parts.items()}

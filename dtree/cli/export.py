@@ -1,0 +1,83 @@
+"""`dtree export`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dtree
+from dtree.cli.options import model_argument
+from dtree.export.dialects import DIALECTS
+from dtree.export.sql import OUTPUTS
+from dtree.predict.writing import refuse_overwriting
+from dtree.tree.file_format import replacing
+
+_FORMATS = ("sql", "rules", "dot", "svg", "onnx")
+_SUFFIXES = {f".{name}": name for name in _FORMATS} | {".txt": "rules", ".gv": "dot"}
+
+
+def _renames(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("must be FEATURE=COLUMN.")
+    return dict(pair.rsplit("=", 1) for pair in pairs) or None
+
+
+@click.command()
+@model_argument
+@click.option("--output", "-o", type=click.Path(dir_okay=False), help="By default, print it.")
+@click.option(
+    "--format",
+    "-f",
+    "form",
+    type=click.Choice(_FORMATS),
+    help="By default, as the output's suffix says, or else sql.",
+)
+@click.option(
+    "--dialect", metavar="NAME", help=f"For SQL: {', '.join(DIALECTS)}; the first by default."
+)
+@click.option(
+    "--value", type=click.Choice(OUTPUTS), help="What the SQL gives; the first by default."
+)
+@click.option("--label", help="The class whose probability the SQL gives.")
+@click.option("--table", help="A table or alias to qualify the SQL's columns with.")
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="FEATURE=COLUMN",
+    callback=_renames,
+    help="The database's name for a feature. May be repeated.",
+)
+def command(model: str, output: str | None, form: str | None, **sql: Any) -> None:
+    """Write MODEL as one SQL expression, rules, a Graphviz or SVG picture, or ONNX."""
+    form = form or _SUFFIXES.get(Path(output or "").suffix.lower(), "sql")
+    if form != "sql" and any(value is not None for value in sql.values()):
+        raise click.UsageError("--dialect, --value, --label, --table and --column are for SQL.")
+    if form == "onnx" and not output:
+        raise click.UsageError("ONNX is binary: give --output.")
+    if output:
+        refuse_overwriting(output, [model], None)
+    loaded = dtree.load(model)
+    if form not in ("sql", "onnx") and loaded._predictor.is_ensemble:
+        raise click.UsageError(f"Only a single tree has {form}. Export an ensemble as sql or onnx.")
+    text = ""
+    if form == "onnx":
+        loaded.to_onnx(output)
+    elif form == "sql":
+        value = sql.pop("value") or ("prediction" if sql["label"] is None else "probability")
+        text = loaded.to_sql(sql.pop("dialect") or DIALECTS[0], value, **sql)
+    elif form == "rules":
+        text = str(loaded.rules())
+    else:
+        text = loaded.to_dot() if form == "dot" else loaded.to_svg(max_leaves=None)
+    if not output:
+        # Exact SQL holds levels as they are, and a terminal would obey control characters in them.
+        if sys.stdout.isatty() and not text.replace("\n", "").isprintable():
+            raise click.UsageError("A name or level holds control characters: give --output.")
+        click.echo(text, color=True)
+        return
+    if text:
+        with replacing(output) as draft:
+            draft.write_bytes(f"{text}\n".encode())
+    click.echo(f"Wrote {output}.")
