@@ -1,0 +1,1 @@
+"""Grows and changes a tree by hand, on data that stays encoded."""

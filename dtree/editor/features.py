@@ -1,0 +1,56 @@
+"""Reconciles a fitted tree's features with new rows, whose types and levels may differ."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from dtree.data.columns import Column, common_feature, conform
+from dtree.tree.features import Feature
+from dtree.tree.keys import float_keys
+from dtree.tree.tree import INCLUSIVE, WHOLE, Tree
+
+
+def widen(fitted: Mapping[str, Feature], scanned: Feature) -> Feature:
+    """The feature that holds both the new rows' values and those that the tree's splits name.
+
+    An ordered category gains no levels: `predict` routes an unseen one as missing.
+    """
+    known = fitted[scanned.name]
+    if "empty" in (known.kind, scanned.kind):
+        return scanned if known.kind == "empty" else known
+    wide = common_feature(_example(known, "the model"), _example(scanned, "these rows"))
+    if known.kind != "nominal":
+        return known if known.kind == "ordered" else wide
+    kind = type(next(iter(known.levels + scanned.levels), ""))
+    new = [kind(level) for level in scanned.levels if kind is not int or float(level).is_integer()]
+    levels = tuple(sorted({*known.levels, *new}))
+    return replace(known, levels=levels, pooled_rows=scanned.pooled_rows)
+
+
+def _example(feature: Feature, origin: str) -> Column:
+    # A category whose levels were all pooled can only have been a long list, most likely of text.
+    dictionary = pa.array(feature.levels[:1] or [""]) if feature.is_category else None
+    return Column(np.empty(0, feature.dtype), feature, origin, dictionary)
+
+
+def retype(tree: Tree, features: tuple[Feature, ...]) -> Tree:
+    """The same tree, with its keys in terms of widened features."""
+    keys, tags = tree.keys.copy(), tree.tags.copy()
+    owner = np.repeat(tree.splits["feature"], tree.splits["size"])
+    for i, (old, new) in enumerate(zip(tree.features, features, strict=True)):
+        if old == new or old.kind in ("float", "ordered") or not (own := owner == i).any():
+            continue
+        if old.kind == "nominal":
+            places = {level: place for place, level in enumerate(new.levels)}
+            keys[own] = np.array([places[level] for level in old.levels])[keys[own]]
+        elif new.kind == "float":
+            splits = tree.splits[tree.splits["feature"] == i]
+            keys[own] = float_keys(np.concatenate([tree.thresholds_of(split) for split in splits]))
+            tags[own] = np.where(tags[own] == INCLUSIVE, INCLUSIVE, WHOLE)
+        else:
+            column = Column(keys[own].astype(old.dtype), old, "the model")
+            keys[own] = conform(column, new, lossless=False)
+            tags[own] = tags[own] if new.kind == "integer" else WHOLE
+    return replace(tree, features=features, keys=keys, tags=tags)

@@ -1,0 +1,53 @@
+"""The rows that reach one node, as a sample that the engine can grow from."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dtree.data.blocks import Block, Encoded
+from dtree.editor.surgery import path_to, routable
+from dtree.engine.dataset import Shard
+from dtree.grow.plan import Plan, Sample
+from dtree.tree.routing import Router, add_predictions, build_router, used_features
+from dtree.tree.tree import Tree
+
+_CACHED_ROWS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class _Reached(Sample):
+    shares: np.ndarray = field(kw_only=True)
+
+    def factors(self, encoded: Encoded, start: int) -> np.ndarray:
+        return self.shares
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _NodeSample(Sample):
+    """A row's share of the node is what a tree predicts that has 1 there and 0 elsewhere."""
+
+    router: Router
+    used: list[int]
+
+    def select(
+        self, plan: Plan, block: Block, start: int, stop: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        shares = np.empty(stop - start, float if plan.spreads else bool)
+        tile, done = np.empty((_CACHED_ROWS, 1)), 0
+        for _, _, columns in Shard(block, start, stop).runs():
+            for first in range(0, len(columns[0]), _CACHED_ROWS):
+                own = [columns[i][first : first + _CACHED_ROWS] for i in self.used]
+                out = tile[: len(own[0])]
+                out[:] = 0
+                add_predictions(self.router, own, out)
+                shares[done : done + len(out)], done = out[:, 0], done + len(out)
+        return _Reached(shares=shares).select(plan, block, start, stop)
+
+
+def rows_of_node(tree: Tree, node: int, seed: int) -> Sample:
+    if node == 0:
+        return Sample(seed)
+    path, place = path_to(tree, node)
+    indicator = (np.arange(path.n_nodes) == place)[:, None].astype(float)
+    router = build_router([routable(path)], [indicator])
+    return _NodeSample(seed, router=router, used=used_features([path]).tolist())
