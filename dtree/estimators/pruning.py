@@ -22,6 +22,7 @@ from dtree.pruning.measures import RANKINGS, RISK, Assessor
 from dtree.pruning.statistics import Statistics, read_tally, tally_labelled
 from dtree.pruning.subtrees import SubtreeSequence, same_decision_below
 from dtree.pruning.sums import merge_sums
+from dtree.pruning.weakest_link import count_leaves
 from dtree.tree.checking import require
 from dtree.tree.tree import Tree
 
@@ -78,9 +79,9 @@ class Pruning(SingleTree):
         measure = self._checked_measure(measure, top)
         positive = self._positive_class(pos_label)
         rows = self._held_out(X, y, sample_weight, storage_options)
-        sequence = self._sequence(rows, measure, positive, top)
-        frame = pd.DataFrame({"n_leaves": sequence.sizes, "train": sequence.training_scores()})
-        frame["validation"] = np.nan if rows is None else sequence.scores()
+        sizes, trained, scores = self._sequence(rows, measure, positive, top).table()
+        frame = pd.DataFrame({"n_leaves": sizes, "train": trained})
+        frame["validation"] = np.nan if rows is None else scores
         frame.attrs["measure"] = measure
         if measure in RANKINGS:
             frame.attrs["pos_label"] = self.classes_.tolist()[positive]
@@ -143,7 +144,7 @@ class Pruning(SingleTree):
                 model = self._by_cross_validation(rule or "min", n_leaves or math.inf, checked)
             else:
                 sequence = self._sequence(rows, checked, positive, top)
-                model = self._collapse(sequence.choose(rule or "min", n_leaves or math.inf))
+                model = self._collapse(sequence.choose(rule or "min", n_leaves))
         if merge_leaves:
             decisions = model._predictor.node_predictions
             model = model._collapse(same_decision_below(model.tree_, decisions))
@@ -152,10 +153,10 @@ class Pruning(SingleTree):
     def summary(self, node: int = 0) -> Any:
         """A DataFrame of a node's splits: the primary, its competitors, then its surrogates.
 
-        `condition` is that of the first branch. `improvement` is rpart's: the drop in weight x
-        impurity, with entropy in nats, and for regression as a share of the node's error. `worth`
-        is what the criterion ranks by. `rows` have a value for the feature and `missing` do not;
-        a surrogate's `rows` are those that it routed. A leaf has no splits.
+        `condition` leads to the first branch and `otherwise` to the rest. `improvement` is rpart's:
+        the drop in weight x impurity, with entropy in nats, and for regression as a share of the
+        node's error. `worth` is what the criterion ranks by. `rows` have a value for the feature
+        and `missing` do not; a surrogate's `rows` are those that it routed. A leaf has no splits.
         """
         import pandas as pd
 
@@ -251,8 +252,7 @@ class Pruning(SingleTree):
         assessor, table = self._assessor, self._cp_table()
         price = cp * training_gains(assessor, table.measure)[1]
         collapsed = cut_by_cost(assessor, price, table.measure)
-        n_leaves = np.count_nonzero(collapsed[self.tree_.nodes_left_by(collapsed)])
-        return self._collapse(collapsed, table.down_to(cp, int(n_leaves)))
+        return self._collapse(collapsed, table.down_to(cp, count_leaves(self.tree_, collapsed)))
 
     def _by_cross_validation(self, rule: str, max_leaves: float, measure: str) -> Self:
         table = self._cp_table()
@@ -286,16 +286,14 @@ class Pruning(SingleTree):
     def _positive_class(self, pos_label: Any) -> int:
         if not self._assessor.classify:
             return 0
-        labels = self.classes_.tolist()
-        if pos_label is None:
-            factors = getattr(self, "class_weights_", np.ones(len(labels)))
-            nothing = np.full(len(labels), np.inf)
-            weights = np.divide(self.tree_.value[0], factors, out=nothing, where=factors > 0)
-            return len(labels) - 1 - int(weights[::-1].argmin())
-        for i, label in enumerate(labels):
-            if pos_label in (label, str(label)):
-                return i
-        raise ValueError(f"pos_label {pos_label!r} is not one of the classes {labels}.")
+        if pos_label is not None:
+            from dtree.evaluation.measures import class_index
+
+            return class_index(self.classes_, pos_label)
+        weights = self.tree_.value[0]
+        factors, rarity = getattr(self, "class_weights_", 1), np.full(len(weights), np.inf)
+        np.divide(weights, factors, out=rarity, where=weights > 0)
+        return len(weights) - 1 - int(rarity[::-1].argmin())
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -31,6 +31,7 @@ from dtree.pruning.folds import (
     Training,
     held_out_statistics,
     listed_folds,
+    validation_fold,
 )
 from dtree.pruning.measures import RISK, regrets
 from dtree.pruning.statistics import Statistics
@@ -42,6 +43,7 @@ _MOST_MARKED_FOLDS = 1000
 _COLUMN = instance(str, "a column's name")
 _SPLITTER = Rule(lambda v: hasattr(v, "split") or isinstance(v, Iterable), "a splitter")
 _SHARE = Rule(lambda v: isinstance(v, float | np.floating) and 0 < float(v) < 1, "a fraction")
+HELD_OUT = _SHARE | _COLUMN | NONE
 
 
 class Sizing(Growth, Pruning):
@@ -62,7 +64,7 @@ class Sizing(Growth, Pruning):
     )
     validation: Any = param(
         None,
-        _SHARE | _COLUMN | NONE,
+        HELD_OUT,
         "Rows to hold out of growth and to prune by: a fraction, or where a column is true.",
     )
     pruning: str | None = param(
@@ -109,7 +111,7 @@ class Sizing(Growth, Pruning):
         self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
     ) -> list[dict[str, Any]]:
         plain = len(samples) == 1 and type(samples[0]) is Sample
-        validation = self._validation_fold(dataset, samples[0].seed)
+        validation = validation_fold(self.validation, dataset, samples[0].seed)
         weighed = Training(fold=validation) if plain and validation else Sample()
         settings, state = self._weighing(dataset, settings, weighed)
         if self.cp is not None:
@@ -159,7 +161,7 @@ class Sizing(Growth, Pruning):
     def _grow_validated(
         self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
     ) -> list[Self]:
-        folds = [self._validation_fold(dataset, sample.seed) for sample in samples]
+        folds = [validation_fold(self.validation, dataset, sample.seed) for sample in samples]
         parts = [
             Training(own.seed, own, fold) for own, fold in zip(samples, folds, strict=True) if fold
         ]
@@ -233,16 +235,3 @@ class Sizing(Growth, Pruning):
         elif (n_folds := int(self.cv)) > schema.n_used:
             raise ValueError(f"cv={n_folds} is more folds than there are rows: {schema.n_used:,}.")
         return [DealtFold(seed, number, n_folds) for number in range(n_folds)]
-
-    def _validation_fold(self, dataset: Dataset, seed: int) -> Fold | None:
-        if not isinstance(self.validation, str):
-            return None if self.validation is None else DrawnFold(seed, float(self.validation))
-        extras = dataset.schema.extras
-        levels = extras["validation"].levels
-        if not set(levels) <= {False, True}:
-            raise ValueError(
-                f"The validation column {self.validation!r} must hold true and false, or 1 and 0."
-            )
-        if True not in levels:
-            raise ValueError(f"validation={self.validation!r} leaves no rows to validate on.")
-        return MarkedFold(list(extras).index("validation"), levels.index(True))

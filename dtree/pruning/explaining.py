@@ -20,10 +20,8 @@ def split_summary(tree: Tree, node: int, unit: float) -> dict[str, Any]:
     return {
         "role": _ROLES[splits["role"]],
         "feature": np.array([tree.features[i].name for i in splits["feature"]], object),
-        # A two-way split's other branch goes without saying.
-        "condition": np.array(
-            [" | ".join(own if own[2:] else own[:1]) for own in branches], object
-        ),
+        "condition": np.array([own[0] for own in branches], object),
+        "otherwise": np.array([" | ".join(own[1:]) for own in branches], object),
         "improvement": np.where(imitates, np.nan, splits["gain"] * unit),
         "worth": np.where(imitates, np.nan, splits["worth"]),
         "rows": splits["rows"],

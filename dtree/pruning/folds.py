@@ -93,6 +93,21 @@ class Training(Sample):
         return mask if factors is None else factors * mask
 
 
+def validation_fold(validation: Any, dataset: Dataset, seed: int) -> Fold | None:
+    """The rows that a fraction, or the request's validation column, holds out."""
+    if not isinstance(validation, str):
+        return None if validation is None else DrawnFold(seed, float(validation))
+    extras = dataset.schema.extras
+    levels = extras["validation"].levels
+    if not set(levels) <= {False, True}:
+        raise ValueError(
+            f"The validation column {validation!r} must hold true and false, or 1 and 0."
+        )
+    if True not in levels:
+        raise ValueError(f"validation={validation!r} leaves no rows to validate on.")
+    return MarkedFold(list(extras).index("validation"), levels.index(True))
+
+
 def listed_folds(dataset: Dataset, cv: Any) -> list[Fold]:
     """The folds of a scikit-learn splitter, or of pairs of training and test indices."""
     n_rows, folds = dataset.schema.n_rows, []

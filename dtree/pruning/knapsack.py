@@ -22,22 +22,22 @@ class _Tables(Struct):
 
 
 class BestSubtrees:
-    """Takes time in the square of the leaves. Of subtrees that cost the same, `second` decides."""
+    """Takes time in the leaves times `max_leaves`. Where `first` ties, `second` decides."""
 
-    def __init__(self, tree: Tree, first: Costs, second: Costs) -> None:
+    def __init__(self, tree: Tree, first: Costs, second: Costs, max_leaves: int) -> None:
         nodes, before = np.arange(tree.n_nodes), offsets(tree.is_leaf)
         ends = nodes + tree.size
         last = ends[np.maximum(tree.parent, 0)]
-        start = offsets(before[last] - before[nodes] + 1)
+        start = offsets(np.minimum(before[last] - before[nodes], max_leaves) + 1)
         self._tables = _Tables(
             sibling=np.where(ends < last, ends, -1),
-            n_leaves=before[ends] - before[nodes],
+            n_leaves=np.minimum(before[ends] - before[nodes], max_leaves),
             start=start,
             leaf=np.column_stack([first.leaf, second.leaf]),
             inner=np.column_stack([first.inner, second.inner]),
             best=np.full((start[-1], 2), np.inf),
             share=np.zeros(start[-1], np.int64),
-            margin=1e-14 * abs(float(first.leaf[0])),
+            margin=first.margin,
         )
         _fill_tables(self._tables)
         whole = self._tables.best[: start[1]]
@@ -75,7 +75,8 @@ def _fill_tables(tables: _Tables) -> None:
             if sibling < 0:
                 _offer(tables, start[node] + own, first, second, own)
                 continue
-            for rest in range(1, start[sibling + 1] - start[sibling]):
+            room = start[node + 1] - start[node] - own
+            for rest in range(1, min(start[sibling + 1] - start[sibling], room)):
                 other = best[start[sibling] + rest]
                 if other[0] < np.inf:
                     entry = start[node] + own + rest

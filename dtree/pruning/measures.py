@@ -32,6 +32,11 @@ class Costs(NamedTuple):
     leaf: np.ndarray
     inner: np.ndarray
 
+    @property
+    def margin(self) -> float:
+        """Subtrees whose costs are closer than this tie."""
+        return 1e-14 * abs(float(self.leaf[0]))
+
     def gains(self, tree: Tree) -> np.ndarray:
         """How much each split lowers the cost."""
         gains = self.leaf - self.inner - tree.sum_of_children(self.leaf)

@@ -6,6 +6,7 @@ from dtree.pruning.cp_table import deviation, first_within
 from dtree.pruning.knapsack import BestSubtrees
 from dtree.pruning.measures import HIGHER_IS_BETTER, RANKINGS, Assessor, Costs
 from dtree.pruning.statistics import Statistics
+from dtree.pruning.weakest_link import complexities, count_leaves
 from dtree.tree.tree import Tree
 
 
@@ -23,40 +24,54 @@ class SubtreeSequence:
         self.assessor, self.rows, self.measure = assessor, rows, measure
         self.positive, self.top = positive, top
         summed = "squared_error" if measure in RANKINGS else measure
-        costs, trained = assessor.costs(rows, summed), assessor.costs(assessor.training, summed)
-        self._knows_training = not np.isnan(trained.leaf[0])
-        if np.isnan(costs.leaf[0]):
+        self._costs = assessor.costs(rows, summed)
+        self._trained = assessor.costs(assessor.training, summed)
+        self._n_leaves = int(assessor.tree.is_leaf.sum())
+        if np.isnan(self._costs.leaf[0]):
             raise ValueError(f"The tree does not record its {measure}. Give X and y.")
-        self._best = BestSubtrees(assessor.tree, costs, Costs(*map(np.nan_to_num, trained)))
-        self.sizes = self._best.sizes
 
-    def scores(self) -> np.ndarray:
-        return self._score(self.rows, self._best.first)
+    def table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each size, and its best subtree's score on the training rows and on these."""
+        best = self._search(self._n_leaves)
+        trained = np.where(np.isnan(self._trained.leaf[0]), np.nan, best.second)
+        scores = self._score(best, self.rows, best.first)
+        return best.sizes, self._score(best, self.assessor.training, trained), scores
 
-    def training_scores(self) -> np.ndarray:
-        totals = self._best.second if self._knows_training else np.full(len(self.sizes), np.nan)
-        return self._score(self.assessor.training, totals)
-
-    def choose(self, rule: str, max_leaves: float = np.inf) -> np.ndarray:
+    def choose(self, rule: str, max_leaves: int | None) -> np.ndarray:
         """A mask of the nodes that the chosen subtree does not split."""
-        row = int(np.count_nonzero(self.sizes <= max_leaves)) - 1
+        tree, most = self.assessor.tree, min(max_leaves or self._n_leaves, self._n_leaves)
+        if rule == "largest" and most == self._n_leaves:
+            return tree.is_leaf
+        if rule != "largest" and self.measure not in RANKINGS:
+            # The smallest best of all is what free leaves give, and none larger need be found.
+            collapsed = complexities(tree, self._costs.gains(tree)) <= self._costs.margin
+            if (size := count_leaves(tree, collapsed)) <= most and rule == "min":
+                return collapsed
+            most = min(most, size)
+        best = self._search(most)
+        row = len(best.sizes) - 1
         if rule != "largest":
-            errors = self.scores()[: row + 1] * (-1 if self.measure in HIGHER_IS_BETTER else 1)
+            errors = self._score(best, self.rows, best.first)
+            errors = -errors if self.measure in HIGHER_IS_BETTER else errors
             row = first_within(errors)
             if rule == "1se":
-                row = first_within(errors, self._standard_error(row))
-        return self._best.leaves_given(self.sizes[row]) < 2
+                row = first_within(errors, self._standard_error(best, row))
+        return best.leaves_given(best.sizes[row]) < 2
 
-    def _standard_error(self, row: int) -> float:
+    def _search(self, max_leaves: int) -> BestSubtrees:
+        second = Costs(*map(np.nan_to_num, self._trained))
+        return BestSubtrees(self.assessor.tree, self._costs, second, max_leaves)
+
+    def _standard_error(self, best: BestSubtrees, row: int) -> float:
         if self.measure in RANKINGS:
             raise ValueError(f"rule='1se' needs a measure that is a mean, not {self.measure!r}.")
-        assessor, given = self.assessor, self._best.leaves_given(self.sizes[row])
+        assessor, given = self.assessor, best.leaves_given(best.sizes[row])
         costs = assessor.costs(self.rows, self.measure, power=2)
         squares = costs.leaf[given == 1].sum() + costs.inner[given > 1].sum()
-        spread = deviation(self._best.first[row], squares, assessor.weight(self.rows))
+        spread = deviation(best.first[row], squares, assessor.weight(self.rows))
         return spread / assessor.weight(self.rows, priors=True)
 
-    def _score(self, rows: Statistics, totals: np.ndarray) -> np.ndarray:
+    def _score(self, best: BestSubtrees, rows: Statistics, totals: np.ndarray) -> np.ndarray:
         if self.measure not in RANKINGS:
             sign = -1 if self.measure == "profit" else 1
             return sign * totals / self.assessor.weight(rows, priors=True)
@@ -69,9 +84,9 @@ class SubtreeSequence:
             raise ValueError(
                 f"The {self.measure} needs rows both of pos_label and of other classes."
             )
-        scores = np.empty(len(self.sizes))
-        for i, size in enumerate(self.sizes.tolist()):
-            given = self._best.leaves_given(size)
+        scores = np.empty(len(best.sizes))
+        for i, size in enumerate(best.sizes.tolist()):
+            given = best.leaves_given(size)
             ended = reached * (given == 1) + stayed * (given > 1)
             hits, others = (np.bincount(groups, weights) for weights in ended)
             scores[i] = (

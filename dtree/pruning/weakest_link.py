@@ -28,6 +28,11 @@ def pruned_at(prices: np.ndarray, price: float) -> np.ndarray:
     return prices <= price * (1 + TIE)
 
 
+def count_leaves(tree: Tree, collapsed: np.ndarray) -> int:
+    """How many are left by a mask that holds the tree's own leaves too."""
+    return int(np.count_nonzero(collapsed[tree.nodes_left_by(collapsed)]))
+
+
 def sums_above(prices: np.ndarray, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """For each level, the sum of `values` over the splits that survive it."""
     order = np.argsort(-prices, kind="stable")
