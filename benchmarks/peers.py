@@ -78,3 +78,8 @@ def xgboost(
         X, y, feature_types=kinds, enable_categorical=True, nthread=N_CORES
     )
     return xgboost.train({"max_depth": depth, "nthread": N_CORES} | options, data, rounds)
+
+
+def predict(booster: Any, table: pa.Table) -> np.ndarray:
+    """The predictions of a LightGBM or XGBoost model."""
+    return getattr(booster, "inplace_predict", booster.predict)(as_matrix(as_numbers(table)[0]))

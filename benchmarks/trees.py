@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from benchmarks import peers, shapes
 from benchmarks.harness import measure, print_table
@@ -47,16 +46,10 @@ def fit_xgboost(folder: Path, shape: str) -> Any:
     return peers.xgboost(peers.as_matrix(X), y, categories, X.column_names, 1, DEPTH, **options)
 
 
-def predictions(model: Any, table: pa.Table) -> np.ndarray:
-    if type(model).__module__.startswith("dtree"):
-        return model.predict(table)
-    X = peers.as_matrix(peers.as_numbers(table)[0])
-    return getattr(model, "inplace_predict", model.predict)(X)
-
-
 def quality(model: Any, folder: Path, shape: str) -> str:
     table = shapes.held_out(shape)
-    found, y = predictions(model, table), table["y"].to_numpy()
+    ours, y = type(model).__module__.startswith("dtree"), table["y"].to_numpy()
+    found = model.predict(table) if ours else peers.predict(model, table)
     if shape == "regression":
         return f"R² {1 - np.mean((found - y) ** 2) / y.var():.4f}"
     found = found.argmax(axis=1) if found.ndim == 2 else np.rint(found)

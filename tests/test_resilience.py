@@ -90,7 +90,7 @@ def test_a_worker_killed_after_a_shuffle(restored, loans, tmp_path):
     frame = loans.to_pandas(date_as_object=False)
     shuffled = dd.from_pandas(frame, npartitions=6).shuffle("credit_score")
     kill_once(restored, tmp_path / "killed", "count_nodes", 2)
-    # Without competitors, whose bins follow the order of the rows, the tree depends on the rows alone.
+    # Competitors come from bins, and those from the order of the rows; the rest does not.
     assert_same_tree(fit(shuffled, max_competitors=0), fit(frame, max_competitors=0))
     assert (tmp_path / "killed").exists()
 

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,9 @@ class Rows(Struct):
     targets: Floats
     weights: Floats
     raw: Columns
+    # Boosting's stand-in for weights and weighted targets: row i's pair is number first + i.
+    gradients: Annotated[np.ndarray, np.float32, 1]
+    first_gradient: int
 
 
 class Encoded(NamedTuple):

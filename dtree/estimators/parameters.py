@@ -61,6 +61,13 @@ LIST = Rule(lambda v: hasattr(v, "__len__") and not isinstance(v, str | dict), "
 ANYTHING = Rule(lambda value: True, "any value")
 
 
+def features_to_draw(max_features: Any, n_features: int) -> int:
+    """The number that a `max_features` stands for."""
+    named = {"sqrt": math.isqrt(n_features), "log2": int(math.log2(n_features)), None: n_features}
+    given = named.get(max_features, max_features)
+    return max(int(given * n_features if FRACTION.accepts(given) else given), 1)
+
+
 @dataclass(frozen=True)
 class Parameter:
     default: Any

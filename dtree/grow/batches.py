@@ -8,7 +8,7 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.grow.passes import Question, packed
 from dtree.grow.plan import Plan
-from dtree.native.jit import kernel
+from dtree.native.jit import kernel, subroutine
 from dtree.splits.refinement import RESERVE, ask, resolve, unpack
 from dtree.splits.search import Search, Splits, Windows, draw_features
 
@@ -157,12 +157,18 @@ def _derive(
             own[lane] = parent[lane] - sibling[lane]
 
 
+@subroutine
+def open_slot(search: Search, slot: int) -> None:
+    """Open a node whose histogram has every feature counted."""
+    found, search.n_drawn[slot] = False, 0
+    while not found and search.n_drawn[slot] < search.order.shape[1]:
+        found = search.open(search, slot, draw_features(search, slot))
+
+
 @kernel
 def _open_slots(search: Search, slots: np.ndarray) -> None:
     for slot in slots:
-        found = False
-        while not found and search.n_drawn[slot] < search.order.shape[1]:
-            found = search.open(search, slot, draw_features(search, slot))
+        open_slot(search, slot)
 
 
 @kernel

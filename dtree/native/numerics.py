@@ -1,4 +1,4 @@
-"""Sorting, hashing and logarithms for kernels."""
+"""Sorting, hashing, exponentials and logarithms for kernels."""
 
 import numpy as np
 
@@ -109,6 +109,17 @@ def hashes(seed: int, numbers: np.ndarray) -> np.ndarray:
     out = np.empty(len(numbers), np.int64)
     _mix_all(seed, np.array(numbers, np.int64), out)
     return out
+
+
+@inline
+def exp(value: float) -> float:
+    """e to a power, clipped to +-80, to nine digits. Unlike libm's, loops over it vectorise."""
+    value = choose(value < -80.0, -80.0, choose(value > 80.0, 80.0, value))
+    twos = np.rint(value * (1 / _LOG_2))
+    r = value - twos * _LOG_2
+    tail = 1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320))))
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * tail)))
+    return float_of(bits_of(series) + (signed(twos) << 52))
 
 
 @inline

@@ -13,13 +13,14 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.data.schema import Schema
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import add_words, address_of, signed, unsigned
+from dtree.native.machine import add_words, address_of, peek, signed, unsigned
 from dtree.native.struct import Floats, Ints, Struct
 
 TILE = 512
 WEIGHT, SUM, SQUARES = range(3)
 # With one lane, a sum's step must be this much finer than the target's usual spread.
 _RESOLUTION = 2.0**-30
+_CURVATURE_BITS = 16
 
 
 class Layout(Struct):
@@ -67,17 +68,42 @@ def plan_layout(
         reach = max(abs(end - schema.target_centre) for end in schema.target_range)
         step = reach * 2.0 ** (weight_bits - word_bits)
         wide = wide or step > _RESOLUTION * (schema.target_spread or reach)
-    words = 2 if wide else 1
+    with_bounds = schema.is_exact if with_bounds is None else with_bounds
+    layout = _lanes(count_bits, n_classes, wide, unweighted, weight_bits, with_bounds)
+    layout.centre = schema.target_centre
+    layout.target_scale = 2.0 ** -max(math.frexp(reach)[1], -1000)
+    return layout
 
-    shift = 0 if unweighted else count_bits
+
+def gradient_layout(schema: Schema, largest_factor: float, largest_gradient: float) -> Layout:
+    """The lanes for boosting, where a weight is a curvature and a sum is of gradients.
+
+    A curvature needs few digits, so one lane does unless rows are many or their weights differ.
+    """
+    count_bits = schema.n_used.bit_length()
+    wide = plan_layout(schema).words == 2 or schema.largest_weight * largest_factor != 1
+    wide = wide or 62 - 2 * count_bits < _CURVATURE_BITS
+    weight_bits = math.frexp(schema.largest_weight * largest_factor)[1]
+    layout = _lanes(count_bits, 0, wide, False, weight_bits, False)
+    if not wide:
+        layout.step[WEIGHT] = 2.0 ** (weight_bits + 2 * count_bits - 62)
+    layout.step[SUM] *= largest_gradient
+    layout.unit, layout.target_scale = layout.step, 1.0
+    return layout
+
+
+def _lanes(
+    count_bits: int, n_classes: int, wide: bool, unweighted: bool, weight_bits: int, squares: bool
+) -> Layout:
+    words, word_bits = 1 + wide, 62 - count_bits
+    shift, low_bits = 0 if unweighted else count_bits, max(word_bits - count_bits, 0)
     quantities = [(shift, low_bits, weight_bits - word_bits - low_bits if wide else 0)]
     quantities *= max(n_classes, 1)
     if not n_classes:
         quantities += [(0, word_bits, weight_bits - word_bits * words)] * 2
     shifts, carries, units = np.array(quantities).T
     width = words * (1 if n_classes else 4)
-    with_bounds = schema.is_exact if with_bounds is None else with_bounds
-    bin_width = width if n_classes or with_bounds else width // 2
+    bin_width = width if n_classes or squares else width // 2
     return Layout(
         n_classes=n_classes,
         words=words,
@@ -87,8 +113,6 @@ def plan_layout(
         bin_width=bin_width,
         counts_only=unweighted and n_classes > 0,
         count_mask=2**shift - 1 if shift else -1,
-        centre=schema.target_centre,
-        target_scale=2.0 ** -max(math.frexp(reach)[1], -1000),
         shift=shifts,
         carry=2.0**carries,
         unit=2.0**units,
@@ -113,7 +137,7 @@ class Amounts(Struct):
         )
 
 
-@inline
+@subroutine
 def _store(layout: Layout, quantity: int, values: np.ndarray, out: np.ndarray, least: int) -> None:
     """Write values as a quantity's lanes, in records of `layout.width` words."""
     scale, carry, shift = 1 / layout.step[quantity], layout.carry[quantity], layout.shift[quantity]
@@ -132,6 +156,30 @@ def _store(layout: Layout, quantity: int, values: np.ndarray, out: np.ndarray, l
 
 
 @subroutine
+def _load_gradients(layout: Layout, rows: Rows, entries: np.ndarray, amounts: Amounts) -> int:
+    n, words, gathered = len(entries), amounts.words, amounts.words[7 * TILE :]
+    first, pairs = address_of(rows.gradients) + 8 * rows.first_gradient, address_of(gathered)
+    for i in range(n):
+        gathered[i] = peek(first + 8 * entries[i], np.int64)
+    if layout.words == 1:
+        shift, scale, sum_scale = (
+            layout.shift[WEIGHT],
+            1 / layout.step[WEIGHT],
+            1 / layout.step[SUM],
+        )
+        for i in range(n):
+            words[2 * i] = (signed(np.rint(peek(pairs + 8 * i, np.float32) * scale)) << shift) + 1
+            words[2 * i + 1] = signed(np.rint(peek(pairs + 8 * i + 4, np.float32) * sum_scale))
+        return 16
+    weights, sums = amounts.weights[:n], amounts.targets[:n]
+    for i in range(n):
+        weights[i], sums[i] = peek(pairs + 8 * i, np.float32), peek(pairs + 8 * i + 4, np.float32)
+    _store(layout, signed(WEIGHT), weights, words, signed(1))
+    _store(layout, signed(SUM), sums, words[2:], signed(0))
+    return 8 * layout.width
+
+
+@subroutine
 def load_amounts(
     layout: Layout, rows: Rows, entries: np.ndarray, shares: np.ndarray, amounts: Amounts
 ) -> int:
@@ -147,6 +195,8 @@ def load_amounts(
         if layout.counts_only:
             words[0] = 1
             return 0
+    if len(rows.gradients):
+        return _load_gradients(layout, rows, entries, amounts)
     weights, given = amounts.weights[:n], rows.weights
     for i in range(n):
         weights[i] = given[entries[i]] if len(given) else 1.0

@@ -1,0 +1,145 @@
+"""Gradient-boosted trees."""
+
+from typing import Any
+
+import numpy as np
+
+from dtree.data.inputs import Roles
+from dtree.engine.dataset import Dataset
+from dtree.engine.progress import Progress
+from dtree.ensemble import losses
+from dtree.ensemble.boosting import Boosting, boost
+from dtree.estimators.base import Classifier, Regressor
+from dtree.estimators.ensemble import Ensemble
+from dtree.estimators.growth import Growth
+from dtree.estimators.parameters import (
+    FRACTION,
+    NONE,
+    features_to_draw,
+    integer,
+    number,
+    one_of,
+    param,
+)
+from dtree.estimators.sizing import Sizing
+from dtree.grow.settings import Settings
+from dtree.predict.links import logistic, softmax
+from dtree.predict.predictor import Predictor
+from dtree.splits.criteria import NEWTON
+
+# Of a leaf, per unit of the heaviest row's weight: below it, a Newton step is mostly noise.
+_LEAST_CURVATURE = 1e-3
+
+
+class GradientBoosting(Ensemble):
+    n_estimators: int = param(100, integer(1, 100_000), "The most rounds of boosting.")
+    learning_rate: float = param(0.1, number(0, 1), "The share of each tree's step that is taken.")
+    l2_regularization: float = param(1.0, number(0), "The penalty on the square of a leaf's step.")
+    subsample: float = param(
+        1.0, FRACTION | one_of(1), "The share of the rows drawn for each round."
+    )
+    validation: Any = param(
+        None,
+        Sizing._parameters["validation"].rule,
+        "Rows to hold out and stop early by: a fraction, or where a column is true.",
+    )
+    n_iter_no_change: int | None = param(
+        10,
+        integer(1) | NONE,
+        "With validation, stop after this many rounds without improvement and keep the best.",
+    )
+    tol: float = param(1e-7, number(0, 1), "The relative drop in loss that counts as improvement.")
+    max_depth: int = param(6, integer(1, 30), "The most splits from a tree's root to a leaf.")
+    min_samples_leaf: int = param(20, integer(1), "The fewest rows in a leaf.")
+    max_features: Any = Growth._parameters["max_features"]
+    max_bins: int = param(
+        256, integer(3, 2**16), "The bins whose edges are searched, one being for missing values."
+    )
+    missing: str = param(
+        "learn",
+        one_of("learn", "impute", "drop"),
+        "What a split does with a row that has no value: send it to the best branch; fill in the "
+        "mean or mode; or leave it out of fitting.",
+    )
+
+    base_: np.ndarray  # The scores before any tree.
+    validation_loss_: np.ndarray  # Before the first round and after each, with `validation`.
+
+    def _request_options(self, roles: Roles) -> dict[str, Any]:
+        if not isinstance(self.validation, str):
+            return {}
+        return {"extras": {"validation": roles.assign("validation", self.validation)}}
+
+    def _loss(self) -> int:
+        raise NotImplementedError
+
+    def _fit(self, dataset: Dataset, progress: Progress) -> None:
+        seed = self._seed()
+        settings = Settings(
+            NEWTON,
+            max_depth=self.max_depth,
+            min_samples_leaf=self.min_samples_leaf,
+            max_features=features_to_draw(self.max_features, self.n_features_in_),
+            class_weights=self._class_weights(dataset),
+            needs_gain=True,
+            min_weight_leaf=_LEAST_CURVATURE * min(dataset.schema.largest_weight, 1),
+        )
+        options = Boosting(
+            self._loss(),
+            self.n_estimators,
+            self.learning_rate,
+            self.l2_regularization,
+            float(self.subsample),
+            Sizing._validation_fold(self, dataset, seed),
+            self.n_iter_no_change,
+            self.tol,
+            seed,
+        )
+        self.base_, self.trees_, self.validation_loss_ = boost(dataset, settings, options, progress)
+        self.n_estimators_ = len(self.trees_) // len(self.base_)
+
+    def _make_predictor(self) -> Predictor:
+        classes, n_outputs = getattr(self, "classes_", None), len(self.base_)
+        return Predictor(
+            self.trees_,
+            [tree.value for tree in self.trees_],
+            classes,
+            base=self.base_,
+            first_output=[i % n_outputs for i in range(len(self.trees_))],
+            link=None if classes is None else logistic if len(classes) == 2 else softmax,
+            is_ensemble=True,
+        )
+
+
+class GradientBoostingClassifier(Classifier, GradientBoosting):
+    """Boosted trees that lower the log loss. With over two classes, each has a tree in a round.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> table = {"x": list(range(100)), "y": ["low"] * 50 + ["high"] * 50}
+    >>> GradientBoostingClassifier().fit(table, "y").predict({"x": [10, 90]}).tolist()
+    ['low', 'high']
+    """
+
+    loss: str = param("log_loss", one_of("log_loss"), "The loss that boosting lowers.")
+
+    def _loss(self) -> int:
+        if len(self.classes_) == 1:
+            raise ValueError(f"The target has only one class, {self.classes_.tolist()[0]!r}.")
+        return losses.LOGISTIC if len(self.classes_) == 2 else losses.SOFTMAX
+
+
+class GradientBoostingRegressor(Regressor, GradientBoosting):
+    """Boosted trees that lower the squared or the absolute error.
+
+    {parameters}
+    """
+
+    loss: str = param(
+        "squared_error", one_of("squared_error", "absolute_error"), "The loss that boosting lowers."
+    )
+
+    def _loss(self) -> int:
+        return losses.SQUARED if self.loss == "squared_error" else losses.ABSOLUTE
