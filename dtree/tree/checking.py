@@ -38,6 +38,7 @@ def check_feature(feature: Feature) -> None:
     kinds = {type(level) for level in feature.levels}
     require(len(kinds) <= 1 and kinds <= {str, int, float, bool}, "levels")
     require(len(set(feature.levels)) == len(feature.levels), "levels")
+    require(feature.is_category or not feature.levels, "levels")
 
 
 def check_tree(tree: Tree) -> None:
@@ -46,7 +47,8 @@ def check_tree(tree: Tree) -> None:
         array = getattr(tree, name)
         require(array.dtype == dtype and array.ndim == 1 + (name == "value"), name)
     require([len(a) == n > 0 for a in (tree.rows, tree.weight, tree.value, tree.impurity)], "sizes")
-    require(np.isfinite(tree.value).all() and (tree.weight >= 0).all(), "node values")
+    require(np.isfinite(tree.value), "node values")
+    require(np.isfinite(tree.weight) & (tree.weight >= 0) & (tree.rows >= 0), "node sizes")
     require(
         parent[0] == -1 and ((parent[1:] >= 0) & (parent[1:] < np.arange(1, n))).all(), "parents"
     )
@@ -67,6 +69,7 @@ def check_tree(tree: Tree) -> None:
     require((splits["role"] >= PRIMARY) & (splits["role"] <= SURROGATE), "roles")
     require(is_first[1:] | (np.diff(splits["role"]) >= 0), "roles")
     routes = is_first | (splits["role"] == SURROGATE)
+    require(splits["n_branches"] > 1, "branches")
     require(splits["n_branches"][routes] == n_children[owner][routes], "branches")
     require((splits["missing"] >= SPREAD) & (splits["missing"] < splits["n_branches"]), "branches")
     require((splits["feature"] >= 0) & (splits["feature"] < len(tree.features)), "features")

@@ -19,6 +19,7 @@ from dtree.tree.features import Feature
 from dtree.tree.tree import SPLIT, Tree
 
 FORMAT_VERSION = 1
+MAX_MODEL_BYTES = 16 * 2**30  # Of arrays, once decompressed.
 _NUMBER_TYPES = {f"<{kind}{size}" for kind in "iuf" for size in (2, 4, 8)} | {"|i1", "|u1", "|b1"}
 
 
@@ -49,9 +50,17 @@ def write(path: str | os.PathLike[str], content: Any) -> None:
         archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(header))
 
 
+def _check_size(n_bytes: int) -> None:
+    if n_bytes > MAX_MODEL_BYTES:
+        raise ValueError(
+            f"The model takes over {n_bytes / 2**30:,.1f} GiB, and the limit is "
+            f"{MAX_MODEL_BYTES / 2**30:.0f} GiB. Grow fewer or smaller trees."
+        )
+
+
 class _Writer:
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        self.archive = archive
+        self.archive, self.n_bytes = archive, 0
         self.feature_sets: dict[tuple[Feature, ...], int] = {}
 
     def encode(self, value: Any) -> Any:
@@ -75,6 +84,8 @@ class _Writer:
             return {"splits": {name: self.encode(value[name]) for name in value.dtype.names}}
         if value.dtype.kind in "OU":
             return {"objects": self.encode(value.tolist())}
+        self.n_bytes += value.nbytes
+        _check_size(self.n_bytes)
         data = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
         member = str(len(self.archive.filelist))
         self.archive.writestr(zipfile.ZipInfo(member), pa.compress(data.tobytes(), "zstd", True))
@@ -107,7 +118,7 @@ def read(path: str | os.PathLike[str]) -> Any:
                 f"{FORMAT_VERSION}. Upgrade dask-dtree."
             )
         feature_sets = [tuple(map(_feature, own)) for own in header["features"]]
-        return _decode(header["content"], archive, feature_sets)
+        return _Reader(archive, feature_sets).decode(header["content"])
 
 
 def _feature(fields: dict[str, Any]) -> Feature:
@@ -116,38 +127,57 @@ def _feature(fields: dict[str, Any]) -> Feature:
     return feature
 
 
-def _decode(value: Any, archive: zipfile.ZipFile, feature_sets: list[tuple[Feature, ...]]) -> Any:
-    def decode(item: Any) -> Any:
-        return _decode(item, archive, feature_sets)
+class _Reader:
+    def __init__(self, archive: zipfile.ZipFile, feature_sets: list[tuple[Feature, ...]]) -> None:
+        self.archive, self.feature_sets = archive, feature_sets
+        self.unread, self.n_bytes = set(archive.namelist()), 0
 
-    if isinstance(value, list):
-        return [decode(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((kind, body),) = value.items()
-    if kind == "tuple":
-        return tuple(decode(body))
-    if kind == "dict":
-        return dict(decode(body))
-    if kind == "objects":
-        return np.array(decode(body), object)
-    if kind == "splits":
-        columns = {name: decode(body[name]) for name in SPLIT.names or ()}
-        splits = np.zeros(len(columns["feature"]), SPLIT)
+    def decode(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.decode(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        ((kind, body),) = value.items()
+        if kind == "tuple":
+            return tuple(self.decode(body))
+        if kind == "dict":
+            return dict(self.decode(body))
+        if kind == "objects":
+            objects = np.array(self.decode(body), object)
+            require([isinstance(item, str | int | float) for item in objects.flat], "labels")
+            return objects
+        if kind == "splits":
+            return self._splits(body)
+        if kind == "tree":
+            arrays = (self.decode(body[name]) for name in ARRAY_TYPES)
+            tree = Tree(self.feature_sets[body["features"]], *arrays)
+            check_tree(tree)
+            return tree
+        require(kind == "array", "value")
+        return self._array(*body)
+
+    def _splits(self, fields: dict[str, Any]) -> np.ndarray:
+        columns = {name: self.decode(fields[name]) for name in SPLIT.names or ()}
+        shape = (len(columns["feature"]),)
+        require(
+            [c.dtype == SPLIT[name] and c.shape == shape for name, c in columns.items()], "splits"
+        )
+        splits = np.zeros(shape, SPLIT)
         for name, column in columns.items():
-            require(column.dtype == SPLIT[name] and column.shape == splits.shape, "splits")
             splits[name] = column
         return splits
-    if kind == "tree":
-        tree = Tree(feature_sets[body["features"]], *(decode(body[name]) for name in ARRAY_TYPES))
-        check_tree(tree)
-        return tree
-    member, dtype, shape = body
-    require(kind == "array" and dtype in _NUMBER_TYPES, "array")
-    # Reading as a stream takes only the memory that the data really fills.
-    with pa.CompressedInputStream(pa.BufferReader(archive.read(member)), "zstd") as stream:
-        left, data = math.prod(shape) * np.dtype(dtype).itemsize, bytearray()
-        while left > len(data) and (more := stream.read(min(left - len(data), 2**24))):
-            data += more
-    array = np.frombuffer(data, dtype).reshape(shape)
-    return array.view(np.uint8) > 0 if dtype == "|b1" else array
+
+    def _array(self, member: str, dtype: str, shape: list[int]) -> np.ndarray:
+        require(member in self.unread and dtype in _NUMBER_TYPES, "array")
+        require([type(extent) is int and extent >= 0 for extent in shape], "shape")
+        self.unread.remove(member)
+        size, data = math.prod(shape) * np.dtype(dtype).itemsize, bytearray()
+        # An empty array counts by its other extents, since they size what is made from it.
+        self.n_bytes += size or math.prod(filter(None, shape))
+        _check_size(self.n_bytes)
+        # Reading as a stream takes only the memory that the data really fills.
+        with pa.CompressedInputStream(pa.BufferReader(self.archive.read(member)), "zstd") as stream:
+            while size > len(data) and (more := stream.read(min(size - len(data), 2**24))):
+                data += more
+        array = np.frombuffer(data, dtype).reshape(shape)
+        return array.view(np.uint8) > 0 if dtype == "|b1" else array
