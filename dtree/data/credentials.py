@@ -57,4 +57,9 @@ def hiding_secrets(
             raise
         known = (FileNotFoundError, PermissionError)
         kind = next((kind for kind in known if isinstance(error, kind)), OSError)
-        raise kind(f"Cannot reach {origin}: {text or type(error).__name__}") from None
+        cause = "it does not exist." if kind is FileNotFoundError else text or type(error).__name__
+        hidden = kind(f"Cannot reach {origin}: {cause}")
+        try:
+            raise hidden from None
+        finally:
+            hidden.__context__ = None  # Dask would send it, headers and all, to the scheduler.

@@ -1,6 +1,5 @@
 """CSV files. One pass counts the rows and finds each column's type; later ones read values."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 
 from dtree.data.csv_layout import Span, find_layout
 from dtree.data.csv_types import Census, Converter, choose_spelling, take_census
-from dtree.data.files import File
+from dtree.data.files import File, text_format
 from dtree.data.source import Piece, Source
 from dtree.data.spellings import NUMBERS
 from dtree.tree.features import Feature
@@ -25,7 +24,7 @@ _Count = tuple[int, dict[str, Census]]
 
 
 def is_csv(file: File) -> bool:
-    return bool(re.search(r"\.(csv|tsv|txt)(\.(gz|bz2|zst))?$", file.origin.lower()))
+    return text_format(file.origin) is not None
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,10 @@ from itertools import islice
 from statistics import median_low
 from typing import Any
 
-import fsspec.utils
 import pyarrow as pa
 import pyarrow.csv
 
-from dtree.data.files import File
+from dtree.data.files import File, text_format
 from dtree.data.source import unique_names
 
 _DELIMITERS = "\t;|,"  # The first wins a tie: commas may be decimal ones.
@@ -120,7 +119,8 @@ def _reading(file: File, encoding: str, decode: bool = True) -> Iterator[Any]:
 
 
 def _compression(file: File) -> str | None:
-    return fsspec.utils.infer_compression(file.origin)
+    _, compression = text_format(file.origin) or ("csv", None)
+    return compression
 
 
 def find_layout(file: File, encoding: str) -> Layout:

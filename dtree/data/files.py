@@ -17,6 +17,7 @@ from dtree.data.credentials import hiding_secrets
 from dtree.data.credentials import without_secrets as without_secrets
 
 _NOT_DATA = (".crc", ".md", ".txt", ".json", ".yaml", ".yml", ".log", ".html", "$folder$")
+_COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -56,6 +57,16 @@ class File:
             self.filesystem.open(self.path, "rb", cache_type="none") as stream,
         ):
             yield stream
+
+
+def text_format(name: str) -> tuple[str, str | None] | None:
+    """For a CSV file's name, its ending and Arrow's name for its compression.
+
+    >>> text_format("loans.TSV.gz")
+    ('tsv', 'gzip')
+    """
+    found = re.search(r"\.(csv|tsv|txt)(?:\.(gz|bz2|zst))?$", name.lower())
+    return (found[1], _COMPRESSIONS.get(found[2])) if found else None
 
 
 def is_path(value: Any) -> bool:

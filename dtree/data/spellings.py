@@ -27,7 +27,7 @@ def _number(decimal: str, group: str) -> str:
     digits += rf"(?:[{group}{_GAPS}]\d{{3}})*)"
     size = rf"(?:{digits}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?"
     amount = rf"(?:[$€£¥][{_GAPS}]?-?{size}|{size}(?:[{_GAPS}]?[{UNITS}])?|inf|infinity)"
-    return rf"(?i:[+{_MINUS}]?{amount}|\({amount}\))"
+    return rf"(?i:[+{_MINUS}]?{amount}|\({amount}\)|{size}-)"
 
 
 NUMBERS = {"point": f"^{_number('.', ',')}$", "comma": f"^{_number(',', '.')}$"}
@@ -117,7 +117,7 @@ def _join(*parts: pa.Array | str) -> pa.Array:
 def _rewrite_numbers(text: pa.Array, reading: str) -> pa.Array:
     group = "," if reading == "point" else "."
     bare = pc.replace_substring_regex(text, rf"^\+|[{group}{_GAPS}{UNITS})]", "")
-    bare = pc.replace_substring_regex(bare, rf"^[({_MINUS}]", "-")
+    bare = pc.replace_substring_regex(bare, rf"^[({_MINUS}]|(.*)-$", r"-\1")
     bare = pc.replace_substring(bare, ",", ".")
     return pc.if_else(pc.ends_with(text, "%"), _join(bare, "e-2"), bare)
 

@@ -1,12 +1,10 @@
 """Streams predictions to one parquet or CSV file, which appears only when it is whole."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-import fsspec.utils
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -15,7 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dtree.data.columns import is_text, to_column
 from dtree.data.credentials import hiding_secrets, without_secrets
-from dtree.data.files import find_files, locate
+from dtree.data.files import find_files, locate, text_format
 from dtree.data.parquet import ParquetSource
 from dtree.data.source import Piece, Source
 from dtree.engine.loading import chunk_rows
@@ -67,7 +65,7 @@ def write_predictions(
     n_outputs = sum(predictor.empty(method).shape[-1] + 1 for method in methods)
     max_rows = chunk_rows(source, names + names[:1] * n_outputs, runner.budget)
     job = names, tuple(methods), tuple(keep), max_rows
-    as_text = re.search(r"\.(csv|tsv)(\.(gz|bz2|zst))?$", without_secrets(output).lower())
+    as_text = text_format(without_secrets(output))
     n_rows, writer, kept_types = 0, None, _kept_types(source, keep)
     with _open_whole(output, storage_options) as stream, ExitStack() as writers:
         for table in _all_tables(predictor, source, job, runner, progress):
@@ -83,13 +81,14 @@ def write_predictions(
 
 
 def _open_writer(
-    stack: ExitStack, stream: Any, schema: pa.Schema, as_text: re.Match[str] | None
+    stack: ExitStack, stream: Any, schema: pa.Schema, as_text: tuple[str, str | None] | None
 ) -> Any:
     if not as_text:
         return stack.enter_context(pq.ParquetWriter(stream, schema))
-    if compression := fsspec.utils.infer_compression(as_text[0]):
+    ending, compression = as_text
+    if compression:
         stream = stack.enter_context(pa.CompressedOutputStream(_LeftOpen(stream), compression))
-    options = pyarrow.csv.WriteOptions(delimiter="\t" if as_text[1] == "tsv" else ",")
+    options = pyarrow.csv.WriteOptions(delimiter="\t" if ending == "tsv" else ",")
     return stack.enter_context(pyarrow.csv.CSVWriter(stream, schema, write_options=options))
 
 
