@@ -1,81 +1,88 @@
 """Turns grown nodes into trees: preorder, real units and placed thresholds."""
 
 import heapq
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from dtree.data.bins import keys_of
-from dtree.grow.nodes import Grown
+from dtree.grow.nodes import NODE, Grown
 from dtree.grow.plan import Plan
-from dtree.native.jit import kernel
-from dtree.splits.criteria import NEWTON, impurity
-from dtree.splits.statistics import SUM, WEIGHT, decode
-from dtree.tree.keys import midpoints, significant_digits
-from dtree.tree.tree import HEAVIEST, STAY, SURROGATE, Tree, offsets, runs
+from dtree.native.jit import inline, kernel
+from dtree.native.machine import unsigned
+from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
+from dtree.splits.criteria import NEWTON, Rules, impurity
+from dtree.splits.statistics import SUM, WEIGHT, Layout, rows_of, value_of
+from dtree.tree.keys import place_midpoints, significant_digits
+from dtree.tree.tree import HEAVIEST, SPLIT, STAY, SURROGATE, Tree, runs
+
+
+class _Source(Struct):
+    nodes: Annotated[np.ndarray, NODE, 1]
+    totals: Ints2D
+    splits: Annotated[np.ndarray, SPLIT, 1]
+    parts: Ints2D
+    layout: Layout
+    rules: Rules
+    worth_is_gain: bool
+    nominal: Ints
+    digits: Ints
+    sizes: Indices  # By node: it and its descendants,
+    position: Indices  # and its place in preorder, tree after tree.
+    order: Indices  # The inverse of `position`.
+    values: Floats  # Scratch.
+
+
+class _Arrays(Struct):
+    """Those of a `Tree`. Each is written once, in place: fresh memory costs more than the work."""
+
+    parent: Annotated[np.ndarray, np.int32, 1]
+    rows: Ints
+    weight: Floats
+    value: Floats2D
+    impurity: Floats
+    split_start: Ints
+    splits: Annotated[np.ndarray, SPLIT, 1]
+    keys: Ints
+    tags: Shorts
 
 
 def assemble(plan: Plan, grown: Grown, n_trees: int) -> list[Tree]:
     """The trees whose roots are the first nodes."""
-    order, sizes = np.empty((2, len(grown.nodes)), np.int64)
-    position = np.empty(len(grown.nodes), np.int64)
-    _preorder(np.array(grown.nodes["parent"]), sizes, position, order)
-    starts = offsets(sizes[:n_trees])
-    return [_tree(plan, grown, order[starts[i] : starts[i + 1]], position) for i in range(n_trees)]
-
-
-def _tree(plan: Plan, grown: Grown, order: np.ndarray, position: np.ndarray) -> Tree:
-    layout, features = plan.layout, plan.schema.features
-    nodes = grown.nodes.take(order)
-    parent = (position[nodes["parent"]] - position[order[0]]).astype(np.int32)
-    parent[0] = -1
-    rows, values = decode(layout, grown.totals.take(order, axis=0))
-    spread = np.empty(len(nodes))
-    _impurities(plan.rules.criterion, values, spread)
-    splits = grown.splits.take(runs(nodes["first_split"], nodes["n_splits"]))
-    if layout.n_classes:
-        weight, value = values @ np.ones(layout.n_classes), values
-    else:
-        weight, scale, pure = (
-            values[:, WEIGHT].copy(),
-            1 / layout.target_scale,
-            ~np.isnan(nodes["constant"]),
-        )
-        mean = _ratio(values[:, SUM], weight + plan.rules.l2) * scale + layout.centre
-        value = np.where(pure & (plan.rules.criterion != NEWTON), nodes["constant"], mean)[:, None]
-        with np.errstate(over="ignore"):
-            spread = np.where(pure, 0, spread * scale * scale)
-            for name in ("gain", "worth")[: 1 + plan.primary.kind.worth_is_gain()]:
-                splits[name] = np.where(
-                    splits["role"] == SURROGATE, splits[name], splits[name] * scale * scale
-                )
-
-    parts = grown.parts.take(runs(splits["first"], splits["size"]), axis=0)
-    splits["first"] = offsets(splits["size"])[:-1]
-    owner = np.repeat(splits["feature"], splits["size"])
-    keys, tags = midpoints(parts[:, 1], parts[:, 0], significant_digits(features)[owner])
-    if (levels := plan.schema.bins.nominal[owner] > 0).any():
-        keys[levels], tags[levels] = parts[levels].T
-    split_start = offsets(nodes["n_splits"])
-    tree = Tree(
-        features,
-        parent,
-        rows,
-        weight,
-        value,
-        _ratio(spread, weight),
-        split_start,
-        splits,
-        keys,
-        tags,
+    sizes, position, order = np.empty((3, len(grown.nodes)), np.uint32)
+    source = _Source(
+        **grown._asdict(),
+        layout=plan.layout,
+        rules=plan.rules,
+        worth_is_gain=plan.primary.kind.worth_is_gain(),
+        nominal=plan.schema.bins.nominal,
+        digits=significant_digits(plan.schema.features),
+        sizes=sizes,
+        position=position,
+        order=order,
+        values=np.empty(len(plan.layout.unit)),
     )
+    _preorder(source)
+    return [_tree(plan, source, root) for root in range(n_trees)]
+
+
+def _tree(plan: Plan, source: _Source, root: int) -> Tree:
+    n_nodes, (n_splits, n_parts) = int(source.sizes[root]), _count_splits(source, root)
+    arrays = {
+        "parent": np.empty(n_nodes, np.int32),
+        "rows": np.empty(n_nodes, np.int64),
+        "weight": np.empty(n_nodes),
+        "value": np.empty((n_nodes, max(plan.layout.n_classes, 1))),
+        "impurity": np.empty(n_nodes),
+        "split_start": np.empty(n_nodes + 1, np.int64),
+        "splits": np.empty(n_splits, SPLIT),
+        "keys": np.empty(n_parts, np.int64),
+        "tags": np.empty(n_parts, np.int16),
+    }
+    _write(source, root, _Arrays(**arrays))
+    tree = Tree(plan.schema.features, **arrays)
     _follow_fills(tree, plan.schema.fills)
-    _follow_heaviest(split_start, tree.size, weight, splits)
     return _best_first(tree, plan.rules.max_leaves) if plan.rules.max_leaves else tree
-
-
-def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
 
 
 def _follow_fills(tree: Tree, fills: dict[int, Any]) -> None:
@@ -114,25 +121,37 @@ def _best_first(tree: Tree, max_leaves: int) -> Tree:
 
 
 @kernel
-def _preorder(
-    parent: np.ndarray, sizes: np.ndarray, position: np.ndarray, order: np.ndarray
-) -> None:
-    for node in range(len(parent)):
+def _preorder(source: _Source) -> None:
+    nodes, sizes, position, order = source.nodes, source.sizes, source.position, source.order
+    for node in range(len(nodes)):
         sizes[node] = 1
-    for node in range(len(parent) - 1, -1, -1):
-        if parent[node] >= 0:
-            sizes[parent[node]] += sizes[node]
+    for node in range(len(nodes) - 1, -1, -1):
+        if nodes[node].parent >= 0:
+            sizes[nodes[node].parent] += sizes[node]
     free, next_root = order, 0  # Until the end, `order` holds each node's next child's position.
-    for node in range(len(parent)):
-        if parent[node] < 0:
+    for node in range(len(nodes)):
+        parent = nodes[node].parent
+        if parent < 0:
             position[node] = next_root
             next_root += sizes[node]
         else:
-            position[node] = free[parent[node]]
-            free[parent[node]] += sizes[node]
+            position[node] = free[parent]
+            free[parent] += sizes[node]
         free[node] = position[node] + 1
-    for node in range(len(parent)):
+    for node in range(len(nodes)):
         order[position[node]] = node
+
+
+@kernel
+def _count_splits(source: _Source, root: int) -> tuple[int, int]:
+    """A tree's splits, and their parts."""
+    n_splits = n_parts = 0
+    for node in source.order[source.position[root] :][: source.sizes[root]]:
+        item = source.nodes[node]
+        n_splits += item.n_splits
+        for index in range(item.first_split, item.first_split + item.n_splits):
+            n_parts += source.splits[index].size
+    return n_splits, n_parts
 
 
 @kernel
@@ -141,17 +160,64 @@ def _impurities(criterion: int, values: np.ndarray, out: np.ndarray) -> None:
         out[node] = impurity(criterion, values[node])
 
 
+@inline
+def _write_statistics(source: _Source, node: int, out: _Arrays, at: int) -> None:
+    layout, rules, totals, values = source.layout, source.rules, source.totals[node], source.values
+    for quantity in range(len(values)):
+        values[quantity] = value_of(layout, totals, quantity)
+    weight, spread = 0.0, impurity(rules.criterion, values)
+    for quantity in range(layout.n_classes):
+        weight, out.value[at, quantity] = weight + values[quantity], values[quantity]
+    if not layout.n_classes:
+        weight, scale, constant = values[WEIGHT], 1 / layout.target_scale, source.nodes[node].constant
+        mean = values[SUM] / (weight + rules.l2) if weight + rules.l2 > 0 else 0.0
+        pure = constant == constant
+        out.value[at, 0] = (
+            constant if pure and rules.criterion != NEWTON else mean * scale + layout.centre
+        )
+        spread = 0.0 if pure else spread * scale * scale
+    out.rows[at], out.weight[at] = rows_of(layout, totals), weight
+    out.impurity[at] = spread / weight if weight > 0 else 0.0
+
+
+@inline
+def _write_split(source: _Source, index: int, out: _Arrays, at: int, first: int) -> None:
+    out.splits[at] = source.splits[index]
+    split, scale = out.splits[at], 1 / source.layout.target_scale
+    if not source.layout.n_classes and split.role != SURROGATE:
+        split.gain = split.gain * scale * scale
+        if source.worth_is_gain:
+            split.worth = split.worth * scale * scale
+    for i in range(split.size):
+        part, to = source.parts[unsigned(split.first + i)], unsigned(first + i)
+        if source.nominal[split.feature]:
+            out.keys[to], out.tags[to] = part[0], part[1]
+        else:
+            digits = source.digits[split.feature :]
+            place_midpoints(part[1:], part, digits, out.keys[to:], out.tags[to:])
+    split.first = first
+
+
 @kernel
-def _follow_heaviest(
-    split_start: np.ndarray, size: np.ndarray, weight: np.ndarray, splits: np.ndarray
-) -> None:
-    """Where no missing value was met in training, send them down the heaviest branch."""
-    for node in range(len(size)):
-        for index in range(split_start[node], split_start[node + 1]):
-            split, child, most = splits[index], node + 1, -1.0
-            if split.missing == HEAVIEST and index > split_start[node]:
+def _write(source: _Source, root: int, out: _Arrays) -> None:
+    start, n_splits, n_parts = source.position[root], 0, 0
+    order, starts = source.order[start:][: len(out.parent)], out.split_start
+    for at in range(len(order)):
+        item = source.nodes[order[at]]
+        out.parent[at] = np.int64(source.position[item.parent]) - start if at else -1
+        starts[at] = n_splits
+        _write_statistics(source, order[at], out, at)
+        for index in range(item.first_split, item.first_split + item.n_splits):
+            _write_split(source, index, out, n_splits, n_parts)
+            n_splits, n_parts = n_splits + 1, n_parts + source.splits[index].size
+    starts[len(order)] = n_splits
+    # Where no missing value was met in training, send them down the heaviest branch.
+    for at in range(len(order)):
+        for index in range(starts[at], starts[at + 1]):
+            split, child, most = out.splits[index], at + 1, -1.0
+            if split.missing == HEAVIEST and index > starts[at]:
                 split.missing = STAY
             for branch in range(split.n_branches if split.missing == HEAVIEST else 0):
-                if weight[child] > most:
-                    split.missing, most = branch, weight[child]
-                child += size[child]
+                if out.weight[child] > most:
+                    split.missing, most = branch, out.weight[child]
+                child += source.sizes[order[child]]

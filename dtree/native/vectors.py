@@ -137,6 +137,28 @@ def gather(typing: Any, address: Any, offsets: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def pick_pairs(typing: Any, first: Any, second: Any, places: Any) -> Any:
+    """Eight uint16s made of any of the 16 bytes at one address and the 16 at another.
+
+    At `places` are the numbers, 0 to 31, of the bytes to take. LLVM makes this one shuffle, if
+    the numbers are read here and not before a loop.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), 2 * WIDTH)
+        halves = [builder.load(builder.inttoptr(a, kind.as_pointer()), align=1) for a in args[:2]]
+        both = builder.shuffle_vector(*halves, ir.VectorType(_INDEX, 32)(list(range(32))))
+        numbers = builder.load(builder.inttoptr(args[2], kind.as_pointer()), align=1)
+        picked = kind(ir.Undefined)
+        for byte in map(_INDEX, range(2 * WIDTH)):
+            number = builder.extract_element(numbers, byte)
+            picked = builder.insert_element(picked, builder.extract_element(both, number), byte)
+        return builder.bitcast(picked, context.get_value_type(signature.return_type))
+
+    return Vector(types.uint16)(types.int64, types.int64, types.int64), build
+
+
+@intrinsic
 def where(typing: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
     kind = _common(if_true, if_false)
 

@@ -10,7 +10,7 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
 from dtree.native.numerics import mix, uniform
 from dtree.native.struct import Codes2D, Floats, Floats2D, Ints, Ints2D, Struct
-from dtree.native.vectors import WIDTH, any_of, convert, gather, load, spread, store, view, where
+from dtree.native.vectors import WIDTH, any_of, convert, gather, load, pick_pairs, spread, store, view, where
 from dtree.splits.search import Search
 from dtree.splits.subsets import TIE
 from dtree.splits.table import FIRST, ROWS, WEIGHT
@@ -20,6 +20,9 @@ from dtree.tree.keys import key_floats
 LANE, WORDS = 4, 8
 VECTOR, CODES = 8 * WIDTH, 2 * WIDTH  # The bytes of eight sums, and of eight codes.
 AHEAD = 32
+_CACHED_BYTES = 2**12
+# Of the features at hand: their codes' masks and bytes, and their range without missing values.
+_MASK, _PAIRS, _LOWEST, _HIGHEST = range(4)
 _FEW_ROWS = 36  # Up to this many, comparing all pairs of rows is quicker than visiting all bins.
 
 
@@ -75,6 +78,7 @@ class Abreast(Struct):
     first_step: int  # Of a binary search among the bins.
     offsets: Ints
     short: Codes2D
+    any_missing: bool
     own: Floats2D  # (measures, WIDTH)
     missing: Floats2D
 
@@ -97,36 +101,53 @@ class Abreast(Struct):
             middles=bin_middles(search),
             first_step=2 ** (most_numeric_bins(search) - 1).bit_length() // 2,
             offsets=np.zeros(WIDTH, np.int64),
-            short=np.zeros((3, WIDTH), np.uint16),
+            short=np.zeros((4, WIDTH), np.uint16),
             own=aligned((len(search.table.node), WIDTH), np.float64),
             missing=aligned((len(search.table.node), WIDTH), np.float64),
         )
 
 
+@inline
+def _gather(abreast: Abreast, is_narrow: bool) -> None:
+    offsets, short, out = address_of(abreast.offsets), address_of(abreast.short), abreast.codes
+    places, masks, pairs = load(offsets, np.int64), load(short, np.uint16), short + _PAIRS * CODES
+    rows, row_bytes, target = abreast.rows, abreast.row_bytes, address_of(out)
+    record, size, n = abreast.records, abreast.record_bytes, abreast.n
+    least, low, high = spread(np.uint16(0xFFFF)), spread(np.uint16(0xFFFF)), spread(np.uint16(0))
+    n_uncached = n - AHEAD if n * row_bytes > _CACHED_BYTES or not is_narrow else 0
+    for i in range(n):
+        if i < n_uncached:
+            later = rows + row_bytes * peek(record + AHEAD * size, np.uint32)
+            for lane in range(1 if is_narrow else WIDTH):
+                prefetch(later + peek(offsets + 8 * lane, np.int64))
+        row = rows + row_bytes * peek(record, np.uint32)
+        if is_narrow:
+            codes = pick_pairs(row, row + row_bytes - 16, pairs) & masks
+        else:
+            codes = gather(row, places, np.uint16) & masks
+        store(target + i * CODES, codes)
+        least, high = where(codes < least, codes, least), where(codes > high, codes, high)
+        low, record = where(codes - 1 < low, codes - 1, low), record + size
+    store(short + _LOWEST * CODES, low + 1)
+    store(short + _HIGHEST * CODES, high)
+    abreast.any_missing = any_of((least < 1) & (masks > 0))
+
+
 @subroutine
 def gather_codes(abreast: Abreast, first: int, n_features: int) -> None:
-    """Fill `codes` for some of `features`, and `short` with [mask, lowest - 1, highest] codes."""
-    bins, offsets, short = abreast.search.bins, abreast.offsets, abreast.short
+    """Fill `codes` for some of `features`, and note their ranges in `short`."""
+    bins, short, last_half = abreast.search.bins, abreast.short, abreast.row_bytes - 16
     for lane in range(WIDTH):
         feature = unsigned(abreast.features[unsigned(first + min(lane, n_features - 1))])
-        offsets[lane], short[0, lane] = bins.byte[feature], bins.mask[feature] * (lane < n_features)
-    places, masks = load(address_of(offsets), np.int64), load(address_of(short), np.uint16)
-    rows, row_bytes, out = abreast.rows, abreast.row_bytes, address_of(abreast.codes)
-    record, size, n = abreast.records, abreast.record_bytes, abreast.n
-    low, high = spread(np.uint16(0xFFFF)), spread(np.uint16(0))
-    for i in range(n):
-        if i + AHEAD < n:
-            later = rows + row_bytes * peek(record + AHEAD * size, np.uint32)
-            prefetch(later)
-            if row_bytes > 32:
-                for lane in range(WIDTH):
-                    prefetch(later + offsets[lane])
-        codes = gather(rows + row_bytes * peek(record, np.uint32), places, np.uint16) & masks
-        store(out + i * CODES, codes)
-        low, high = where(codes - 1 < low, codes - 1, low), where(codes > high, codes, high)
-        record += size
-    store(address_of(short) + CODES, low)
-    store(address_of(short) + 2 * CODES, high)
+        byte = abreast.offsets[lane] = bins.byte[feature]
+        short[_MASK, lane] = bins.mask[feature] * (lane < n_features)
+        short[_PAIRS, lane] = choose(byte < 15, byte, byte + 16 - last_half) * 0x101 + 0x100
+        if byte == 15:
+            short[_PAIRS, lane] = 15 + 0x100 * (32 - last_half)
+    if 16 <= abreast.row_bytes <= 32:
+        _gather(abreast, np.bool_(True))
+    else:
+        _gather(abreast, np.bool_(False))
 
 
 @inline
@@ -154,6 +175,29 @@ def _sum_candidates(abreast: Abreast, n_candidates: int) -> None:
                 store(own + at, where(code <= load(tried + at, np.int64), total + amount, total))
                 at += VECTOR
             record += size
+
+
+@inline
+def _sum_candidate(abreast: Abreast, candidate: int) -> None:
+    """As `_sum_candidates`, for candidate 0 or 1 alone."""
+    layout, stride, n = abreast.search.layout, abreast.sums.strides[0], abreast.n
+    sums, codes = address_of(abreast.sums) + candidate * VECTOR, address_of(abreast.codes)
+    cut, size = load(address_of(abreast.tried) + candidate * VECTOR, np.int64), abreast.record_bytes
+    # Many rows take turns among the next places, so that none waits for the last one's sum.
+    turns = 7 * (n > _FEW_ROWS)
+    for word in range(layout.bin_width):
+        record = abreast.records
+        for row in range(n):
+            at = sums + stride * (word + peek(record + LANE, np.uint32)) + (row & turns) * VECTOR
+            total, amount = load(at, np.int64), peek(record + WORDS + 8 * word, np.int64)
+            store(at, where(_codes_of(codes, row) <= cut, total + amount, total))
+            record += size
+    for lane in range(layout.bin_lanes if turns else 0):
+        at, total = sums + stride * lane, spread(0)
+        for turn in range(8):
+            total += load(at + turn * VECTOR, np.int64)
+            store(at + turn * VECTOR, spread(0))
+        store(at, total)
 
 
 @inline
@@ -186,8 +230,8 @@ def _draw_cuts(abreast: Abreast, first: int, n_features: int) -> None:
     for lane in range(n_features):
         feature = abreast.features[unsigned(first + lane)]
         middles = address_of(abreast.middles) + 8 * search.bins.start[unsigned(feature)]
-        high = signed(short[2, lane])
-        cut = min(signed(short[1, lane]) + 1, high)
+        high = signed(short[_HIGHEST, lane])
+        cut = signed(short[_LOWEST, lane])
         draw = uniform(mix(search.seeds[0], -1 - feature), signed(0))
         threshold = peek(middles + 8 * cut, np.float64) * (1 - draw)
         threshold += peek(middles + 8 * high, np.float64) * draw
@@ -217,7 +261,7 @@ def _score(
     factor = (2 if classify and n_quantities == 2 else 1) / whole
     first_term, n_terms = signed(not classify), 1 if n_quantities == 2 else n_quantities
     more_rows = n_missing * side
-    more = load(missing + n_quantities * VECTOR, np.float64) * side
+    more = load(missing + n_quantities * VECTOR, np.float64) if side else spread(0.0)
     fewest = rules.min_rows_leaf - more_rows
     most = signed(table.node[ROWS]) - rules.min_rows_leaf - more_rows
     fewest, most = where(fewest > 1, fewest, 1), where(more_rows >= side, most, 0)
@@ -284,11 +328,12 @@ def _coarse(gains: np.ndarray) -> np.ndarray:
 def search_abreast(abreast: Abreast, first: int, n_features: int) -> None:
     """Find the best cuts of up to WIDTH of `features`. The search's table has the node."""
     search, tried, n_candidates = abreast.search, address_of(abreast.tried), signed(2)
-    table, layout, bins = search.table, search.layout, search.bins
+    table, layout = search.table, search.layout
     gather_codes(abreast, first, n_features)
     if search.rules.random_cuts:
         _draw_cuts(abreast, first, n_features)
-        _sum_candidates(abreast, signed(2))
+        for candidate in range(0 if abreast.any_missing else 1, 2):
+            _sum_candidate(abreast, candidate)
     elif abreast.n <= _FEW_ROWS:
         n_candidates = abreast.n + 1
         for row in range(abreast.n):
@@ -297,13 +342,12 @@ def search_abreast(abreast: Abreast, first: int, n_features: int) -> None:
     else:
         tried = address_of(abreast.every_code)
         for lane in range(n_features):
-            n_candidates = max(n_candidates, abreast.short[2, lane] + 1)
+            n_candidates = max(n_candidates, abreast.short[_HIGHEST, lane] + 1)
         _sum_bins(abreast, n_features, n_candidates)
 
     start = signed(FIRST if layout.n_classes else WEIGHT)
-    n_quantities, n_missing = table.n_measures - start, _measure_missing(abreast, start)
-    real = load(address_of(abreast.short), np.uint16) > 0
-    n_sides, best = 1 + any_of(real & (n_missing > 0)), spread(-1.0)
+    n_quantities, n_sides, best = table.n_measures - start, 1 + abreast.any_missing, spread(-1.0)
+    n_missing = _measure_missing(abreast, start) if abreast.any_missing else spread(0)
     for side in range(n_sides):
         # With constants, the usual case has no inner loops.
         if n_sides == 1 and n_quantities == 2 and layout.words == 1:

@@ -5,7 +5,7 @@ the processor overlaps their loads; only rows at an unusual node take the genera
 """
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -13,12 +13,17 @@ from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import choose, signed, unsigned
 from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
 from dtree.tree.keys import LARGEST, MISSING, Columns, count_at_most, float_keys, read_keys
-from dtree.tree.tree import COMPETITOR, SPLIT, SPREAD, STAY, Tree, integer_thresholds, offsets, runs
+from dtree.tree.tree import COMPETITOR, PRIMARY, SPLIT, SPREAD, STAY, Tree, integer_thresholds, offsets, runs
 
 TILE = 256
 _LEAF, _CUT, _GENERAL = range(3)
+# What a tree's splits need: the general rule, only steps, or steps that may look up a level.
+_RULES, _STEPS, _LOOK_UPS = range(3)
+_MOST_LEVELS_LOOKED_UP = 2048
 
 # Siblings are neighbours here, so a step is `child + (key >= cut)`. A leaf leads to itself.
+# If `column` has the bit _IS_SUBSET, `cut` is where the split's bits start in `subsets`.
+_IS_SUBSET = 2**31
 _STEP = np.dtype([("cut", np.int64), ("child", np.uint32), ("column", np.uint32)])
 _NODE = np.dtype(
     [
@@ -37,20 +42,23 @@ class Router(Struct):
 
     roots: Ints
     depths: Ints
-    plain: Ints  # Whether every node of the tree is a leaf or a cut with a fixed missing side.
+    needs: Ints
     steps: Annotated[np.ndarray, _STEP, 1]
     nodes: Annotated[np.ndarray, _NODE, 1]
     splits: Annotated[np.ndarray, SPLIT, 1]  # "feature" is a column of the tile.
     keys: Ints
     tags: Shorts
-    nominal: Ints
+    nominal: Ints  # By column: one more than its number of levels, or 0 if it is not nominal.
+    subsets: Ints  # For some nominal splits, a bit with the branch of missing and of each level.
+    n_subset_words: int
     values: Floats2D  # (nodes, outputs)
     first_output: Ints  # Where in a row of the result each tree's values are added.
     spreads: bool
 
 
 class _Tile(Struct):
-    # Two rows a column. In the second, missing is the largest key instead of the smallest.
+    # Two rows a column. In the second, missing is the largest key instead of the smallest, and
+    # the only one that is; or for a nominal column it is 0, and the levels count from 1.
     keys: Ints2D
     at: Indices
     moving: Indices
@@ -78,14 +86,15 @@ def build_router(
     as floats, and are compared with the thresholds as printed.
     """
     used = used_features(trees)
-    nominal = np.array([trees[0].features[i].kind == "nominal" for i in used], np.int64)
+    features = [trees[0].features[i] for i in used]
+    nominal = np.array([(f.kind == "nominal") * (len(f.levels) + 1) for f in features], np.int64)
     roots = offsets(np.array([tree.n_nodes for tree in trees]))
     split_starts = offsets(np.array([len(tree.splits) for tree in trees]))
     part_starts = offsets(np.array([len(tree.keys) for tree in trees]))
     router = Router(
         roots=roots[:-1],
         depths=[tree.depth.max() for tree in trees],
-        plain=np.ones(len(trees)),
+        needs=np.full(len(trees), _STEPS),
         steps=np.empty(roots[-1], _STEP),
         nodes=np.zeros(roots[-1], _NODE),
         splits=np.concatenate([tree.splits for tree in trees], dtype=SPLIT),
@@ -103,6 +112,9 @@ def build_router(
         router.keys[parts] = float_keys(integer_thresholds(router.keys[parts], router.tags[parts]))
     splits["feature"] = np.searchsorted(used, splits["feature"])
     router.spreads = bool((splits["missing"] == SPREAD).any())
+    words = np.where(nominal <= _MOST_LEVELS_LOOKED_UP, -(-nominal // 64), 0)
+    primaries = splits["feature"][splits["role"] == PRIMARY] if words.any() else []
+    router.subsets = np.empty(words[primaries].sum() + 1, np.int64)
     for i, tree in enumerate(trees):
         _lay_out(router, i, tree.split_start + split_starts[i], tree.size, np.array(tree.weight))
         span = slice(roots[i], roots[i + 1])
@@ -156,14 +168,33 @@ def _lay_out(
         for branch in range(split.n_branches):
             nodes[free + branch].share = weight[nodes[free + branch].id] / total
         free += split.n_branches
-        node.kind = _GENERAL
-        if split.n_branches == 2 and split.size == 1 and not router.nominal[split.feature]:
-            node.kind = _CUT
-            step.cut = router.keys[split.first] - 1
-            step.column = (2 * split.feature + (split.missing == 1)) * TILE
+        node.kind, n_bits = _GENERAL, router.nominal[split.feature]
         last = router.splits[node.first_split + node.n_splits - 1]
-        if node.kind == _GENERAL or split.missing < 0 or last.role > COMPETITOR:
-            router.plain[tree] = 0
+        fixed = split.n_branches == 2 and split.missing >= 0 and last.role <= COMPETITOR
+        if split.n_branches == 2 and not n_bits:
+            cut = router.keys[split.first] if split.size else LARGEST
+            if cut < LARGEST or (split.size == 0 and split.missing == 1):
+                node.kind, step.cut = _CUT, cut - 1
+                step.column = (2 * split.feature + (split.missing == 1)) * TILE
+        if fixed and 0 < n_bits <= _MOST_LEVELS_LOOKED_UP and router.needs[tree] != _RULES:
+            step.cut, router.needs[tree] = _add_subset(router, node.first_split), _LOOK_UPS
+            step.column = (2 * split.feature + 1) * TILE + _IS_SUBSET
+        elif node.kind == _GENERAL or not fixed:
+            router.needs[tree] = _RULES
+
+
+@inline
+def _add_subset(router: Router, index: int) -> int:
+    """Write a split's bits, and return where they start."""
+    split, first = router.splits[index], router.n_subset_words
+    router.n_subset_words += (router.nominal[split.feature] + 63) >> 6
+    for word in range(first, router.n_subset_words):
+        router.subsets[word] = -split.missing
+    for part in range(split.first, split.first + split.size):
+        bit = router.keys[part] + 1
+        if 0 < bit < router.nominal[split.feature]:
+            router.subsets[first + (bit >> 6)] ^= (router.tags[part] ^ split.missing) << (bit & 63)
+    return 64 * first
 
 
 @subroutine
@@ -186,39 +217,57 @@ def _branch_at(router: Router, tile: _Tile, at: int, row: int) -> int:
 
 
 @inline
-def _step_all(steps: np.ndarray, keys: np.ndarray, at: np.ndarray) -> None:
-    for row in range(len(at)):
-        step = steps[at[row]]
-        at[row] = step.child + (keys[unsigned(step.column + row)] > step.cut)
+def _next(step: Any, keys: np.ndarray, row: int, subsets: np.ndarray, looks_up: bool) -> int:
+    if not looks_up:
+        return step.child + (keys[unsigned(step.column + row)] > step.cut)
+    key, is_subset = keys[unsigned((step.column & (_IS_SUBSET - 1)) + row)], step.column >> 31
+    bit = (step.cut + key) & -is_subset
+    listed = subsets[unsigned(bit >> 6)] >> (bit & 63)
+    return step.child + ((listed & is_subset) | ((key > step.cut) & (is_subset ^ 1)))
+
+
+@inline
+def _step_down(router: Router, tile: _Tile, depth: int, n: int, looks_up: bool) -> None:
+    steps, subsets, at, moving = router.steps, router.subsets, tile.at[:n], tile.moving
+    keys = tile.keys.reshape(tile.keys.size)
+    for _ in range(min(depth, 10)):
+        for row in range(len(at)):
+            at[row] = _next(steps[at[row]], keys, row, subsets, looks_up)
+    # Deep trees are lopsided: go on with only the rows that have not arrived.
+    for row in range(n if depth > 10 else 0):
+        moving[row] = row
+    while n and depth > 10:
+        still = signed(0)
+        for i in range(n):
+            row = moving[i]
+            step = steps[at[row]]
+            at[row] = _next(step, keys, signed(row), subsets, looks_up)
+            moving[unsigned(still)] = row
+            still += step.cut != LARGEST
+        n = still
 
 
 @subroutine
 def _descend(router: Router, tile: _Tile, tree: int, n: int, follow_heaviest: bool) -> None:
     """Leave in tile.at the node where each row ends, or where it is to be spread."""
     steps, nodes, at, moving = router.steps, router.nodes, tile.at[:n], tile.moving
-    keys = tile.keys.reshape(tile.keys.size)
+    keys, root = tile.keys.reshape(tile.keys.size), router.roots[tree]
     for row in range(n):
-        at[row], moving[row] = router.roots[tree], row
-    if router.plain[tree]:
-        for _ in range(min(router.depths[tree], 10)):
-            _step_all(steps, keys, at)
-        # Deep trees are lopsided: go on with only the rows that have not arrived.
-        while n and router.depths[tree] > 10:
-            still = signed(0)
-            for i in range(n):
-                row = moving[i]
-                step = steps[at[row]]
-                at[row] = step.child + (keys[unsigned(step.column + row)] > step.cut)
-                moving[unsigned(still)] = row
-                still += step.cut != LARGEST
-            n = still
+        at[row] = root
+    if router.needs[tree] == _STEPS:
+        _step_down(router, tile, router.depths[tree], n, np.bool_(False))
         return
+    if router.needs[tree] == _LOOK_UPS:
+        _step_down(router, tile, router.depths[tree], n, np.bool_(True))
+        return
+    for row in range(n):
+        moving[row] = row
     while n:
         still = signed(0)
         for i in range(n):
             row = moving[i]
             step, node = steps[at[row]], nodes[at[row]]
-            key = keys[unsigned(step.column + row)]
+            key = keys[unsigned((step.column & (_IS_SUBSET - 1)) + row)]
             branch = signed(key > step.cut)
             if node.kind == _LEAF:
                 continue
@@ -264,8 +313,11 @@ def _route(
         for column in range(len(router.nominal)):
             low, high = tile.keys[2 * column], tile.keys[2 * column + 1]
             read_keys(columns, signed(0), column, start, low[:n])
+            n_bits = router.nominal[column]
             for row in range(n):
-                high[row] = choose(low[row] == MISSING, LARGEST, low[row])
+                high[row] = choose(low[row] == MISSING, LARGEST, min(low[row], LARGEST - 1))
+            for row in range(n if n_bits else 0):
+                high[row] = choose((low[row] >= 0) & (low[row] < n_bits - 1), low[row] + 1, 0)
         for tree in range(len(router.roots)):
             _descend(router, tile, tree, n, ends.shape[1] > 0)
             first, out = router.first_output[tree], sums[start:]
