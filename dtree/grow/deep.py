@@ -13,14 +13,13 @@ from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import add_words, address_of, choose, peek, prefetch, signed, unsigned
 from dtree.native.numerics import mix
 from dtree.native.struct import Bytes, Ints, Ints2D, Ints3D, Struct
-from dtree.native.vectors import WIDTH, copy_words
+from dtree.native.vectors import WIDTH, aligned, copy_words
 from dtree.splits.abreast import (
     AHEAD,
     CODES,
     LANE,
     WORDS,
     Abreast,
-    aligned,
     bin_middles,
     gather_codes,
     most_numeric_bins,
@@ -106,7 +105,7 @@ class DeepGrower:
             amounts=Amounts(),
             records=aligned((2, max_entries, _record_words(layout)), np.int64),
             amount_words=_amount_words(layout),
-            stack=np.empty((64, 4), np.int64),  # The smaller child goes first, so this is enough.
+            stack=np.empty((max_entries // 2 + 2, 4), np.int64),
             most_parts=search.most_bins,
             place=np.zeros(len(bins.mask), np.int64),
             levels=np.zeros(len(bins.low), np.int64),
@@ -118,7 +117,7 @@ class DeepGrower:
         state.nodes = nodes
         _plant(state, root, entries, shares)
         levels = min(rules.max_depth - int(nodes.items["depth"][root]), 30)
-        guess = min(len(entries) // (2 * rules.min_rows_leaf), 2**levels) + 1
+        guess = min(len(entries) // rules.min_rows_leaf, 2**levels) + 1  # Unused room is free.
         while state.n_stacked:
             nodes.reserve(2 * guess, guess, guess + state.most_parts)
             _grow(state)
@@ -319,8 +318,8 @@ def _make_children(
             part[unsigned((record[0] >> 32) + word)] += record[1 + word]
     for lane in range(len(part)):
         rest[lane] = whole[lane] - part[lane]
-    _push(state, first + 1 - smaller, start + middle - begin, middle + stop - end, buffer)
-    _push(state, first + smaller, begin, end, buffer)
+    _push(state, first + 1, middle, stop, buffer)
+    _push(state, first, start, middle, buffer)
 
 
 @kernel

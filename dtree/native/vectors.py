@@ -7,6 +7,7 @@ numbers. Either operand may be a single number. Addresses are int64, and need no
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import imputils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -29,6 +30,13 @@ _ARITHMETIC = {
     operator.rshift: ("ashr", ""),
 }
 _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">="}
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(shape)
 
 
 class Vector(types.Type):
@@ -176,6 +184,14 @@ def any_of(typing: Any, mask: Any) -> Any:
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(mask), build
+
+
+@intrinsic
+def count_of(typing: Any, mask: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(builder.zext(builder.bitcast(args[0], ir.IntType(WIDTH)), _WORD))
+
+    return types.int64(mask), build
 
 
 @intrinsic

@@ -10,7 +10,8 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
 from dtree.native.numerics import mix, uniform
 from dtree.native.struct import Codes2D, Floats, Floats2D, Ints, Ints2D, Struct
-from dtree.native.vectors import WIDTH, any_of, convert, gather, load, pick_pairs, spread, store, view, where
+from dtree.native.vectors import WIDTH, any_of, convert, count_of, gather, load, pick_pairs, spread, store, view, where
+from dtree.native.vectors import aligned
 from dtree.splits.search import Search
 from dtree.splits.subsets import TIE
 from dtree.splits.table import FIRST, ROWS, WEIGHT
@@ -19,18 +20,11 @@ from dtree.tree.keys import key_floats
 # A row's record is a head, [row, first lane] as two uint32s, and then the words that it adds.
 LANE, WORDS = 4, 8
 VECTOR, CODES = 8 * WIDTH, 2 * WIDTH  # The bytes of eight sums, and of eight codes.
-AHEAD = 32
+AHEAD = 48
 _CACHED_BYTES = 2**12
 # Of the features at hand: their codes' masks and bytes, and their range without missing values.
 _MASK, _PAIRS, _LOWEST, _HIGHEST = range(4)
 _FEW_ROWS = 36  # Up to this many, comparing all pairs of rows is quicker than visiting all bins.
-
-
-def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(n_bytes + VECTOR, np.uint8)
-    return raw[-raw.ctypes.data % VECTOR :][:n_bytes].view(dtype).reshape(shape)
 
 
 def bin_middles(search: Search) -> np.ndarray:
@@ -47,6 +41,17 @@ def bin_middles(search: Search) -> np.ndarray:
 
 def most_numeric_bins(search: Search) -> int:
     return int(np.diff(search.bins.start)[search.bins.nominal == 0].max(initial=1))
+
+
+def _middles_by_feature(search: Search) -> np.ndarray:
+    """Ascending rows, in whole vectors of vectors. Only random cuts need them."""
+    start, width = search.bins.start, -(-most_numeric_bins(search) // WIDTH**2) * WIDTH**2
+    table = np.full(((len(start) - 1) * search.rules.random_cuts, width), np.inf)
+    table[:, 0], middles = -1e308, bin_middles(search)
+    for feature in np.flatnonzero(search.bins.nominal[: len(table)] == 0):
+        own = middles[start[feature] + 1 : start[feature + 1]]
+        table[feature, 1 : 1 + len(own)] = own
+    return table
 
 
 class Abreast(Struct):
@@ -73,9 +78,9 @@ class Abreast(Struct):
     gain: Floats  # Of the first cut that ties with the best,
     cut: Ints  # which is twice its code, plus 1 if missing values go left.
     n_missing: Ints
+    middles: Floats2D  # (features, codes) The value in the middle of each bin,
+    eighths: Floats2D  # and of every eighth.
     # Scratch.
-    middles: Floats
-    first_step: int  # Of a binary search among the bins.
     offsets: Ints
     short: Codes2D
     any_missing: bool
@@ -86,6 +91,7 @@ class Abreast(Struct):
         # An odd number of cache lines, so that the classes' sums do not evict each other.
         n_candidates = (max(most_numeric_bins(search), _FEW_ROWS) + 2) | 1
         size, n_features = n_candidates * WIDTH, len(search.bins.mask) + WIDTH
+        middles = _middles_by_feature(search)
         super().__init__(
             search=search,
             codes=aligned((max_rows, WIDTH), np.uint16),
@@ -98,8 +104,8 @@ class Abreast(Struct):
             gain=np.zeros(n_features),
             cut=np.zeros(n_features, np.int64),
             n_missing=np.zeros(n_features, np.int64),
-            middles=bin_middles(search),
-            first_step=2 ** (most_numeric_bins(search) - 1).bit_length() // 2,
+            middles=middles,
+            eighths=middles[:, ::WIDTH],
             offsets=np.zeros(WIDTH, np.int64),
             short=np.zeros((4, WIDTH), np.uint16),
             own=aligned((len(search.table.node), WIDTH), np.float64),
@@ -118,8 +124,9 @@ def _gather(abreast: Abreast, is_narrow: bool) -> None:
     for i in range(n):
         if i < n_uncached:
             later = rows + row_bytes * peek(record + AHEAD * size, np.uint32)
-            for lane in range(1 if is_narrow else WIDTH):
-                prefetch(later + peek(offsets + 8 * lane, np.int64))
+            for lane in range(2 if is_narrow else WIDTH):
+                byte = lane * (row_bytes - 1) if is_narrow else peek(offsets + 8 * lane, np.int64)
+                prefetch(later + byte)
         row = rows + row_bytes * peek(record, np.uint32)
         if is_narrow:
             codes = pick_pairs(row, row + row_bytes - 16, pairs) & masks
@@ -226,21 +233,18 @@ def _sum_bins(abreast: Abreast, n_features: int, n_bins: int) -> None:
 @inline
 def _draw_cuts(abreast: Abreast, first: int, n_features: int) -> None:
     """Make candidate 1 the cut at a uniform draw from each feature's range in the node."""
-    search, short, tried = abreast.search, abreast.short, abreast.tried
+    short, seed = abreast.short, abreast.search.seeds[0]
     for lane in range(n_features):
         feature = abreast.features[unsigned(first + lane)]
-        middles = address_of(abreast.middles) + 8 * search.bins.start[unsigned(feature)]
-        high = signed(short[_HIGHEST, lane])
-        cut = signed(short[_LOWEST, lane])
-        draw = uniform(mix(search.seeds[0], -1 - feature), signed(0))
-        threshold = peek(middles + 8 * cut, np.float64) * (1 - draw)
-        threshold += peek(middles + 8 * high, np.float64) * draw
-        last, step = max(high - 1, cut), abreast.first_step
-        while step:
-            probe = min(cut + step, last)
-            cut = choose(peek(middles + 8 * probe, np.float64) <= threshold, probe, cut)
-            step >>= 1
-        tried[WIDTH + lane] = cut
+        middles, eighths = abreast.middles[unsigned(feature)], abreast.eighths[unsigned(feature)]
+        low, high = short[_LOWEST, lane], short[_HIGHEST, lane]
+        draw = uniform(mix(seed, -1 - feature), signed(0))
+        threshold, cut = middles[low] * (1 - draw) + middles[high] * draw, 0
+        for block in range(len(eighths) // WIDTH):
+            cut += count_of(load(address_of(eighths) + block * VECTOR, np.float64) <= threshold)
+        cut = WIDTH * max(cut - 1, 0)
+        cut += count_of(load(address_of(middles) + 8 * cut, np.float64) <= threshold) - 1
+        abreast.tried[WIDTH + lane] = max(min(cut, signed(high) - 1), signed(low))
 
 
 @inline

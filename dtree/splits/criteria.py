@@ -265,9 +265,11 @@ def impurity(criterion: int, values: np.ndarray) -> float:
         weight, largest = weight + value, max(largest, value)
     if criterion >= MISCLASSIFICATION:
         return weight - largest
-    for value in values:
-        if value > 0 and criterion == ENTROPY:
-            total += _BITS_PER_NAT * value * log(weight / value)
-        elif value > 0:
+    if criterion != ENTROPY:
+        for value in values:
             total += value * (weight - value) / weight
+        return total if weight > 0 else 0.0
+    for value in values:
+        if value > 0:
+            total += _BITS_PER_NAT * value * log(weight / value)
     return total
