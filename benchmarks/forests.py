@@ -75,7 +75,9 @@ def _fit(library: str, family: str, folder: Path) -> Any:
     else:
         from sklearnex import ensemble
     kind = getattr(ensemble, f"{family}Classifier")
-    return kind(n_estimators=N_TREES, n_jobs=N_CORES, random_state=0).fit(_matrix(table, library), y)
+    return kind(n_estimators=N_TREES, n_jobs=N_CORES, random_state=0).fit(
+        _matrix(table, library), y
+    )
 
 
 def compare_fits(chosen: list[str]) -> None:
@@ -134,7 +136,9 @@ def compare_accuracy(chosen: list[str], n_trees: int = 50) -> None:
                     for home in (dtree, ensemble)
                 )
                 own = 100 * np.mean(ours.fit(train, "y").predict(test) == y_test)
-                other = 100 * theirs.fit(peers.as_matrix(X), y).score(peers.as_matrix(X_test), y_test)
+                other = 100 * theirs.fit(peers.as_matrix(X), y).score(
+                    peers.as_matrix(X_test), y_test
+                )
                 yield shape, family, f"{own:.2f}", f"{other:.2f}", f"{own - other:+.2f}"
 
     print_table(["table", "model", "dtree", "scikit-learn", "difference"], rows())

@@ -68,7 +68,7 @@ def assemble(plan: Plan, grown: Grown, n_trees: int) -> list[Tree]:
 
 def _tree(plan: Plan, source: _Source, root: int) -> Tree:
     n_nodes, (n_splits, n_parts) = int(source.sizes[root]), _count_splits(source, root)
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "parent": np.empty(n_nodes, np.int32),
         "rows": np.empty(n_nodes, np.int64),
         "weight": np.empty(n_nodes),
@@ -169,7 +169,11 @@ def _write_statistics(source: _Source, node: int, out: _Arrays, at: int) -> None
     for quantity in range(layout.n_classes):
         weight, out.value[at, quantity] = weight + values[quantity], values[quantity]
     if not layout.n_classes:
-        weight, scale, constant = values[WEIGHT], 1 / layout.target_scale, source.nodes[node].constant
+        weight, scale, constant = (
+            values[WEIGHT],
+            1 / layout.target_scale,
+            source.nodes[node].constant,
+        )
         mean = values[SUM] / (weight + rules.l2) if weight + rules.l2 > 0 else 0.0
         pure = constant == constant
         out.value[at, 0] = (

@@ -10,8 +10,20 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
 from dtree.native.numerics import mix, uniform
 from dtree.native.struct import Codes2D, Floats, Floats2D, Ints, Ints2D, Struct
-from dtree.native.vectors import WIDTH, any_of, convert, count_of, gather, load, pick_pairs, spread, store, view, where
-from dtree.native.vectors import aligned
+from dtree.native.vectors import (
+    WIDTH,
+    aligned,
+    any_of,
+    convert,
+    count_of,
+    gather,
+    load,
+    pick_pairs,
+    spread,
+    store,
+    view,
+    where,
+)
 from dtree.splits.search import Search
 from dtree.splits.subsets import TIE
 from dtree.splits.table import FIRST, ROWS, WEIGHT

@@ -13,7 +13,17 @@ from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import choose, signed, unsigned
 from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
 from dtree.tree.keys import LARGEST, MISSING, Columns, count_at_most, float_keys, read_keys
-from dtree.tree.tree import COMPETITOR, PRIMARY, SPLIT, SPREAD, STAY, Tree, integer_thresholds, offsets, runs
+from dtree.tree.tree import (
+    COMPETITOR,
+    PRIMARY,
+    SPLIT,
+    SPREAD,
+    STAY,
+    Tree,
+    integer_thresholds,
+    offsets,
+    runs,
+)
 
 TILE = 256
 _LEAF, _CUT, _GENERAL = range(3)
