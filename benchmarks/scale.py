@@ -1,0 +1,153 @@
+"""Depth-10 trees on worker processes and beyond memory, and against Spark."""
+
+import argparse
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import dask
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks import shapes
+from benchmarks.clusters import limited, workers
+from benchmarks.harness import N_CORES, best_of, in_new_process, print_table
+from benchmarks.trees import DEPTH, fit_dtree
+
+
+def _fit_time(n_rows: int, max_bins: int | None, limit: str | None, on_workers: bool, repeats: int) -> tuple[float, int, int]:
+    folder, small = shapes.parquet("dense", n_rows), shapes.parquet("dense", 600_000)
+    with limited(limit, on_workers) as usage:
+        fit_dtree(small, "dense", max_bins)
+        before = usage()[1]
+        seconds, _ = best_of(repeats, fit_dtree, folder, "dense", max_bins)
+        peak, mapped = usage()
+    return seconds, peak, (mapped - before) // repeats
+
+
+def processes(n_rows: int = 10**7) -> None:
+    def rows() -> Iterator[list[str]]:
+        for max_bins in (256, None):
+            threads, cluster = (
+                in_new_process(_fit_time, n_rows, max_bins, None, on_workers, 3)[0] for on_workers in (False, True)
+            )
+            yield [max_bins or "exact", f"{threads:.2f}", f"{cluster:.2f}", f"{cluster / threads:.2f}x"]
+
+    print_table(["bins", "threads, s", "worker processes, s", "ratio"], rows())
+
+
+def _forget(folder: Path) -> None:
+    """Drop the files from the page cache."""
+    for path in folder.glob("*.parquet"):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def memory(n_rows: int = 80 * 10**6) -> None:
+    runs = [
+        (n_rows // 10, None, False, "warm"),
+        (n_rows // 10, "1GB", False, "warm"),
+        (n_rows, "1GB", False, "cold"),
+        (n_rows, "1GB", True, "warm"),
+    ]
+
+    def rows() -> Iterator[list[str]]:
+        for size, limit, on_workers, cache in runs:
+            folder = shapes.parquet("dense", size)
+            if cache == "cold":
+                _forget(folder)
+            repeats = 2 if size < n_rows else 1
+            seconds, peak, mapped = in_new_process(_fit_time, size, None, limit, on_workers, repeats)
+            gigabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e9
+            where = "workers" if on_workers else "threads"
+            yield [
+                f"{size:,} ({gigabytes:.1f} GB)", f"{where}, {limit or 'no limit'}, {cache}", f"{seconds:.1f}",
+                f"{1e9 * seconds / size:.0f}", f"{peak / 1e9:.2f}", f"{mapped / DEPTH / 1e9:.1f}",
+            ]  # fmt: skip
+
+    print_table(["rows", "run", "seconds", "ns a row", "peak GB", "GB mapped a level"], rows())
+
+
+def _spark_time(folder: Path, small: Path) -> float:
+    from pyspark.ml.classification import DecisionTreeClassifier
+    from pyspark.ml.feature import VectorAssembler
+    from pyspark.sql import SparkSession
+
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    builder = SparkSession.builder.master(f"local[{N_CORES}]")
+    session = builder.config(map={"spark.driver.memory": "8g", "spark.ui.enabled": False}).getOrCreate()
+
+    def fit(path: Path) -> Any:
+        frame = session.read.parquet(str(path))
+        rows = VectorAssembler(inputCols=frame.columns[:-1], outputCol="features").transform(frame)
+        return DecisionTreeClassifier(labelCol="y", maxDepth=DEPTH, maxBins=256).fit(rows)
+
+    try:
+        fit(small)
+        return best_of(1, fit, folder)[0]
+    finally:
+        session.stop()
+
+
+def spark(n_rows: int = 2 * 10**6) -> None:
+    theirs = in_new_process(_spark_time, shapes.parquet("dense", n_rows), shapes.parquet("dense", 20_000))
+    rows = [["Spark MLlib, 256 bins", f"{theirs:.2f}", ""]]
+    for max_bins in (256, None):
+        ours = in_new_process(_fit_time, n_rows, max_bins, None, True, 3)[0]
+        rows.append([f"dtree on workers, {max_bins or 'exact'}", f"{ours:.2f}", f"{theirs / ours:.1f}x"])
+    print_table([f"{n_rows:,} rows", "seconds", "against Spark"], rows)
+
+
+def traffic(n_rows: int = 2**21) -> None:
+    """Tasks and bytes between workers for each level, with the shards forced to a given number."""
+    from dtree.engine.progress import Progress
+
+    table = pq.read_table(shapes.parquet("dense", n_rows))
+    folder = shapes.FOLDER / "traffic"
+    folder.mkdir(exist_ok=True)
+
+    def count(client: Any) -> tuple[int, int, float]:
+        tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
+        moved = client.run(lambda dask_worker: sum(t["total"] for t in dask_worker.transfer_incoming_log))
+        return sum(tasks.values()), sum(moved.values()), time.perf_counter()
+
+    def measure(client: Any, n_shards: int) -> list[str]:
+        pq.write_table(table, folder / "data.parquet", row_group_size=n_rows // n_shards, use_dictionary=False)
+        marks = {}
+        with (
+            mock.patch("dtree.engine.loading.chunk_rows", lambda *_: n_rows // n_shards),
+            mock.patch("dtree.grow.levels.worth_finishing", lambda _f, _p, rows, *_: rows < 0),
+            mock.patch.object(Progress, "stage", lambda _, name, *__: marks.update({name: count(client)})),
+        ):
+            fit_dtree(folder, "dense")
+        tasks, moved, seconds = (
+            (end - start) / DEPTH for start, end in zip(marks["Growing level 1"], count(client), strict=True)
+        )
+        return [len(client.nthreads()), n_shards, f"{tasks:.0f}", f"{moved / 1e6:.1f}", f"{seconds:.2f}"]
+
+    def rows() -> Iterator[list[str]]:
+        with dask.config.set({"distributed.admin.low-level-log-length": 10**5}):
+            for n_workers, shard_counts in ((2, (2, 16, 256)), (8, (256,))):
+                with workers(n_workers) as client:
+                    fit_dtree(shapes.parquet("dense", 600_000), "dense")
+                    yield from (measure(client, n_shards) for n_shards in shard_counts)
+
+    print_table(["workers", "shards", "tasks a level", "MB moved a level", "seconds a level"], rows())
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (processes, memory, spark, traffic)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
+    parser.add_argument("--rows", type=int)
+    given = parser.parse_args()
+    for name in given.parts or parts:
+        parts[name](*[given.rows] if given.rows else [])
+
+
+if __name__ == "__main__":
+    main()
