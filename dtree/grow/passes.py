@@ -1,6 +1,6 @@
 """The tasks that pass over a lane's shards. Each is pure: it never changes what it is given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -204,57 +204,6 @@ def _route(
         describe_nodes(layout, rows, moved, child, stop, amounts, outcome)
 
 
-def _views(
-    shards: list[Shard], states: list[RowState], plan: Plan, primaries: Moves | None, raw: bool
-) -> Iterator[tuple[Rows, Members]]:
-    """Each shard's rows and members or, given `primaries`, their imitation of those splits."""
-    for shard, state in zip(shards, states, strict=True):
-        rows, members = shard.block.open(raw or primaries is not None), state.open()
-        if primaries is not None:
-            largest = int(np.diff(state.bounds).max())
-            imitation = Imitation(rows, plan.class_weights, len(members.entries), plan.with_shares)
-            relabelled = Members(
-                entries=imitation.entries,
-                shares=imitation.shares,
-                bounds=np.zeros_like(state.bounds),
-            )
-            _imitate(plan.brancher(largest), rows, members, primaries, imitation, relabelled.bounds)
-            rows, members = imitation.rows, relabelled
-        yield rows, members
-        del rows, members
-
-
-@kernel
-def _imitate(
-    brancher: Brancher,
-    rows: Rows,
-    members: Members,
-    primaries: Moves,
-    imitation: Imitation,
-    bounds: np.ndarray,
-) -> None:
-    for node in range(len(primaries.first_split)):
-        bounds[node + 1] = bounds[node]
-        if primaries.first_split[node] >= 0:
-            begin, end = members.bounds[node], members.bounds[node + 1]
-            entries, split = (
-                members.entries[begin:end],
-                primaries.splits.items[primaries.first_split[node]],
-            )
-            assign_branches(
-                brancher,
-                rows,
-                entries,
-                split,
-                primaries.splits.parts,
-                signed(STAY),
-                brancher.branch,
-            )
-            bounds[node + 1] = relabel(
-                imitation, bounds[node], brancher.branch, entries, members.shares[begin:end]
-            )
-
-
 def count_nodes(
     shards: list[Shard],
     planted: tuple[list[RowState], Outcome],
@@ -269,9 +218,18 @@ def count_nodes(
     shape = len(plan.schema.bins.low), searcher.layout.bin_lanes
     histograms = [np.zeros((len(nodes), *shape), np.int64) for nodes in batches]
     features = np.arange(len(plan.schema.features))
-    for rows, members in _views(shards, planted[0], plan, primaries, raw=False):
-        for nodes, out in zip(batches, histograms, strict=True):
-            _count_nodes(counter, rows, members, np.array(nodes), features, out)
+    for shard, state in zip(shards, planted[0], strict=True):
+        rows, members = shard.block.open(raw=primaries is not None), state.open()
+        if primaries is None:
+            for nodes, out in zip(batches, histograms, strict=True):
+                _count_nodes(counter, rows, members, np.array(nodes), features, out)
+        else:
+            largest = int(np.diff(state.bounds).max())
+            imitation = Imitation(rows, plan.class_weights, largest, plan.with_shares)
+            tools = counter, plan.brancher(largest), imitation
+            for nodes, out in zip(batches, histograms, strict=True):
+                _count_imitations(*tools, rows, members, primaries, np.array(nodes), features, out)
+            del imitation, tools
         del rows, members
     return histograms
 
@@ -292,6 +250,38 @@ def _count_nodes(
             rows,
             members.entries[begin:end],
             members.shares[begin:end],
+            features,
+            out[slot],
+        )
+
+
+@kernel
+def _count_imitations(
+    counter: Counter,
+    brancher: Brancher,
+    imitation: Imitation,
+    rows: Rows,
+    members: Members,
+    primaries: Moves,
+    nodes: np.ndarray,
+    features: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """A row has one label but a node in every tree, so each node is counted once relabelled."""
+    splits, branch = primaries.splits, brancher.branch
+    for slot in range(len(nodes)):
+        begin, end = members.bounds[nodes[slot]], members.bounds[nodes[slot] + 1]
+        entries, split = (
+            members.entries[begin:end],
+            splits.items[primaries.first_split[nodes[slot]]],
+        )
+        assign_branches(brancher, rows, entries, split, splits.parts, signed(STAY), branch)
+        n = relabel(imitation, signed(0), branch, entries, members.shares[begin:end])
+        count(
+            counter,
+            imitation.rows,
+            imitation.entries[:n],
+            imitation.shares[:n],
             features,
             out[slot],
         )
@@ -328,7 +318,8 @@ def look_inside(
     """For each question, the groups that the lane's rows make inside its windows."""
     counter = Counter(plan.schema.bins, plan.primary.layout)
     opened = [question.open(plan, plan.primary) for question in questions]
-    for rows, members in _views(shards, planted[0], plan, None, raw=True):
+    for shard, state in zip(shards, planted[0], strict=True):
+        rows, members = shard.block.open(), state.open()
         for question, (asked, found) in zip(questions, opened, strict=True):
             _collect_nodes(counter, rows, members, np.array(question.nodes), asked, found)
         del rows, members

@@ -286,6 +286,8 @@ def _write_split(search: "Search", slot: int, feature: int, refined: bool, out: 
             cut, side = first_tie(table, gain)
             gain, split.size = table.gains[side, cut], cut < n
             parts[0, 0], parts[0, 1] = bins.low[table.groups[cut]], bins.high[table.groups[cut - 1]]
+            if rules.criterion == AGREEMENT:  # The rows that it will route may lie in the gap.
+                parts[0, 0] = bins.low[table.groups[cut - 1] + 1]
     split.gain, split.worth = gain, search.worth(search, slot, feature, gain)
     split.rows = table.node[ROWS] - table.missing[ROWS]
     split.reverse = rules.criterion == AGREEMENT and side == 1
