@@ -13,6 +13,7 @@ from typing import Any
 import numba
 from numba.misc.appdirs import user_cache_dir
 
+from dtree.native.cache import KernelCache
 from dtree.native.linking import INLINE, KERNEL, SUBROUTINE
 
 _OPTIONS: dict[str, Any] = {
@@ -40,12 +41,9 @@ _CACHE = os.path.join(numba.config.CACHE_DIR or user_cache_dir("dtree"), SOURCE_
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    config: Any = numba.config
-    others, config.CACHE_DIR = config.CACHE_DIR, _CACHE
-    try:
-        return numba.njit(cache=True, pipeline_class=KERNEL, **_OPTIONS)(function)
-    finally:
-        config.CACHE_DIR = others
+    dispatcher: Any = numba.njit(pipeline_class=KERNEL, **_OPTIONS)(function)
+    dispatcher._cache = KernelCache(function, _CACHE)
+    return dispatcher
 
 
 def subroutine(function: Callable[..., Any]) -> Any:

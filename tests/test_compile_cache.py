@@ -1,0 +1,57 @@
+"""The kernels' machine code on disk."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import sys
+import numpy as np
+from dtree.native.jit import kernel
+
+@kernel
+def add_up(values, out):
+    for value in values:
+        out[0] += value
+
+for dtype in sys.argv[1:]:
+    out = np.zeros(1)
+    add_up(np.arange(5, dtype=dtype), out)
+    assert out[0] == 10
+print(add_up.stats.cache_misses.total())
+"""
+TYPES = ["int16", "float32", "float64"]
+
+
+@pytest.fixture
+def compilations(tmp_path):
+    """Runs a process for each list of types, all at once; gives how many kernels each compiled."""
+    (tmp_path / "script.py").write_text(SCRIPT)
+
+    def run(*lists, cache=tmp_path / "cache"):
+        processes = [
+            subprocess.Popen(
+                [sys.executable, tmp_path / "script.py", *types],
+                env=os.environ | {"NUMBA_CACHE_DIR": str(cache)},
+                stdout=subprocess.PIPE,
+            )
+            for types in lists
+        ]
+        return [int(process.communicate()[0]) for process in processes]
+
+    return run
+
+
+def test_processes_that_start_together_share_the_cache(compilations, tmp_path):
+    assert compilations(*([dtype] for dtype in TYPES)) == [1, 1, 1]
+    assert compilations(TYPES) == [0]
+    cut_short = next((tmp_path / "cache").glob("*/add_up-*"))
+    cut_short.write_bytes(cut_short.read_bytes()[:100])
+    assert compilations(TYPES) == [1]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(compilations, tmp_path):
+    assert compilations(["int16"], cache=tmp_path / "script.py" / "no folder") == [1]
+    assert os.listdir(tmp_path) == ["script.py"]
