@@ -86,6 +86,27 @@ def test_a_killed_worker_costs_time_only(restored, folder, expected, tmp_path, t
     assert (tmp_path / "killed").exists()
 
 
+@pytest.mark.parametrize(
+    ("kind", "task", "options"),
+    [
+        ("DecisionTree", "count_nodes", {}),
+        ("RandomForest", "count_nodes", {"n_estimators": 3, "min_samples_leaf": 500}),
+        ("GradientBoosting", "split_level", {"n_estimators": 3, "max_depth": 3}),
+    ],
+)
+def test_a_worker_killed_with_its_shards_on_disk(
+    restored, loans, folder, tmp_path, kind, task, options
+):
+    model = getattr(dtree, f"{kind}Classifier")(**{"max_depth": 5} | options)
+    expected = model.fit(loans, "status")._predictor.trees
+    kill_once(restored, tmp_path / "killed", task, 3)
+    with dask.config.set({"dtree.memory-limit": "100MB"}):
+        found = model.fit(folder, "status")._predictor.trees
+    for first, second in zip(expected, found, strict=True):
+        assert_same_tree(first, second)
+    assert (tmp_path / "killed").exists()
+
+
 def test_a_worker_killed_after_a_shuffle(restored, loans, tmp_path):
     frame = loans.to_pandas(date_as_object=False)
     shuffled = dd.from_pandas(frame, npartitions=6).shuffle("credit_score")

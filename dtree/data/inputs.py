@@ -62,7 +62,7 @@ def open_source(
     files = find_files(data, storage_options)
     origin = "the files" if isinstance(data, list | tuple) else without_secrets(data)
     if all(map(is_csv, files)):
-        return CsvSource(files, origin)
+        return CsvSource(files, origin, map_files)
     return ParquetSource(files, origin, map_files)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import distributed
+import distributed.stealing
 
 import dtree
 from dtree.engine.memory import Budget, configured_limit
@@ -24,6 +25,18 @@ _ASK_VERSION = (
     "and getattr(__import__('dtree'), '__version__', None)"
 )
 _checked_workers: set[tuple[str, str]] = set()
+_never_stolen: set[tuple[str, str]] = set()
+_MOST_RESTARTS = 20
+_WATCH_SECONDS = 0.25
+
+
+def _forbid_stealing(prefix: str) -> None:
+    """An idle worker would take a task and fetch its shards, which look small when on disk."""
+    distributed.stealing.fast_tasks.add(prefix)
+
+
+class _WorkerLostError(Exception):
+    pass
 
 
 class _Opaque:
@@ -55,6 +68,7 @@ class ClusterRunner(Runner):
 
     def __init__(self, client: distributed.Client) -> None:
         self.client = client
+        self._watched: set[str] = set()
         self.lanes()
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         limit = min(worker["memory_limit"] or 2**62 for worker in workers)
@@ -84,11 +98,15 @@ class ClusterRunner(Runner):
             _checked_workers.add((self.client.id, worker))
 
     def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
-        name = getattr(function, "__name__", "task").strip("_")
+        name = "dtree_" + getattr(function, "__name__", "task").strip("_")
+        futures = list(filter(_is_future, args))
+        if worker and futures and (self.client.id, name) not in _never_stolen:
+            self.client.run_on_scheduler(_forbid_stealing, name)
+            _never_stolen.add((self.client.id, name))
         return self.client.submit(
             _Opaque(function, args),
-            *filter(_is_future, args),
-            key=f"dtree_{name}-{uuid.uuid4().hex}",
+            *futures,
+            key=f"{name}-{uuid.uuid4().hex}",
             workers=[worker] if worker else None,
             allow_other_workers=bool(worker),
         )
@@ -99,7 +117,31 @@ class ClusterRunner(Runner):
     def share(self, value: Any) -> Handle:
         return self.submit(_identity, value)
 
+    def restarting(self, work: Callable[[], Any]) -> Any:
+        for _ in range(_MOST_RESTARTS):
+            self._watched = set(filter(None, self.lanes()))
+            try:
+                return work()
+            except _WorkerLostError:
+                continue
+            finally:
+                self._watched = set()
+        raise RuntimeError(
+            f"Workers were lost {_MOST_RESTARTS} times in one step of the fit. If their logs show "
+            "that they ran out of memory, set dtree.memory-limit below their own limit."
+        )
+
+    def _watch(self, handles: Sequence[Handle]) -> None:
+        while self._watched:
+            try:
+                distributed.wait(handles, timeout=_WATCH_SECONDS)
+                return
+            except TimeoutError:
+                if self._watched - self.client.nthreads().keys():
+                    raise _WorkerLostError from None
+
     def wait(self, handles: Sequence[Handle], on_done: Callable[[], None] | None = None) -> None:
+        self._watch(handles)
         for future in distributed.as_completed(handles):
             if future.status in ("error", "cancelled"):
                 future.result()
@@ -107,6 +149,7 @@ class ClusterRunner(Runner):
                 on_done()
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
+        self._watch(handles)
         return self.client.gather(list(handles))
 
     def holders(self, handles: Sequence[Handle]) -> list[str | None]:

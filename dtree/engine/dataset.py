@@ -49,6 +49,7 @@ class Dataset:
     runner: Runner
     shards: list[Handle]
     sizes: np.ndarray  # Rows in each shard.
+    is_spilled: bool = False
     whole: Block | None = None  # The block that all shards are parts of, if they are.
 
     @property
@@ -58,8 +59,17 @@ class Dataset:
         raw = sum(feature.dtype.itemsize for feature in schema.features)
         return schema.bins.row_bytes + 24 + raw * (schema.is_exact or schema.request.keep_raw)
 
+    def in_lanes(self, work: Callable[[], Any]) -> Any:
+        """Run work that begins with `plan_lanes`.
+
+        Left alone, Dask would recover from a lost worker by fetching a whole lane's shards at once.
+        That is fine for shards that fit in memory; for others the lanes must be laid again.
+        """
+        return self.runner.restarting(work) if self.is_spilled else work()
+
     def plan_lanes(self) -> list[Lane]:
         """Share the shards out evenly over the threads present, moving as few as that allows."""
+        self.runner.wait(self.shards)
         workers = self.runner.lanes()
         members: list[list[int]] = [[] for _ in workers]
         loads = np.zeros(len(workers))
@@ -68,7 +78,8 @@ class Dataset:
         for lane, worker in enumerate(workers):
             lanes_of.setdefault(worker, []).append(lane)
         to_move = []
-        for shard, holder in enumerate(self.runner.holders(self.shards)):
+        holders = self.runner.holders(self.shards)
+        for shard, holder in enumerate(holders):
             lane = min(lanes_of.get(holder, []), key=loads.__getitem__, default=-1)
             if lane < 0 or (loads[lane] and loads[lane] + self.sizes[shard] / 2 > full):
                 to_move.append(shard)
@@ -79,6 +90,12 @@ class Dataset:
             lane = int(loads.argmin())
             members[lane].append(shard)
             loads[lane] += self.sizes[shard]
+            if self.is_spilled and workers[lane] != holders[shard]:
+                # One at a time, since a shard is in memory while it travels.
+                self.shards[shard] = self.runner.submit(
+                    _arrive, self.shards[shard], worker=workers[lane]
+                )
+                self.runner.wait([self.shards[shard]])
         return [
             Lane(worker, [self.shards[i] for i in sorted(numbers)], sorted(numbers))
             for worker, numbers in zip(workers, members, strict=True)
@@ -90,17 +107,25 @@ class Dataset:
     ) -> Any:
         """One pass: `merge` the results of `function(shard, *args)`, in no particular order."""
         shared = self.runner.share(args)
-        tasks = [
-            self.runner.submit(
-                _reduce_lane, lane.shards, function, merge, shared, worker=lane.worker
-            )
-            for lane in self.plan_lanes()
-        ]
-        return merge(self.runner.gather(self.runner.reduce(merge, tasks)))
+
+        def one_pass() -> list[Any]:
+            tasks = [
+                self.runner.submit(
+                    _reduce_lane, lane.shards, function, merge, shared, worker=lane.worker
+                )
+                for lane in self.plan_lanes()
+            ]
+            return self.runner.gather(self.runner.reduce(merge, tasks))
+
+        return merge(self.in_lanes(one_pass))
 
     def joined(self) -> Handle:
         """All the rows as one block. Call this only if they fit in a task's memory."""
         return self.whole or self.runner.submit(_join_shards, self.shards)
+
+
+def _arrive(shard: Shard) -> Shard:
+    return shard
 
 
 def _reduce_lane(shards: list[Shard], function: Any, merge: Any, args: tuple[Any, ...]) -> Any:

@@ -109,7 +109,11 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
     fits = resident and encoded_bytes <= (1 - _RAW_SHARE) * budget.resident
     if runner.is_local and fits and schema.n_rows < 2**32:
         return _encode_shared(feeds, schema, reading, runner, progress)
-    return _encode_apart(feeds, schema, reading, runner, progress)
+    dataset = _encode_apart(feeds, schema, reading, runner, progress)
+    dataset.is_spilled = not resident or encoded_bytes > (1 - _RAW_SHARE) * budget.resident * len(
+        set(lanes)
+    )
+    return dataset
 
 
 def _scan(
@@ -164,6 +168,8 @@ def _scan_piece(piece: Piece, reading: _Reading, start: int) -> _Scanned:
         resident = not kept or kept[-1].stored.is_resident
         outline.append((found.n_rows, fingerprint(chunk) if reading.verify else 0, resident))
         del chunk
+    if not all(resident for _, _, resident in outline):
+        pa.default_memory_pool().release_unused()
     if piece.n_rows not in (None, survey.n_rows):
         raise DataChangedError(f"{piece.origin} changed while it was being read.")
     return _Scanned(survey, outline, kept)
@@ -288,7 +294,7 @@ def _encode_apart(
     feeds: list[_Feed], schema: Schema, reading: _Reading, runner: Runner, progress: Progress
 ) -> Dataset:
     """Encode into blocks that can each be spilled, moved or lost."""
-    even = max(schema.n_rows // len(runner.lanes()), _SMALLEST_SHARD)
+    even = max(schema.n_rows // (2 * len(runner.lanes())), _SMALLEST_SHARD)
     groups = _groups(feeds, min(reading.max_rows, even))
     shared, tasks, shards, ranges = runner.share(schema), [], [], []
     for group in groups:

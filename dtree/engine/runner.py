@@ -50,6 +50,10 @@ class Runner(ABC):
         """The worker that holds each computed handle."""
         return [None] * len(handles)
 
+    def restarting(self, work: Callable[[], Any]) -> Any:
+        """Run `work`, and start it afresh whenever a worker is lost meanwhile."""
+        return work()
+
     def share(self, value: Any) -> Handle:
         """A handle to a value that many tasks need, so that it travels once to each worker."""
         return value

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -67,13 +68,13 @@ def boost(dataset: Dataset, settings: Settings, options: Boosting, progress: Pro
     for number, seed in enumerate(hashes(options.seed, np.arange(options.n_rounds + 1)).tolist()):
         if number == options.n_rounds and options.validation is None:
             break
-        counted = booster.begin(seed)
+        loss, grown = dataset.in_lanes(partial(booster.round, seed, number < options.n_rounds))
         if options.validation is not None:
-            losses.append(booster.held_out_loss(counted))
-            best = number if losses[-1] < losses[best] * (1 - options.tolerance) else best
-            if number == options.n_rounds or number - best == options.patience:
+            losses.append(loss)
+            best = number if loss < losses[best] * (1 - options.tolerance) else best
+            if number - best == options.patience:
                 break
-        trees += booster.grow(counted, seed)
+        trees += grown
         progress.advance()
     if options.validation is not None and options.patience is not None:
         del trees[max(best, 1) * len(booster.base) :]
@@ -101,7 +102,7 @@ class _Booster:
         self.shared = self.runner.share(self.job)
         self.history: list[Steps] = []
         self.workers: list[str | None] = []
-        self.base = base if classify else self._best_constant()
+        self.base = base if classify else dataset.in_lanes(self._best_constant)
 
     def _log_priors(self, settings: Settings) -> np.ndarray:
         fold = self.options.validation
@@ -113,14 +114,14 @@ class _Booster:
 
     def _best_constant(self) -> np.ndarray:
         """Take one whole step with a tree that is only a root, on all the rows."""
-        job, self.shared = self.shared, self.runner.share(replace(self.job, subsample=1.0))
+        self.shared = self.runner.share(replace(self.job, subsample=1.0))
         self.search.begin([part.histograms for part in self.begin(0)], np.zeros(1, np.int64))
         totals = decode(self.plan.layout, self.search.nodes.totals[:1])[1][0]
         _require_rows(totals[WEIGHT], "fit")
         stump = Steps(nodes=np.zeros(1, STEP), values=[totals[SUM] / totals[WEIGHT]])
         if self.options.loss == ABSOLUTE:
             stump.values = self._medians(stump, np.array([-1]), 0)
-        self.history, self.shared = [stump], job
+        self.history, self.shared = [stump], self.runner.share(self.job)
         return stump.values / self.scale + self.centre
 
     def _each_lane(self, function: Callable[..., Any], *args: Any) -> list[Handle]:
@@ -140,10 +141,15 @@ class _Booster:
         ]
         return runner.gather(runner.reduce(merge_counted, found))
 
+    def round(self, seed: int, grow: bool) -> tuple[float, list[Tree]]:
+        """The held-out loss of the rounds so far, and the trees of one more."""
+        counted = self.begin(seed)
+        loss = np.nan if self.options.validation is None else self.held_out_loss(counted)
+        return loss, self.grow(counted, seed) if grow else []
+
     def begin(self, seed: int) -> list[Counted]:
         if (workers := self.runner.lanes()) != self.workers:
-            self.runner.wait(self.dataset.shards)
-            self.workers, self.lanes = workers, self.dataset.plan_lanes()
+            self.lanes, self.workers = self.dataset.plan_lanes(), workers
             earlier = tuple(self.history[:-1])
             self.states = [
                 self.runner.submit(

@@ -304,6 +304,7 @@ class Classifier(ClassifierMixin, Model):
     def _by_class(self, name: str, given: Any, default: float | None = None) -> np.ndarray:
         """A parameter's value for each class, from a list in their order or a dict by label."""
         labels = self.classes_.tolist()
+        given = given.to_dict() if hasattr(given, "to_dict") else given
         if isinstance(given, dict):
             spelled = {str(label): label for label in labels}
             given = {spelled.get(key, key): value for key, value in given.items()}

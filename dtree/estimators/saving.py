@@ -38,6 +38,8 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
+    if hasattr(value, "to_dict"):
+        return _plain(value.to_dict("index") if hasattr(value, "columns") else value.to_dict())
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
     if hasattr(value, "isoformat"):

@@ -35,7 +35,6 @@ class Frontier:
     def follow_workers(self) -> None:
         """If workers have come or gone, share out the shards again and replay the splits."""
         if self.runner.lanes() != self.workers:
-            self.runner.wait(self.dataset.shards)
             self._lay_lanes()
 
     def each_lane(self, function: Callable[..., Any], *args: Any) -> list[Handle]:

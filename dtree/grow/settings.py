@@ -106,7 +106,8 @@ def make_plan(schema: Schema, settings: Settings) -> Plan:
 def weigh(dataset: Dataset, sample: Sample) -> np.ndarray:
     """A sample's weight of each class or, for regression, its weight and its sum of squares."""
     plan = make_plan(dataset.schema, Settings(criteria.GINI))
-    values = decode(plan.layout, Frontier(dataset, plan, [sample]).outcome().totals)[1][0]
+    planted = dataset.in_lanes(lambda: Frontier(dataset, plan, [sample]).outcome())
+    values = decode(plan.layout, planted.totals)[1][0]
     if dataset.schema.n_classes:
         return values
     scatter = values[SQUARES] - values[SUM] ** 2 / values[WEIGHT]
