@@ -17,6 +17,7 @@ from dtree.data.survey import numbers_of, used_rows, weights_of
 from dtree.native.jit import kernel
 from dtree.native.machine import unsigned
 from dtree.native.struct import Bytes2D, Codes, Floats, Struct
+from dtree.native.vectors import aligned
 from dtree.tree.keys import Columns
 
 
@@ -49,7 +50,7 @@ class Encoded(NamedTuple):
     def allocate(cls, schema: Schema, n_rows: int) -> "Encoded":
         classify = schema.request.classify
         return cls(
-            _aligned_codes(n_rows, schema.bins.row_bytes),
+            aligned((n_rows, schema.bins.row_bytes), np.uint8),
             np.empty(n_rows * classify, np.uint16),
             np.empty(n_rows * (not classify)),
             np.empty(n_rows * bool(schema.request.weight)),
@@ -59,12 +60,6 @@ class Encoded(NamedTuple):
 
     def part(self, start: int, stop: int) -> "Encoded":
         return Encoded(*(array[start:stop] for array in self))
-
-
-def _aligned_codes(n_rows: int, row_bytes: int) -> np.ndarray:
-    """Zeros that start on a cache line, so that fewer rows straddle two."""
-    buffer = np.zeros(n_rows * row_bytes + 64, np.uint8)
-    return buffer[-buffer.ctypes.data % 64 :][: n_rows * row_bytes].reshape(n_rows, row_bytes)
 
 
 # A run of raw rows: for each feature, the store that holds it and its place there.

@@ -32,7 +32,7 @@ from dtree.engine.progress import Progress
 from dtree.engine.runner import Handle, Runner, ThreadRunner
 
 _SMALLEST_SHARD = 10_000
-_MAX_CHUNK_ROWS = 2**20
+_MAX_CHUNK_ROWS = 2**18
 _MAX_CHUNK_BYTES = 512 * MEGABYTE
 # Raw values are stored first but read least, so they leave room for the codes.
 _RAW_SHARE = 0.65
@@ -91,7 +91,7 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
         and request.max_bins is not None
         and not request.keep_raw
         and len(pieces) >= 2 * len(lanes)
-        and max(filter(None, sizes)) <= 4 * max_rows
+        and max(filter(None, sizes)) <= max(budget.working // (4 * len(request.names)), max_rows)
     )
     raw_budget = None if source.in_memory else _RAW_SHARE * budget.resident
     reading = _Reading(
@@ -295,7 +295,10 @@ def _encode_apart(
 ) -> Dataset:
     """Encode into blocks that can each be spilled, moved or lost."""
     even = max(schema.n_rows // (2 * len(runner.lanes())), _SMALLEST_SHARD)
-    groups = _groups(feeds, min(reading.max_rows, even))
+    groups = _groups(
+        feeds,
+        min(4 * reading.max_rows, runner.budget.working // (4 * len(schema.features)) // 3, even),
+    )
     shared, tasks, shards, ranges = runner.share(schema), [], [], []
     for group in groups:
         start, n_rows, worker = group[0].start, sum(f.n_rows for f in group), group[0].worker

@@ -21,10 +21,11 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
-from dtree.estimators.sizing import Sizing
+from dtree.estimators.sizing import HELD_OUT
 from dtree.grow.settings import Settings
 from dtree.predict.links import logistic, softmax
 from dtree.predict.predictor import Predictor
+from dtree.pruning.folds import validation_fold
 from dtree.splits.criteria import NEWTON
 
 # Of a leaf, per unit of the heaviest row's weight: below it, a Newton step is mostly noise.
@@ -40,7 +41,7 @@ class GradientBoosting(Ensemble):
     )
     validation: Any = param(
         None,
-        Sizing._parameters["validation"].rule,
+        HELD_OUT,
         "Rows to hold out and stop early by: a fraction, or where a column is true.",
     )
     n_iter_no_change: int | None = param(
@@ -90,7 +91,7 @@ class GradientBoosting(Ensemble):
             self.learning_rate,
             self.l2_regularization,
             float(self.subsample),
-            Sizing._validation_fold(self, dataset, seed),
+            validation_fold(self.validation, dataset, seed),
             self.n_iter_no_change,
             self.tol,
             seed,
