@@ -64,6 +64,8 @@ def add_rows(
 
 def tally_labelled(predictor: Predictor, rows: Labelled) -> np.ndarray:
     tree, n_rows = predictor.trees[0], len(rows.target)
+    if not np.isfinite(rows.target).all():
+        raise ValueError("The target contains infinity. Remove those rows, or make them finite.")
     tally = new_tally(tree, predictor.classes is not None)
     weights = np.ones(n_rows) if rows.weights is None else rows.weights
     add_rows(tally, tree, predictor.apply(rows.chunk, n_rows), rows.target, weights)
@@ -72,7 +74,7 @@ def tally_labelled(predictor: Predictor, rows: Labelled) -> np.ndarray:
 
 def read_tally(tally: np.ndarray, tree: Tree, class_weights: np.ndarray | None) -> Statistics:
     sums = read_sums(tally) * (1 if class_weights is None else class_weights)
-    reached, stayed = sums.sum(axis=1), sums[:, _ENDED] * ~tree.is_leaf[:, None]
+    reached, stayed = sums.sum(axis=1), np.where(tree.is_leaf[:, None], 0, sums[:, _ENDED])
     _add_to_ancestors(np.array(tree.parent), reached, reached.shape[1] if sums.shape[1] == 1 else 1)
     return Statistics(reached, stayed)
 
