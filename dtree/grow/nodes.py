@@ -22,6 +22,7 @@ NODE = np.dtype(
         ("seed", np.int64),  # A hash of the tree's seed and the path from the root.
         ("root_weight", np.float64),
         ("priority", np.float64),  # The smallest gain on the path from the root.
+        ("log_paths", np.float64),  # log10 of the product of its ancestors' branch counts.
         ("constant", np.float64),  # The target of a regression node, if it has only one; else NaN.
     ]
 )
@@ -157,6 +158,8 @@ def can_split(nodes: Nodes, node: int) -> bool:
 @subroutine
 def gains_enough(nodes: Nodes, node: int, split: Any) -> bool:
     rules, gain = nodes.rules, split.gain * (1 + 1e-12)
+    if split.worth - nodes.items[node].log_paths < rules.min_path_worth:
+        return False
     if gain < rules.min_gain * nodes.items[node].root_weight:
         return False
     return rules.min_relative_gain == 0 or gain >= rules.min_relative_gain * _own_impurity(
@@ -170,7 +173,9 @@ def add_child(nodes: Nodes, parent: int, branch: int, low: float, high: float) -
     above, child = nodes.items[parent], nodes.items[nodes.n]
     child.parent, child.tree, child.depth = parent, above.tree, above.depth + 1
     child.n_splits, child.seed, child.root_weight = 0, mix(above.seed, branch), above.root_weight
-    child.priority = min(above.priority, nodes.splits.items[above.first_split].gain)
+    split = nodes.splits.items[above.first_split]
+    child.priority = min(above.priority, split.gain)
+    child.log_paths = above.log_paths + np.log10(np.float64(split.n_branches))
     child.constant = low if low == high else np.nan
     nodes.n += 1
     return nodes.n - 1

@@ -33,7 +33,9 @@ class Settings:
     max_leaf_nodes: int | None = None
     min_impurity_decrease: float = 0.0
     min_relative_decrease: float = 0.0
+    min_path_worth: float = -np.inf
     needs_gain: bool = False
+    needs_squares: bool = False  # Whether a regression's bins hold squares even if not exact.
     max_features: int | None = None
     random_cuts: bool = False
     max_competitors: int = 0
@@ -48,7 +50,10 @@ class Settings:
 def make_plan(schema: Schema, settings: Settings) -> Plan:
     missing, n_features = schema.request.missing, len(schema.features)
     layout = plan_layout(
-        schema, largest_factor=settings.largest_factor, whole_factors=missing != "fractional"
+        schema,
+        largest_factor=settings.largest_factor,
+        whole_factors=missing != "fractional",
+        with_bounds=schema.is_exact or settings.needs_squares,
     )
     if settings.class_weights is not None:
         layout = layout.reweighted(settings.class_weights)
@@ -71,6 +76,7 @@ def make_plan(schema: Schema, settings: Settings) -> Plan:
             "min_rows_leaf": settings.min_samples_leaf,
             "min_weight_leaf": settings.min_weight_leaf,
             "max_leaves": max_leaves,
+            "min_path_worth": settings.min_path_worth,
             "min_gain": settings.min_impurity_decrease * squared_scale * squared_scale,
             "min_risk": settings.min_risk * squared_scale * squared_scale,
             "min_relative_gain": settings.min_relative_decrease,

@@ -282,15 +282,13 @@ def _grow(state: _Grower, search: Search, imitator: Imitator | None) -> int:
     while state.n_stacked:
         top = state.stack[state.n_stacked - 1]
         node, start, stop, slot = top[0], top[1], top[2], top[3]
-        needed = start + (stop - start) * (branches if rules.fallback == SPREAD else 1)
         if (
-            needed > len(state.entries)
-            or state.n_stacked + branches > len(state.stack)
+            state.n_stacked + branches > len(state.stack)
             or nodes.n + branches > len(nodes.items)
             or splits.n + state.most_splits > len(splits.items)
             or splits.n_parts + state.most_parts > len(splits.parts)
         ):
-            return needed
+            return 0
         state.n_stacked -= 1
         entries, shares, item = (
             state.entries[start:stop],
@@ -303,11 +301,16 @@ def _grow(state: _Grower, search: Search, imitator: Imitator | None) -> int:
             continue
         if slot == SCRATCH_SLOT and state.n_free > 1 and len(entries) > 2 * TILE:
             slot = _take_slot(state, search, entries, shares)
-        if not _choose_split(state, search, node, entries, shares, slot):
+        if not (item.n_splits or _choose_split(state, search, node, entries, shares, slot)):
             _free_slot(state, slot)
             continue
-        _apply_primary(state, node, entries)
         split = splits.items[item.first_split]
+        needed = stop + (len(entries) - split.rows) * (split.n_branches - 1)
+        if split.missing == SPREAD and needed > len(state.entries):
+            top[3] = slot  # The node keeps its split, and waits for room for the copies.
+            state.n_stacked += 1
+            return needed
+        _apply_primary(state, node, entries)
         incomplete, fractions = split.rows < len(entries), state.fractions[:0]
         if incomplete and split.missing in (HEAVIEST, SPREAD):
             known, amounts = state.known[: split.n_branches], state.lens.counter.amounts

@@ -34,6 +34,7 @@ class Rules(Struct):
     min_rows_leaf: int
     min_weight_leaf: float
     max_leaves: int  # 0 for no limit.
+    min_path_worth: float  # Of a split's worth less its node's `log_paths`.
     # Per unit of the root's weight:
     min_gain: float
     min_risk: float  # A node that risks no more than this stays a leaf; 0 for no such rule.
