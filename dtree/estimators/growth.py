@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from dtree.data.inputs import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.estimators.base import Classifier, Model, Regressor
-from dtree.estimators.parameters import FRACTION, NONE, integer, number, one_of, param
+from dtree.estimators.parameters import BOOLEAN, FRACTION, NONE, integer, number, one_of, param
+from dtree.grow.absolute import grow_by_absolute_error
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings, make_plan, weigh
 from dtree.grow.trees import grow_trees
+from dtree.grow.worth import adjust_for_depth, with_multiway_search
 from dtree.splits import criteria
 from dtree.tree.tree import Tree
 
@@ -19,11 +22,14 @@ _CRITERIA = {
     "gini": criteria.GINI,
     "entropy": criteria.ENTROPY,
     "misclassification": criteria.MISCLASSIFICATION,
+    "gain_ratio": criteria.ENTROPY,
+    "logworth": criteria.CHI_SQUARE,
     "squared_error": criteria.SQUARED_ERROR,
 }
 
 
 class Growth(Model):
+    criterion: str
     max_depth: int | None = param(10, integer(1) | NONE, "The most splits from the root to a leaf.")
     min_samples_split: float = param(
         2, integer(2) | FRACTION, "The fewest rows in a node that is split, or their share of all."
@@ -49,6 +55,40 @@ class Growth(Model):
         "How many features, drawn at random, each node tries; by default, all.",
     )
     max_surrogates: int = param(5, integer(0, 100), "With missing='surrogate', the most per node.")
+    max_branches: int = param(2, integer(2, 100), "The most branches of a split.")
+    exhaustive_limit: int = param(
+        5000,
+        integer(0),
+        "Up to this many ways to divide a feature among three or more branches are all tried. "
+        "Above it, groups are merged and then moved.",
+    )
+    min_logworth: float = param(
+        0.7, number(0), "With criterion='logworth', the least adjusted -log10(p) of a split."
+    )
+    kass_adjustment: bool = param(
+        True, BOOLEAN, "Whether a p-value is multiplied by the number of its feature's splits."
+    )
+    depth_adjustment: bool = param(
+        True, BOOLEAN, "Whether a p-value is multiplied by each ancestor's number of branches."
+    )
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.max_branches > 2 and self.missing == "surrogate":
+            raise ValueError(
+                "Surrogates imitate two-way splits. Use max_branches=2, or change missing."
+            )
+        if self.criterion == "absolute_error" and self.max_branches > 2:
+            raise ValueError("criterion='absolute_error' makes two-way splits. Use max_branches=2.")
+        if self.criterion == "absolute_error" and self.missing == "fractional":
+            raise ValueError(
+                "criterion='absolute_error' cannot take missing='fractional': an average of "
+                "medians is no median. Use another rule for missing."
+            )
+
+    def _request_options(self, roles: Roles) -> dict[str, Any]:
+        medians = {"keep_raw": True} if self.criterion == "absolute_error" else {}
+        return super()._request_options(roles) | medians
 
     def _settings(self, dataset: Dataset) -> Settings:
         n_rows, n_features = dataset.schema.n_used, len(dataset.schema.features)
@@ -73,8 +113,8 @@ class Growth(Model):
             totals = weigh(dataset, Sample())[: max(dataset.schema.n_classes, 1)]
             totals = totals if class_weights is None else totals * class_weights
             least_weight = self.min_weight_fraction_leaf * totals.sum()
-        return Settings(
-            criterion=_CRITERIA[self.criterion],
+        settings = Settings(
+            criterion=_CRITERIA[self.criterion if dataset.schema.n_classes else "squared_error"],
             max_depth=self.max_depth,
             min_samples_split=rows(self.min_samples_split),
             min_samples_leaf=rows(self.min_samples_leaf),
@@ -86,6 +126,18 @@ class Growth(Model):
             max_surrogates=self.max_surrogates,
             class_weights=class_weights,
         )
+        if self.max_branches == 2 and self.criterion not in ("gain_ratio", "logworth"):
+            return settings
+        return with_multiway_search(
+            settings,
+            dataset.schema,
+            criterion=self.criterion,
+            max_branches=self.max_branches,
+            exhaustive_limit=self.exhaustive_limit,
+            min_logworth=self.min_logworth,
+            kass_adjustment=self.kass_adjustment,
+            depth_adjustment=self.depth_adjustment,
+        )
 
     def _grow_trees(
         self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
@@ -93,16 +145,33 @@ class Growth(Model):
         settings = replace(
             settings, largest_factor=max(sample.largest_factor for sample in samples)
         )
-        return grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
+        if settings.random_cuts and (
+            self.max_branches > 2 or self.criterion in ("gain_ratio", "absolute_error")
+        ):
+            raise ValueError(
+                "Random cuts need max_branches=2, and a criterion other than 'gain_ratio' or "
+                "'absolute_error'. Use a random forest for those."
+            )
+        if self.criterion == "absolute_error":
+            return grow_by_absolute_error(dataset, settings, samples, progress)
+        trees = grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
+        if self.criterion == "logworth" and self.depth_adjustment:
+            return [adjust_for_depth(tree) for tree in trees]
+        return trees
 
 
 class ClassificationGrowth(Classifier, Growth):
     criterion: str = param(
-        "gini", one_of("gini", "entropy", "misclassification"), "The impurity that a split lowers."
+        "gini",
+        one_of("gini", "entropy", "gain_ratio", "misclassification", "logworth"),
+        "What a split is judged by: the impurity that it removes, its gain ratio, or the logworth "
+        "of Pearson's chi-square test.",
     )
 
 
 class RegressionGrowth(Regressor, Growth):
     criterion: str = param(
-        "squared_error", one_of("squared_error"), "The error that a split lowers."
+        "squared_error",
+        one_of("squared_error", "absolute_error", "logworth"),
+        "What a split is judged by: the error that it removes, or the logworth of the F test.",
     )
