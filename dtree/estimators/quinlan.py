@@ -1,0 +1,152 @@
+"""Quinlan's trees, which give a category a branch for every level."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dtree.data.inputs import Roles
+from dtree.data.levels import MAX_LEVELS
+from dtree.engine.dataset import Dataset
+from dtree.engine.progress import Progress
+from dtree.estimators.base import Classifier
+from dtree.estimators.parameters import BOOLEAN, NONE, Rule, integer, number, one_of, param
+from dtree.estimators.readable import ReadableTree
+from dtree.grow.plan import Sample
+from dtree.grow.quinlan import collapse_useless, lower_thresholds
+from dtree.grow.raising import prune_by_error
+from dtree.grow.settings import Settings, make_plan
+from dtree.grow.trees import grow_trees
+from dtree.splits.criteria import ENTROPY
+from dtree.splits.drafts import most_values
+from dtree.splits.quinlan import TOLERANCE, QuinlanSearch
+from dtree.tree.tree import Tree
+
+# A category with this many levels for each row gains much by chance, and would skew the average.
+_MANY_LEVELS = 0.3
+_CONFIDENCE = Rule(lambda v: number(0, 0.5).accepts(v) and v > 0, "a number above 0, up to 0.5")
+
+
+class QuinlanTree(Classifier, ReadableTree):
+    max_depth: int | None = param(
+        None, integer(1) | NONE, "The most splits from the root to a leaf."
+    )
+    max_competitors: int = param(4, integer(0, 100), "The runner-up splits recorded at each node.")
+    criterion = "entropy"  # The unit of the tree's gains and impurities.
+
+    def _request_options(self, roles: Roles) -> dict[str, Any]:
+        return super()._request_options(roles) | {"keep_unused_levels": True}
+
+    def _grow_unpruned(
+        self,
+        dataset: Dataset,
+        samples: Sequence[Sample],
+        progress: Progress,
+        class_weights: np.ndarray | None,
+        by_level: np.ndarray,
+        **options: Any,
+    ) -> list[Tree]:
+        schema = dataset.schema
+        settings = Settings(
+            criterion=ENTROPY,
+            search=QuinlanSearch,
+            search_options={
+                "by_level": by_level,
+                "max_branches": (np.diff(schema.bins.start) - 1)[by_level].max(initial=2),
+                "most_values": most_values(schema),
+                "margin": TOLERANCE,
+                **options,
+            },
+            max_depth=self.max_depth,
+            max_competitors=self.max_competitors,
+            largest_factor=max(sample.largest_factor for sample in samples),
+            class_weights=class_weights,
+        )
+        return grow_trees(dataset, make_plan(schema, settings), samples, progress)
+
+
+class C45Classifier(QuinlanTree):
+    """C4.5, release 8: gain ratio, fractional missing values and error-based pruning.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> table = {"sky": ["sun", "rain", "cloud"] * 4, "play": ["yes", "no", "yes"] * 4}
+    >>> C45Classifier().fit(table, "play").get_n_leaves()
+    3
+    """
+
+    confidence: float | None = param(
+        0.25, _CONFIDENCE | NONE, "The lower it is, the more is pruned. None prunes nothing."
+    )
+    min_samples_leaf: float = param(
+        2, number(0), "The weight that at least two branches of a split must have."
+    )
+    subtree_raising: bool = param(
+        True, BOOLEAN, "Whether pruning may put a node's heaviest branch in its place."
+    )
+    missing = "fractional"
+    _fixed = ("missing", "fill_value", "max_bins")
+
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
+    ) -> list[dict[str, Any]]:
+        schema, weights = dataset.schema, self._class_weights(dataset)
+        by_level = np.array([feature.kind in ("nominal", "boolean") for feature in schema.features])
+        many = by_level & (np.diff(schema.bins.start) - 1 >= _MANY_LEVELS * schema.n_used)
+        options = {"least_weight": self.min_samples_leaf, "averaged": ~many | many.all()}
+        trees = self._grow_unpruned(dataset, samples, progress, weights, by_level, **options)
+        trees = lower_thresholds(dataset, list(map(collapse_useless, trees)), samples, weights)
+        if self.confidence is not None:
+            progress.stage("Pruning")
+            trees = prune_by_error(
+                dataset, trees, samples, weights, self.confidence, self.subtree_raising
+            )
+        return _states(trees, weights)
+
+
+class ID3Classifier(QuinlanTree):
+    """ID3: information gain on categories, a branch for every level, and no pruning.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> table = {"sky": ["sun", "rain", "cloud"], "play": ["yes", "no", "yes"]}
+    >>> ID3Classifier().fit(table, "play").predict({"sky": ["rain"]}).tolist()
+    ['no']
+    """
+
+    missing: str = param(
+        "majority",
+        one_of("majority", "fractional", "stop", "impute", "drop"),
+        "What a split does with a row that has no value: send it to the heaviest branch; share it "
+        "among the branches; keep it in the node; fill in the mode; or leave it out of fitting.",
+    )
+    _fixed = ("max_bins",)
+
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
+    ) -> list[dict[str, Any]]:
+        features = dataset.schema.features
+        for feature in features:
+            if not (feature.is_category or feature.kind in ("boolean", "empty")):
+                raise ValueError(
+                    f"ID3 splits only on categories, but column {feature.name!r} is numeric "
+                    f"({feature.kind}). List it in categorical_features, leave it out of features, "
+                    "or use C45Classifier."
+                )
+            if feature.kind == "ordered" and len(feature.levels) > MAX_LEVELS:
+                raise ValueError(
+                    f"Column {feature.name!r} has {len(feature.levels):,} levels, and ID3 makes at "
+                    f"most {MAX_LEVELS:,} branches. Use C45Classifier, which cuts it in two."
+                )
+        weights, by_level = self._class_weights(dataset), np.ones(len(features), bool)
+        trees = self._grow_unpruned(dataset, samples, progress, weights, by_level)
+        return _states(trees, weights)
+
+
+def _states(trees: Sequence[Tree], class_weights: np.ndarray | None) -> list[dict[str, Any]]:
+    shared = {} if class_weights is None else {"class_weights_": class_weights}
+    return [{"tree_": tree, **shared} for tree in trees]

@@ -1,0 +1,109 @@
+"""The splits of C4.5 and ID3: a branch for every level, or one cut."""
+
+from typing import Any
+
+import numpy as np
+
+from dtree.data.blocks import Rows
+from dtree.native.jit import inline, subroutine
+from dtree.native.machine import signed
+from dtree.native.struct import Ints
+from dtree.splits.criteria import score_cuts
+from dtree.splits.drafts import DraftSearch, load_groups, values_in
+from dtree.splits.multiway import information
+from dtree.splits.partitions import Divider, begin_feature, term
+from dtree.splits.table import WEIGHT
+from dtree.tree.keys import key_number
+
+TOLERANCE = 1e-6
+_LEAST_GAP = 1e-5
+_SIDE_SHARE, _SIDE_CAP = 0.1, 25.0
+
+
+@subroutine
+def _draft_levels(search: "QuinlanSearch", n: int, split: Any, parts: np.ndarray) -> float:
+    """Returns the split information of the rows with a value, or -1 if there is no split."""
+    table, bins, below = search.table, search.bins, search.table.below
+    begin_feature(search.divider)
+    gain, bits, n_heavy = 0.0, 0.0, 0
+    for g in range(n):
+        weight = below[WEIGHT, g + 1] - below[WEIGHT, g]
+        gain += term(search.divider, below, g, g + 1, g < 0)
+        bits += information(weight, table.node[WEIGHT])
+        n_heavy += weight > search.least_weight - TOLERANCE
+    if n_heavy < 2:
+        return -1.0
+    first, nominal = bins.start[split.feature] + 1, bins.nominal[split.feature]
+    split.gain, split.n_branches = max(gain, 0.0), bins.start[split.feature + 1] - first
+    split.size = split.n_branches - 1 + nominal
+    for i in range(split.size):
+        parts[i, 0] = bins.low[first + i + 1 - nominal]
+        parts[i, 1] = i if nominal else bins.high[first + i]
+    return bits
+
+
+@inline
+def _is_gap(search: "QuinlanSearch", feature: int, cut: int) -> bool:
+    """Whether the values beside a cut are far enough apart. The edge of a bin always is."""
+    low, high, is_float = search.low, search.high, search.bins.is_float[feature] > 0
+    if not is_float or low[cut - 1] < high[cut - 1] or low[cut] < high[cut]:
+        return True
+    return key_number(low[cut], is_float) - key_number(high[cut - 1], is_float) > _LEAST_GAP
+
+
+@subroutine
+def _draft_cut(search: "QuinlanSearch", n: int, split: Any, parts: np.ndarray) -> float:
+    table, weights = search.table, search.table.below[WEIGHT]
+    known, whole = table.whole[WEIGHT], table.node[WEIGHT]
+    least = _SIDE_SHARE * known / search.layout.n_classes
+    least = search.least_weight if least <= search.least_weight else min(least, _SIDE_CAP)
+    score_cuts(table, search.rules, signed(1), n - 1)
+    chosen, best, n_cuts = 0, 0.0, 0.0
+    for cut in range(1, n):
+        allowed = min(weights[cut], known - weights[cut]) > least - TOLERANCE
+        if allowed and _is_gap(search, signed(split.feature), cut):
+            n_cuts += (values_in(search, cut - 1) + values_in(search, cut)) / 2
+            if table.gains[0, cut] > best + TOLERANCE * whole:
+                chosen, best = cut, table.gains[0, cut]
+    if chosen == 0 or best - np.log2(n_cuts) < TOLERANCE * whole:
+        return -1.0
+    split.gain, split.n_branches, split.size = best - np.log2(n_cuts), 2, 1
+    parts[0, 0], parts[0, 1] = search.low[chosen], search.high[chosen - 1]
+    return information(weights[chosen], whole) + information(known - weights[chosen], whole)
+
+
+@subroutine
+def _draft(
+    search: "QuinlanSearch",
+    slot: int,
+    feature: int,
+    rows: Rows,
+    entries: np.ndarray,
+    split: Any,
+    parts: np.ndarray,
+) -> None:
+    table, whole = search.table, search.table.node[WEIGHT]
+    n = load_groups(search, slot, feature, rows, entries)
+    if n < 2:
+        return
+    if search.by_level[feature]:
+        bits = _draft_levels(search, n, split, parts)
+    else:
+        bits = _draft_cut(search, n, split, parts)
+    if bits > 0:
+        bits += information(whole - table.whole[WEIGHT], whole)
+        split.worth = split.gain / (bits if len(search.averaged) else whole)
+
+
+class QuinlanSearch(DraftSearch):
+    """Ranks by gain ratio if `averaged` is given, as C4.5 does, and otherwise by gain, as ID3."""
+
+    by_level: Ints  # Whether each feature gets a branch for every level.
+    least_weight: float
+    divider: Divider
+
+    draft = staticmethod(_draft)
+
+    def add_scratch(self) -> None:
+        super().add_scratch()
+        self.divider = Divider(self.table, self.rules, 0, 0)
