@@ -9,7 +9,16 @@ from dtree.data.inputs import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.estimators.base import Classifier, Model, Regressor
-from dtree.estimators.parameters import BOOLEAN, FRACTION, NONE, integer, number, one_of, param
+from dtree.estimators.parameters import (
+    BOOLEAN,
+    FRACTION,
+    NONE,
+    features_to_draw,
+    integer,
+    number,
+    one_of,
+    param,
+)
 from dtree.grow.absolute import grow_by_absolute_error
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings, make_plan, weigh
@@ -92,14 +101,6 @@ class Growth(Model):
 
     def _settings(self, dataset: Dataset) -> Settings:
         n_rows, n_features = dataset.schema.n_used, len(dataset.schema.features)
-        drawn = {
-            "sqrt": math.isqrt(n_features),
-            "log2": int(math.log2(n_features)),
-            None: n_features,
-        }
-        max_features = drawn.get(self.max_features, self.max_features)
-        if FRACTION.accepts(max_features):
-            max_features = int(max_features * n_features)
 
         def rows(given: float) -> int:
             return (
@@ -122,7 +123,7 @@ class Growth(Model):
             max_leaf_nodes=self.max_leaf_nodes,
             min_impurity_decrease=self.min_impurity_decrease,
             min_relative_decrease=self.min_relative_decrease,
-            max_features=max(max_features, 1),
+            max_features=features_to_draw(self.max_features, n_features),
             max_surrogates=self.max_surrogates,
             class_weights=class_weights,
         )

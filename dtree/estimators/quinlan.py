@@ -1,6 +1,7 @@
 """Quinlan's trees, which give a category a branch for every level."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,17 +38,9 @@ class QuinlanTree(Classifier, ReadableTree):
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         return super()._request_options(roles) | {"keep_unused_levels": True}
 
-    def _grow_unpruned(
-        self,
-        dataset: Dataset,
-        samples: Sequence[Sample],
-        progress: Progress,
-        class_weights: np.ndarray | None,
-        by_level: np.ndarray,
-        **options: Any,
-    ) -> list[Tree]:
+    def _settings_for(self, dataset: Dataset, by_level: np.ndarray, **options: Any) -> Settings:
         schema = dataset.schema
-        settings = Settings(
+        return Settings(
             criterion=ENTROPY,
             search=QuinlanSearch,
             search_options={
@@ -59,10 +52,8 @@ class QuinlanTree(Classifier, ReadableTree):
             },
             max_depth=self.max_depth,
             max_competitors=self.max_competitors,
-            largest_factor=max(sample.largest_factor for sample in samples),
-            class_weights=class_weights,
+            class_weights=self._class_weights(dataset),
         )
-        return grow_trees(dataset, make_plan(schema, settings), samples, progress)
 
 
 class C45Classifier(QuinlanTree):
@@ -89,14 +80,21 @@ class C45Classifier(QuinlanTree):
     missing = "fractional"
     _fixed = ("missing", "fill_value", "max_bins")
 
-    def _grow(
-        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
-    ) -> list[dict[str, Any]]:
-        schema, weights = dataset.schema, self._class_weights(dataset)
+    def _settings(self, dataset: Dataset) -> Settings:
+        schema = dataset.schema
         by_level = np.array([feature.kind in ("nominal", "boolean") for feature in schema.features])
         many = by_level & (np.diff(schema.bins.start) - 1 >= _MANY_LEVELS * schema.n_used)
         options = {"least_weight": self.min_samples_leaf, "averaged": ~many | many.all()}
-        trees = self._grow_unpruned(dataset, samples, progress, weights, by_level, **options)
+        return self._settings_for(dataset, by_level, **options)
+
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
+    ) -> list[dict[str, Any]]:
+        settings = self._settings(dataset)
+        trees, weights = (
+            _grow_unpruned(dataset, settings, samples, progress),
+            settings.class_weights,
+        )
         trees = lower_thresholds(dataset, list(map(collapse_useless, trees)), samples, weights)
         if self.confidence is not None:
             progress.stage("Pruning")
@@ -126,9 +124,7 @@ class ID3Classifier(QuinlanTree):
     )
     _fixed = ("max_bins",)
 
-    def _grow(
-        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
-    ) -> list[dict[str, Any]]:
+    def _settings(self, dataset: Dataset) -> Settings:
         features = dataset.schema.features
         for feature in features:
             if not (feature.is_category or feature.kind in ("boolean", "empty")):
@@ -142,9 +138,20 @@ class ID3Classifier(QuinlanTree):
                     f"Column {feature.name!r} has {len(feature.levels):,} levels, and ID3 makes at "
                     f"most {MAX_LEVELS:,} branches. Use C45Classifier, which cuts it in two."
                 )
-        weights, by_level = self._class_weights(dataset), np.ones(len(features), bool)
-        trees = self._grow_unpruned(dataset, samples, progress, weights, by_level)
-        return _states(trees, weights)
+        return self._settings_for(dataset, np.ones(len(features), bool))
+
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
+    ) -> list[dict[str, Any]]:
+        settings = self._settings(dataset)
+        return _states(_grow_unpruned(dataset, settings, samples, progress), settings.class_weights)
+
+
+def _grow_unpruned(
+    dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
+) -> list[Tree]:
+    settings = replace(settings, largest_factor=max(sample.largest_factor for sample in samples))
+    return grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
 
 
 def _states(trees: Sequence[Tree], class_weights: np.ndarray | None) -> list[dict[str, Any]]:

@@ -30,6 +30,16 @@ _TREES_IN_A_PASS = 12
 def grow_by_absolute_error(
     dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
 ) -> list[Tree]:
+    searched, settings = absolute_search(dataset, settings)
+    trees = grow_trees(searched, make_plan(searched.schema, settings), samples, progress)
+    del searched
+    progress.stage("Finding medians")
+    batches = (slice(i, i + _TREES_IN_A_PASS) for i in range(0, len(trees), _TREES_IN_A_PASS))
+    return [tree for some in batches for tree in with_medians(dataset, trees[some], samples[some])]
+
+
+def absolute_search(dataset: Dataset, settings: Settings) -> tuple[Dataset, Settings]:
+    """The rows and settings to search with. A large table gets its rounded target as classes."""
     searched, schema = dataset, dataset.schema
     options: dict[str, Any] = {
         "max_branches": 2,
@@ -48,11 +58,7 @@ def grow_by_absolute_error(
         targets = dataset.reduce(_sample_targets, np.concatenate, _SAMPLED_ROWS / schema.n_used)
         edges, options["target_levels"] = target_levels(np.append(targets, schema.target_range))
         searched, settings = _with_classes(dataset, edges), replace(settings, criterion=GINI)
-    trees = grow_trees(searched, make_plan(searched.schema, settings), samples, progress)
-    del searched
-    progress.stage("Finding medians")
-    batches = (slice(i, i + _TREES_IN_A_PASS) for i in range(0, len(trees), _TREES_IN_A_PASS))
-    return [tree for some in batches for tree in _with_medians(dataset, trees[some], samples[some])]
+    return searched, settings
 
 
 def target_levels(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,8 +108,8 @@ def _classify(shard: Shard, edges: np.ndarray) -> Shard:
     return shard._replace(block=Block(block.start, block.n_rows, stored, block.raw))
 
 
-def _with_medians(dataset: Dataset, trees: Sequence[Tree], samples: Sequence[Sample]) -> list[Tree]:
-    """All the trees' nodes are numbered together, so that they share the passes."""
+def with_medians(dataset: Dataset, trees: Sequence[Tree], samples: Sequence[Sample]) -> list[Tree]:
+    """Give nodes their medians and mean deviations. The trees share the passes."""
     starts = offsets(np.array([tree.n_nodes for tree in trees]))
     parent = np.concatenate([t.parent + at for t, at in zip(trees, starts, strict=False)])
     parent[starts[:-1]] = -1
