@@ -15,13 +15,11 @@ from dtree.splits.partitions import (
     Divider,
     begin_feature,
     improves,
-    merge_runs,
-    move_cuts,
     move_groups,
     pool,
-    try_all_runs,
     try_all_sets,
 )
+from dtree.splits.runs import merge_runs, move_cuts, try_all_runs
 from dtree.splits.search import Search, Splits
 from dtree.splits.significance import chi_square_logworth, f_logworth, log_choose
 from dtree.splits.subsets import best_subset

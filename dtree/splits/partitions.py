@@ -6,13 +6,12 @@ Every criterion is a sum of one term for each branch, so a move changes two term
 import numpy as np
 
 from dtree.native.jit import inline, subroutine
-from dtree.native.machine import bits_of, signed, unsigned
+from dtree.native.machine import signed, unsigned
 from dtree.native.numerics import log
 from dtree.native.struct import Floats, Floats2D, Ints, Ints2D, Struct
 from dtree.splits.criteria import CHI_SQUARE, ENTROPY, MISCLASSIFICATION, SQUARED_ERROR, Rules
 from dtree.splits.subsets import TIE
 from dtree.splits.table import FIRST, ROWS, WEIGHT, Table
-from dtree.tree.keys import LARGEST, MISSING
 
 BITS_PER_NAT = float(1 / np.log(2))
 
@@ -90,9 +89,14 @@ def _class_term(divider: Divider, sums: np.ndarray, a: int, b: int, joins: bool)
 
 
 @inline
+def has_one_term(divider: Divider) -> bool:
+    return divider.stop == FIRST + 1 and divider.rules.criterion < ENTROPY
+
+
+@inline
 def term(divider: Divider, sums: np.ndarray, a: int, b: int, joins: bool) -> float:
     """What a branch adds to the gain, if it has sums[:, b] - sums[:, a] and perhaps the missing."""
-    if joins or divider.stop > FIRST + 1 or divider.rules.criterion >= ENTROPY:
+    if joins or not has_one_term(divider):
         return _class_term(divider, sums, a, b, joins)
     weight = sums[WEIGHT, unsigned(b)] - sums[WEIGHT, unsigned(a)]
     excess = sums[FIRST, unsigned(b)] - sums[FIRST, unsigned(a)] - weight * divider.means[FIRST]
@@ -100,7 +104,7 @@ def term(divider: Divider, sums: np.ndarray, a: int, b: int, joins: bool) -> flo
 
 
 @inline
-def _large_enough(divider: Divider, sums: np.ndarray, a: int, b: int, joins: bool) -> bool:
+def large_enough(divider: Divider, sums: np.ndarray, a: int, b: int, joins: bool) -> bool:
     rows = sums[ROWS, unsigned(b)] - sums[ROWS, unsigned(a)]
     weight = sums[WEIGHT, unsigned(b)] - sums[WEIGHT, unsigned(a)]
     if joins:
@@ -109,8 +113,8 @@ def _large_enough(divider: Divider, sums: np.ndarray, a: int, b: int, joins: boo
 
 
 @inline
-def _allowed_term(divider: Divider, sums: np.ndarray, a: int, b: int, joins: bool) -> float:
-    if not _large_enough(divider, sums, a, b, joins):
+def allowed_term(divider: Divider, sums: np.ndarray, a: int, b: int, joins: bool) -> float:
+    if not large_enough(divider, sums, a, b, joins):
         return -np.inf
     return term(divider, sums, a, b, joins)
 
@@ -118,133 +122,6 @@ def _allowed_term(divider: Divider, sums: np.ndarray, a: int, b: int, joins: boo
 @inline
 def improves(gain: float, best: float) -> bool:
     return gain > best * (1 + TIE) if best > 0 else gain > best
-
-
-@subroutine
-def _runs_gain(divider: Divider, cuts: np.ndarray, n_runs: int, host: int) -> float:
-    """Run `host` takes the missing values. If that is n_runs, they are a branch of their own."""
-    below, gain = divider.table.below, 0.0
-    for r in range(n_runs + (host == n_runs)):
-        gain += _allowed_term(divider, below, cuts[r], cuts[min(r + 1, n_runs)], r == host)
-    return gain
-
-
-@subroutine
-def try_all_runs(divider: Divider, n: int, n_runs: int, host: int) -> float:
-    """Leave the best division of n groups into runs in `cuts`, and return its gain."""
-    trial, best = divider.trial_cuts, -np.inf
-    for r in range(n_runs):
-        trial[r] = r
-    trial[n_runs] = n
-    while True:
-        gain = _runs_gain(divider, trial, n_runs, host)
-        if improves(gain, best):
-            best = gain
-            for r in range(n_runs + 1):
-                divider.cuts[r] = trial[r]
-        last = n_runs - 1
-        while last and trial[last] == n - (n_runs - last):
-            last -= 1
-        if last == 0:
-            return best
-        trial[last] += 1
-        for r in range(last + 1, n_runs):
-            trial[r] = trial[r - 1] + 1
-
-
-@subroutine
-def _loss(divider: Divider, cut: int) -> int:
-    """A key that sorts as the gain lost with a cut does. Runs too small for a leaf come first."""
-    below, a, b, no = divider.table.below, divider.before[cut], divider.after[cut], cut < 0
-    loss = term(divider, below, a, cut, no) + term(divider, below, cut, b, no)
-    key = bits_of(max(loss - term(divider, below, a, b, no), 0.0) + 0.0)
-    if _large_enough(divider, below, a, cut, no) and _large_enough(divider, below, cut, b, no):
-        return key
-    return key + MISSING
-
-
-@inline
-def _play(losses: np.ndarray, winners: np.ndarray, match: int) -> None:
-    left, right = winners[unsigned(2 * match)], winners[unsigned(2 * match + 1)]
-    winners[unsigned(match)] = right if losses[unsigned(right)] < losses[unsigned(left)] else left
-
-
-@subroutine
-def merge_runs(divider: Divider, n: int) -> None:
-    """Fill `merged` by joining, again and again, the two neighbouring runs that lose least."""
-    before, after, losses, winners = divider.before, divider.after, divider.losses, divider.winners
-    for cut in range(n):
-        before[cut], after[cut], winners[n + cut] = cut - 1, cut + 1, cut
-        losses[cut] = _loss(divider, cut) if cut else LARGEST
-    for match in range(n - 1, 0, -1):  # A tournament, whose winner is the cheapest cut.
-        _play(losses, winners, match)
-    for n_runs in range(n, 1, -1):
-        if n_runs < len(divider.merged):
-            kept = divider.merged[n_runs]
-            for r in range(n_runs):
-                kept[r + 1] = after[kept[r]]
-        cut = winners[1]
-        a, b = before[cut], after[cut]
-        after[a], before[b] = b, a
-        for changed in (cut, a, b):
-            if 0 < changed < n:
-                losses[changed] = LARGEST if changed == cut else _loss(divider, changed)
-                match = (n + changed) >> 1
-                while match:
-                    _play(losses, winners, match)
-                    match >>= 1
-
-
-@subroutine
-def _best_cut(divider: Divider, a: int, b: int, held: int, left: bool, right: bool) -> int:
-    """The best cut between a and b, or `held` if none beats it. A side may take the missing."""
-    below, best = divider.table.below, -np.inf
-    if held:
-        best = _allowed_term(divider, below, a, held, left)
-        best += _allowed_term(divider, below, held, b, right)
-    for cut in range(a + 1, b):
-        gain = _allowed_term(divider, below, a, cut, left)
-        gain += _allowed_term(divider, below, cut, b, right)
-        if improves(gain, best) and gain > divider.table.negligible:
-            best, held = gain, cut
-    return held
-
-
-@subroutine
-def _jump(divider: Divider, n_runs: int, host: int, gain: float) -> bool:
-    """Move a cut past its neighbours, into another run, if that beats this gain."""
-    cuts, trial = divider.cuts, divider.trial_cuts
-    for run in range(n_runs):
-        new = _best_cut(divider, cuts[run], cuts[run + 1], signed(0), run < 0, run < 0)
-        for dropped in range(1, n_runs if new else 0):
-            n = 0
-            for r in range(n_runs + 1):
-                if r != dropped:
-                    trial[n], n = cuts[r], n + 1
-                if r == run:
-                    trial[n], n = new, n + 1
-            if improves(_runs_gain(divider, trial, n_runs, host), gain):
-                for r in range(n_runs):
-                    cuts[r] = trial[r]
-                return True
-    return False
-
-
-@subroutine
-def move_cuts(divider: Divider, n_runs: int, host: int) -> float:
-    """From the merged runs, move one cut at a time to a better place while the gain rises."""
-    cuts = divider.cuts
-    for r in range(n_runs + 1):
-        cuts[r] = divider.merged[n_runs, r]
-    while True:
-        r, n_settled = 1, 0
-        while n_settled < n_runs - 1:
-            held = cuts[r]
-            cuts[r] = _best_cut(divider, cuts[r - 1], cuts[r + 1], held, host == r - 1, host == r)
-            r, n_settled = r % (n_runs - 1) + 1, n_settled + 1 if cuts[r] == held else 1
-        gain = _runs_gain(divider, cuts, n_runs, host)
-        if not _jump(divider, n_runs, host, max(gain, divider.table.negligible)):
-            return gain
 
 
 @subroutine
@@ -256,7 +133,7 @@ def _pour(divider: Divider, g: int, branch: int, sign: float) -> None:
 
 @subroutine
 def _pool_term(divider: Divider, branch: int) -> float:
-    return _allowed_term(divider, divider.pools, signed(0), 1 + branch, branch < 0)
+    return allowed_term(divider, divider.pools, signed(0), 1 + branch, branch < 0)
 
 
 @subroutine
