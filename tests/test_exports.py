@@ -131,6 +131,13 @@ def test_a_forest_whose_votes_tie(runtime):
         forest.to_sql(output="leaf")
 
 
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_boosted_models(runtime, n_classes):
+    boost = dtree.GradientBoostingClassifier if n_classes else dtree.GradientBoostingRegressor
+    model = boost(n_estimators=4, max_depth=2).fit(awkward_table(1, n_classes=n_classes), "y")
+    runtime.check(model, pa.Table.from_pandas(awkward_table(2, 300, n_classes=n_classes)))
+
+
 def test_a_tree_deeper_than_any_parser(runtime):
     runtime.check(chain_model(1500), pa.table({"x": [None, *range(-1, 1502)]}))
     runtime.check(chain_model(61, SPREAD), pa.table({"x": [None, *range(-1, 63)]}))

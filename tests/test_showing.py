@@ -222,6 +222,8 @@ def test_reports_of_other_models(loans):
     page = forest.to_html(loans[1], "status")
     assert f"AUC {forest.evaluate(loans[1], 'status').auc:.3f}" in page and "Leaf map" not in page
     assert "credit_score" in forest.to_html()
+    boosted = dtree.GradientBoostingRegressor(n_estimators=3).fit(loans[0], "amount")
+    assert "RMSE" in boosted.to_html(loans[1], "amount")
     with pytest.raises(ValueError, match="goes in path="):
         amounts.to_html("report.html")
 

@@ -110,6 +110,8 @@ class Dialect:
         text = repr(value)
         if self.name == "sqlite" and _is_near_halfway(text, value):
             return f"{value:.17e}"
+        if self.name == "snowflake" and (len(text) > 15 or "e" in text):  # Else a decimal will do.
+            return self.cast(f"'{text}'", "DOUBLE")
         # Without an exponent, these two read a decimal, and may round it a second time.
         if self.name in ("duckdb", "spark") and "e" not in text:
             return f"{text.removesuffix('.0')}e0"

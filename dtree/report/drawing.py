@@ -76,7 +76,8 @@ def wrapped(condition: str) -> list[str]:
         return [condition]
     head, found, tail = condition.rpartition(" or missing")
     head, last = (head, [(found + tail).strip()]) if tail in ("", " or other") else (condition, [])
-    # Keep a sign with its threshold, and each level in one piece.
+    # Keep a sign with its threshold, and each level or phrase in one piece.
+    head = re.sub(r"is (not )?missing$", lambda phrase: phrase[0].replace(" ", "\0"), head)
     head = re.sub(r"(?<= )([<>]?=?|in) ", lambda sign: f"{sign[1]}\0", head)
     head = re.sub(r"\{.*", lambda levels: re.sub("(?<!,) ", "\0", levels[0]), head)
     lines = textwrap.wrap(

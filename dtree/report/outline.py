@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dtree.report.cards import Card, Deck, tint, visible_nodes
-from dtree.report.conditions import missing_rule, quoted, value_conditions
+from dtree.report.conditions import missing_rule, value_conditions
 from dtree.report.drawing import Box, Drawing, Group, Words, draw_tree, text_width
 from dtree.report.rules import tree_rules
 from dtree.tree.tree import COMPETITOR, PRIMARY, SURROGATE, Tree
@@ -14,8 +14,7 @@ _MAP_WIDTH, _MAP_HEIGHT = 1100, 260
 
 
 class SplitRow(NamedTuple):
-    feature: str
-    branches: str
+    branches: list[str]
     gain: float
     worth: float
     rows: int
@@ -44,10 +43,7 @@ class Outline(NamedTuple):
 def _split_rows(tree: Tree, node: int, role: int) -> list[SplitRow]:
     return [
         SplitRow(
-            quoted(tree.features[split["feature"]].name),
-            "  |  ".join(
-                text or "missing" for text in value_conditions(tree, split, _LEVELS_LISTED)
-            ),
+            [text or "missing" for text in value_conditions(tree, split, _LEVELS_LISTED)],
             float(split["gain"]),
             float(split["worth"]),
             int(split["rows"]),

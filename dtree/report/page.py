@@ -119,9 +119,12 @@ def _facts(predictor: Predictor, given: Any) -> list[tuple[str, str]]:
         (f"{n_split:,} of {len(predictor.features):,}", "features split on"),
     ]
     if given is not None:
-        measures = ("rmse", "r2") if predictor.classes is None else ("accuracy", "auc")
+        names = {"rmse": "RMSE", "r2": "R²"}
+        if predictor.classes is not None:
+            of_class = f" of {quoted(given.pos_label)}" * (len(predictor.classes) > 2)
+            names = {"accuracy": "accuracy", "auc": f"AUC{of_class}"}
         on = f"on {counted(given.rows, 'given row')}"
-        facts += [(_figure(getattr(given, name)), f"{_words(name)} {on}") for name in measures]
+        facts += [(_figure(getattr(given, key)), f"{name} {on}") for key, name in names.items()]
     return facts
 
 
