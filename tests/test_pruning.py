@@ -140,6 +140,36 @@ def test_subtrees_against_brute_force(n_classes, measure, missing):
         assert profits.tolist() == (-table["validation"]).tolist()
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "measure"),
+    [
+        ("DecisionTreeClassifier", {"criterion": "logworth", "max_branches": 4}, "squared_error"),
+        ("DecisionTreeRegressor", {"criterion": "logworth", "max_branches": 3}, "squared_error"),
+        ("DecisionTreeRegressor", {"criterion": "absolute_error"}, "absolute_error"),
+        ("C45Classifier", {"min_samples_leaf": 15}, "misclassification"),
+    ],
+)
+def test_other_kinds_of_tree(kind, options, measure):
+    frame = awkward_table(6, 400, nulls=False).drop(columns="twin")
+    y = frame["smooth"] + frame["steps"] / 10 + np.random.default_rng(0).normal(size=400) / 2
+    frame["y"], kind = (y > 0).astype(int) if "Classifier" in kind else y, getattr(dtree, kind)
+    model = kind(**options).fit(frame, "y")
+    table = model.subtrees(frame, "y", measure=measure)
+    np.testing.assert_allclose(table["train"], table["validation"], atol=1e-9)
+    for row in table[:8].itertuples():
+        pruned = model.prune(n_leaves=row.n_leaves, measure=measure, rule="largest")
+        assert pruned.get_n_leaves() == row.n_leaves
+        assert errors_of(pruned, frame, measure).mean() == pytest.approx(row.train)
+    for row in model.cp_table()[:5].itertuples():
+        assert np.count_nonzero(~model.prune(cp=row.cp).tree_.is_leaf) == row.nsplit
+    assert set(model.importance().index[:2]) == {"smooth", "steps"}
+    assert model.summary(0)["improvement"][0] > 0
+    if "pruning" in model.get_params():
+        tested = kind(**options, pruning="auto").fit(frame, "y")
+        assert 1 < tested.get_n_leaves() <= model.get_n_leaves()
+        assert tested.cp_table()["xerror"].min() < 1
+
+
 def test_rankings_score_the_squared_error_sequence():
     frame = make_loans(3000).to_pandas()
     train, test = frame[:2000], frame[2000:]

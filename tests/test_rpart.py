@@ -273,7 +273,9 @@ def test_the_titanic_tree(fit):
     assert (round(surrogate["agreement"], 3), round(surrogate["adjusted"], 3)) == (0.674, 0.084)
 
 
-@pytest.mark.parametrize("name", ["wine_gini", "wdbc_entropy", "diabetes_squared_error"])
+@pytest.mark.parametrize(
+    "name", ["wine_gini", "wdbc_entropy", "diabetes_squared_error", "diabetes_absolute_error"]
+)
 def test_pruning_paths_of_scikit_learn(reference, name):
     case, table = reference(f"sklearn_{name}")
     kind = dtree.DecisionTreeClassifier if case["classes"] else dtree.DecisionTreeRegressor
