@@ -10,6 +10,7 @@ from itertools import islice
 from statistics import median_low
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -92,7 +93,7 @@ class Span:
         if not first or (last == len(data) and start - 1 + last != self.layout.size):
             raise ValueError(f"{self.layout.file.origin} has a line of over 1 MB.")
         lines = data[first:last]
-        if b'"' in lines and lines.count(b'"') % 2:
+        if b'"' in lines and np.count_nonzero(np.frombuffer(lines, np.uint8) == ord('"')) % 2:
             raise ValueError(f"{self.layout.file.origin} cannot be cut inside a quoted value.")
         return lines
 

@@ -65,8 +65,12 @@ def take_census(text: pa.Array, origin: str, missing: Sequence[str]) -> Census:
     text = text.drop_null()
     if not missing and (census := _plain_numbers(text, origin)):
         return census
-    text = clean(text, missing, typed=True).drop_null()
-    return _plain_numbers(text, origin) or _any_values(text, origin)
+    if try_cast(clean(text[:16], missing, typed=True), pa.float64()) is not None:
+        if census := _plain_numbers(clean(text, missing, typed=True).drop_null(), origin):
+            return census
+    values, counts = pc.value_counts(text).flatten()
+    values = clean(values, missing, typed=True)
+    return _any_values(values.drop_null(), counts.filter(values.is_valid()), origin)
 
 
 def _example(text: pa.Array, origin: str, pattern: str, matching: bool = True) -> str:
@@ -105,16 +109,14 @@ def _plain_numbers(text: pa.Array, origin: str) -> Census | None:
     return census
 
 
-def _any_values(text: pa.Array, origin: str) -> Census:
-    values, counts = pc.value_counts(text).flatten()
-
+def _any_values(values: pa.Array, counts: pa.Array, origin: str) -> Census:
     def matching(pattern: str) -> pa.Array:
         return pc.match_substring_regex(values, pattern)
 
     def count(mask: pa.Array) -> int:
         return pc.sum(counts.filter(mask), min_count=0).as_py()
 
-    census = Census(frozenset(), len(text))
+    census = Census(frozenset(), pc.sum(counts).as_py())
     numbers = dates = pa.repeat(False, len(values))
     if count(matching(r"(?i)\d|^[-+]?inf")):
         numbers = matching(spellings.ANY_NUMBER)
@@ -123,8 +125,9 @@ def _any_values(text: pa.Array, origin: str) -> Census:
         census.n_measurements = count(matching(spellings.MEASUREMENT))
     words = values.filter(pc.invert(pc.or_(numbers, dates)))[: _FEW_WORDS + 1]
     census.words = dict.fromkeys(words.to_pylist(), origin)
-    if census.n_numbers == len(text):
+    if census.n_numbers == census.n_values:
         census.unclear = _example(values, origin, "[.,]")
+        census.padded = count(matching(r"^0\d")) > 0
         if count(matching(f"[{spellings.UNITS}]")):
             census.units = frozenset(u for u in spellings.UNITS if count(matching(f"[{u}]")))
         census.misfits = {
@@ -133,12 +136,12 @@ def _any_values(text: pa.Array, origin: str) -> Census:
             if (misfit := _example(values, origin, pattern, matching=False))
         }
         _try_spellings(census, values, origin, NUMBER_SPELLINGS)
-    elif census.n_dates == len(text):
+    elif census.n_dates == census.n_values:
         census.unclear = _example(values, origin, spellings.UNCLEAR_DATE)
         _try_spellings(census, values, origin, DATE_SPELLINGS)
-    elif count(matching("(?i)^(true|false)$")) == len(text):
+    elif count(matching("(?i)^(true|false)$")) == census.n_values:
         census.fits = frozenset([BOOLEAN])
-    elif count(matching(spellings.TIME_OF_DAY)) == len(text):
+    elif count(matching(spellings.TIME_OF_DAY)) == census.n_values:
         try:
             spellings.parse(values, TIME)
             census.fits = frozenset([TIME])

@@ -1,0 +1,45 @@
+"""From one CSV file to a depth-10 tree, against LightGBM, which is handed it by Arrow's reader."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow.csv
+
+from benchmarks import peers, shapes
+from benchmarks.harness import measure, print_table
+from benchmarks.trees import DEPTH, fit_dtree, quality
+
+
+def csv_file(shape: str, n_rows: int) -> Path:
+    path = shapes.FOLDER / f"{shape}-{n_rows}.csv"
+    if not path.exists():
+        shapes.FOLDER.mkdir(parents=True, exist_ok=True)
+        pyarrow.csv.write_csv(shapes.make(shape, n_rows), draft := path.with_suffix(".tmp"))
+        draft.rename(path)
+    return path
+
+
+def fit_lightgbm(path: Path, shape: str) -> Any:
+    options = pyarrow.csv.ConvertOptions(strings_can_be_null=True, auto_dict_encode=True)
+    options.auto_dict_max_cardinality = 1000
+    X, y, categories = peers.as_numbers(pyarrow.csv.read_csv(path, convert_options=options))
+    return peers.lightgbm(
+        X, y, categories, X.column_names, 1, DEPTH, learning_rate=1, force_col_wise=True
+    )
+
+
+def compare(n_rows: int) -> Iterator[list[str]]:
+    for shape in ("dense", "mixed"):
+        path, small = csv_file(shape, n_rows), csv_file(shape, 120_000)
+        for name, fit in {"LightGBM": fit_lightgbm, "dtree, exact": fit_dtree}.items():
+            found = measure(fit, path, shape, warm_up=(small, shape), score=quality)
+            memory = f"{found.peak_bytes / 1e6:,.0f} MB"
+            yield [shape, name, f"{found.seconds:.1f} s", memory, found.score]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    print_table(["table", "", "time", "peak memory", "accuracy"], compare(parser.parse_args().rows))
