@@ -105,11 +105,9 @@ def _as_written(text: pa.Array) -> pa.Array:
 class CsvSource(Source):
     """Types the columns that have been required, so the others may hold anything."""
 
-    def __init__(
-        self, files: list[File], origin: str, map_files: Callable[..., list[Any]] | None = None
-    ) -> None:
+    def __init__(self, files: list[File], origin: str, map_files: Callable[..., list[Any]]) -> None:
         self.origin = origin
-        self._map = map_files or (lambda function, items: list(map(function, items)))
+        self._map = map_files
         self._options = _configured_options()
         encoding = str(self._options.get("encoding", "utf-8"))
         self._layouts = self._map(partial(find_layout, encoding=encoding), files)
