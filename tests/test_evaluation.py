@@ -16,6 +16,7 @@ MODELS = {
     "tree": ("DecisionTree", {"max_depth": 4}),
     "fractional": ("DecisionTree", {"max_depth": 4, "missing": "fractional"}),
     "stop": ("DecisionTree", {"max_depth": 4, "missing": "stop"}),
+    "forest": ("RandomForest", {"n_estimators": 5, "max_depth": 4}),
 }
 
 
