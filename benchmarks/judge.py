@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("part", nargs="?", choices=["evaluate", "editor"])
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--shapes", default="dense,mixed,regression")
-    parser.add_argument("--depth", type=int, default=6, help="Of the tree that is edited.")
+    parser.add_argument("--depth", type=int, default=10, help="Of the tree that is edited.")
     options = parser.parse_args()
     names = options.shapes.split(",")
     if options.part != "editor":

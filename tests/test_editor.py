@@ -1,4 +1,5 @@
 import datetime
+from contextlib import nullcontext
 
 import dask.dataframe as dd
 import numpy as np
@@ -8,6 +9,7 @@ from helpers import PATHS, assert_same_tree, awkward_table, engine_path
 
 import dtree
 from dtree.datasets import make_loans
+from dtree.report.conditions import branch_levels
 from dtree.tree.checking import check_tree
 
 MISSING = ["learn", "surrogate", "fractional", "majority", "stop", "impute", "drop"]
@@ -335,3 +337,74 @@ def test_rows_that_do_not_match_the_model_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             model.edit(changed, "y")
+
+
+FAMILY = {
+    "logworth": (dtree.DecisionTreeClassifier, {"criterion": "logworth", "max_branches": 3}),
+    "F test": (dtree.DecisionTreeRegressor, {"criterion": "logworth"}),
+    "gain ratio": (dtree.DecisionTreeClassifier, {"criterion": "gain_ratio", "missing": "stop"}),
+    "C4.5": (dtree.C45Classifier, {}),
+    "ID3": (
+        dtree.ID3Classifier,
+        {"features": ["colour", "steps"], "categorical_features": ["steps"]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_every_kind_of_tree_is_edited_by_its_own_worth(name):
+    kind, parameters = FAMILY[name]
+    rows = awkward_table(10, 800, 0 if name == "F test" else 3)
+    if parameters.get("criterion") == "logworth":
+        parameters = parameters | {"kass_adjustment": False}
+    model = kind(**parameters, max_depth=3).fit(rows, "y")
+    editor = model.edit(rows, "y")
+    np.testing.assert_array_equal(editor.model.apply(rows), model.apply(rows))
+    np.testing.assert_allclose(editor.model.tree_.value, model.tree_.value, rtol=1e-9)
+    assert editor.candidates(0)["worth"][0] == pytest.approx(model.summary(0)["worth"][0])
+    if name != "C4.5":  # It prunes what it grows.
+        pd.testing.assert_frame_equal(editor.grow(1).model.nodes(), model.nodes())
+        np.testing.assert_allclose(editor.model.tree_.splits["worth"], model.tree_.splits["worth"])
+    found = editor.split(0, "colour").model.tree_
+    split = found.splits[0]
+    groups = [levels for levels in branch_levels(found, split) if levels]
+    missing = int(split["missing"]) if 0 <= split["missing"] < len(groups) else None
+    missing = "own" if len(groups) < split["n_branches"] else missing
+    by_hand = editor.split(0, "colour", groups=groups, missing=missing).model
+    assert by_hand.tree_.splits[0]["worth"] == pytest.approx(split["worth"])
+    assert by_hand.tree_.splits[0]["gain"] == pytest.approx(split["gain"])
+    assert_counts_are_the_rows(by_hand, rows)
+
+
+def test_dtree_picks_a_rule_with_more_branches():
+    rows = pd.DataFrame({"x": np.arange(90), "y": np.arange(90) // 30 % 2})
+    editor = fit(rows).edit(rows, "y")
+    assert editor.candidates(0, branches=3)["branches"].tolist() == [3]
+    assert conditions(editor.split(0, "x", branches=3))[2] == "29.5 <= x < 59.5"
+
+
+@pytest.mark.parametrize("path", [None, "levels"])
+def test_nodes_of_a_tree_by_absolute_error_keep_their_medians(path):
+    rows = awkward_table(11, 500, 0)
+    model = fit(rows, 0, criterion="absolute_error")
+    with engine_path(path) if path else nullcontext():
+        editor = model.edit(rows, "y").split(0, "steps", [0, 5]).split(1, "smooth")
+        edited = editor.grow(4, max_depth=2).model
+    tree, ends = edited.tree_, edited.apply(rows)
+    assert tree.n_nodes > 7
+    for node in range(tree.n_nodes):
+        own = rows["y"][(ends >= node) & (ends < node + tree.size[node])]
+        assert (tree.rows[node], tree.value[node, 0]) == (len(own), pytest.approx(own.median()))
+
+
+def test_growing_on_some_features_equals_a_fit_on_them():
+    rows, features = awkward_table(12, 3000), ["tails", "colour", "twin"]
+    editor = fit(rows, max_depth=None).edit(rows, "y").grow(features=features)
+    expected = fit(rows, max_depth=None, features=features)
+    pd.testing.assert_frame_equal(editor.model.nodes(), expected.nodes())
+
+
+def test_a_feature_with_one_value_has_no_cut_offs(editor):
+    editor.split(0, "term_months", 48).split(1, "amount", -1)
+    assert editor.worth(1, "term_months").empty and editor.worth(2, "amount").empty
+    assert editor.candidates(2).empty

@@ -17,6 +17,7 @@ MODELS = {
     "fractional": ("DecisionTree", {"max_depth": 4, "missing": "fractional"}),
     "stop": ("DecisionTree", {"max_depth": 4, "missing": "stop"}),
     "forest": ("RandomForest", {"n_estimators": 5, "max_depth": 4}),
+    "boosting": ("GradientBoosting", {"n_estimators": 5, "max_depth": 3}),
 }
 
 
@@ -81,7 +82,11 @@ def test_regressor_figures_equal_scikit_learns(name, weighted):
     model, train, rows = fitted(name, 0)
     weights = some_weights(rows, weighted)
     result = model.evaluate(rows, "y", weights)
-    pairs = [(result, model), (result.null, DummyRegressor().fit(train, train["y"]))]
+    # Boosting starts from the mean as rounded for its sums.
+    null = model.base_[0] if name == "boosting" else train["y"].mean()
+    assert null == pytest.approx(train["y"].mean())
+    constant = DummyRegressor(strategy="constant", constant=null).fit(train, train["y"])
+    pairs = [(result, model), (result.null, constant)]
     for own, predictor in pairs[: 1 if name == "forest" else 2]:
         scorers = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
         expected = [f(rows["y"], predictor.predict(rows), sample_weight=weights) for f in scorers]

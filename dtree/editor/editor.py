@@ -31,7 +31,8 @@ class Editor:
         self, session: Session, tree: Tree, make_model: Callable[[Tree], Any], verbose: Any
     ) -> None:
         self._session, self._make_model, self._verbose = session, make_model, verbose
-        self._done, self._undone = [("", session.recount(tree, 0, tree))], []  # type: ignore[var-annotated]
+        self._done = [("", session.finish(session.recount(tree, 0, tree)))]
+        self._undone: list[tuple[str, Tree]] = []
 
     @property
     def _tree(self) -> Tree:
@@ -77,7 +78,7 @@ class Editor:
         )
 
     def worth(self, node: int, feature: str) -> pd.DataFrame:
-        """The worth of a two-way split at each edge of a feature's bins, of which there are 255."""
+        """The worth of a two-way split at each edge of a feature's bins, which are 255 at most."""
         tree, node, index = self._tree, self._node(node), self._feature(feature)
         if tree.features[index].kind in ("nominal", "empty"):
             raise ValueError(f"{feature!r} has no order, and so no cut-offs.")
@@ -252,7 +253,7 @@ class Editor:
         return self
 
     def _commit(self, step: str, node: int, branch: Tree) -> Self:
-        self._done.append((step, surgery.graft(self._tree, node, branch)))
+        self._done.append((step, self._session.finish(surgery.graft(self._tree, node, branch))))
         self._undone.clear()
         return self
 
@@ -275,7 +276,7 @@ class Editor:
             on = "" if feature is None else f" on {tree.features[feature].name!r}"
             raise ValueError(
                 f"There is no split of node {node}{on}: its {tree.rows[node]:,} rows are too few, "
-                "or too alike. Give cuts or groups to split it anyway."
+                "or too alike, for the criterion. Give cuts or groups to split it anyway."
             )
         return stump
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from dtree.editor import surgery
-from dtree.editor.searching import find_surrogates, gain_scale
+from dtree.editor.scoring import best_host, score_splits
+from dtree.editor.searching import find_surrogates
 from dtree.editor.surgery import BEST
-from dtree.grow.assembly import _impurities, assemble
+from dtree.grow.assembly import assemble
 from dtree.grow.frontier import Frontier
 from dtree.grow.nodes import Grown, new_roots
 from dtree.grow.passes import DROP, Moves, Outcome
@@ -33,14 +34,14 @@ def recount(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     Competitors are dropped from nodes whose rows have changed.
     """
     before, tree = tree, replace(tree, splits=tree.splits.copy())
-    whole, gains = Outcome(plan.layout, tree.n_nodes), np.zeros(tree.n_nodes)
+    whole, scores = Outcome(plan.layout, tree.n_nodes), np.zeros((2, tree.n_nodes))
     level, outcome = np.zeros(1, np.int64), frontier.outcome()
     while True:
         whole.totals[level], whole.ranges[level] = outcome.totals, outcome.ranges
         if tree.is_leaf[level].all():
             break
         frontier, outcome, found = _descend(frontier, plan, tree, level, outcome.totals)
-        gains[level[~tree.is_leaf[level]]] = found
+        scores[:, level[~tree.is_leaf[level]]] = found
         level = np.flatnonzero(tree.depth == tree.depth[level[0]] + 1)
 
     nodes = new_roots(plan.layout, [0] * tree.n_nodes, whole.totals, whole.ranges)
@@ -55,16 +56,16 @@ def recount(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     primaries = tree.split_start[inner]
     stale = (changed + tree.sum_of_children(changed))[inner] > 0
     stale |= np.isnan(tree.splits["gain"][primaries])
-    tree.splits["gain"][primaries[stale]] = gains[inner[stale]] * gain_scale(plan)
-    tree.splits["worth"][primaries[stale]] = tree.splits["gain"][primaries[stale]]
+    for name, own in zip(("gain", "worth"), scores, strict=True):
+        tree.splits[name][primaries[stale]] = own[inner[stale]]
     outdated = np.repeat(changed, np.diff(tree.split_start)) & (tree.splits["role"] == COMPETITOR)
     return surgery.without_splits(tree, outdated)
 
 
 def _descend(
     frontier: Frontier, plan: Plan, tree: Tree, level: np.ndarray, totals: np.ndarray
-) -> tuple[Frontier, Outcome, np.ndarray]:
-    """Apply a level's splits, and settle their open choices in `tree`. Returns their gains too."""
+) -> tuple[Frontier, Outcome, tuple[np.ndarray, np.ndarray]]:
+    """Apply a level's splits, settle their open choices in `tree`, and score them."""
     trial, primaries = _moves(plan, tree, level, known_only=True)
     below, known = _moved(frontier, trial)
     inner, splits = trial.first_split >= 0, tree.splits
@@ -77,11 +78,10 @@ def _descend(
     for i in np.flatnonzero(splits["missing"][primaries] <= HEAVIEST):
         split = splits[primaries[i]]
         own = slice(starts[i], starts[i] + split["n_branches"])
-        merits = weights[own]
         if split["missing"] == BEST and n_unknown[i]:
-            merits = _impurity(plan, known.totals[own])
-            merits -= _impurity(plan, known.totals[own] + unknown[i])
-        split["missing"] = merits.argmax()
+            split["missing"] = best_host(plan, known.totals[own], unknown[i])
+        else:
+            split["missing"] = weights[own].argmax()
 
     moves, numbers = _moves(plan, tree, level, known_only=False)
     outcome, routed = known, np.zeros(len(numbers), np.int64)
@@ -93,9 +93,7 @@ def _descend(
     surrogates = splits["role"][numbers] > COMPETITOR
     splits["rows"][numbers[surrogates]] = routed[surrogates]
     scored = outcome.totals if plan.rules.learn_missing else known.totals
-    gains = _impurity(plan, np.add.reduceat(scored, starts))
-    gains -= np.add.reduceat(_impurity(plan, scored), starts)
-    return below, outcome, np.maximum(gains, 0)
+    return below, outcome, score_splits(plan, scored, starts, totals[inner])
 
 
 def _moved(frontier: Frontier, moves: Moves) -> tuple[Frontier, Outcome]:
@@ -103,12 +101,6 @@ def _moved(frontier: Frontier, moves: Moves) -> tuple[Frontier, Outcome]:
     below = copy.copy(frontier)
     below.history = list(frontier.history)
     return below, below.move(moves)
-
-
-def _impurity(plan: Plan, totals: np.ndarray) -> np.ndarray:
-    out = np.empty(len(totals))
-    _impurities(plan.rules.criterion, decode(plan.primary.layout, totals)[1], out)
-    return out
 
 
 def _moves(plan: Plan, tree: Tree, level: np.ndarray, known_only: bool) -> tuple[Moves, np.ndarray]:

@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtree.data.schema import Schema
+from dtree.editor.scoring import score_splits
 from dtree.editor.surgery import Rule
 from dtree.grow.batches import add_up
 from dtree.grow.frontier import Frontier
 from dtree.grow.level_search import LevelSearch
 from dtree.grow.passes import Moves, count_nodes
 from dtree.grow.plan import Plan, Searcher
-from dtree.native.jit import kernel
-from dtree.native.machine import signed
-from dtree.splits.criteria import Rules, score_cuts
-from dtree.splits.search import Search, load_feature
+from dtree.splits.criteria import Rules
+from dtree.splits.search import Search
+from dtree.splits.statistics import decode
 from dtree.splits.surrogates import keep_surrogates
-from dtree.splits.table import ROWS, accumulate, set_node
 from dtree.tree.keys import midpoints, significant_digits
 
 
@@ -62,42 +61,24 @@ def with_edge_surrogates(plan: Plan) -> Plan:
 
 
 def score_edges(frontier: Frontier, plan: Plan, feature: int) -> dict[str, np.ndarray]:
-    """Each allowed cut between a feature's bins in the frontier's only node."""
+    """Each cut between a feature's bins in the frontier's only node.
+
+    Where missing values are learnt, they go to the side where they gain more.
+    """
     runner, bins = frontier.runner, plan.schema.bins
     counted = frontier.pick(frontier.each_lane(count_nodes, (np.zeros(1, np.int64),), None), 0)
-    search = plan.primary.start(plan.schema, add_up(runner.gather(runner.reduce(add_up, counted))))
-    search.totals = frontier.outcome().totals
-    scores = np.empty((search.most_bins, 2))
-    n, table = _score_edges(search, feature, scores), search.table
-    cuts = np.flatnonzero(scores[1 : max(n, 1), 0] >= 0) + 1
-    below, above = bins.high[table.groups[cuts - 1]], bins.low[table.groups[cuts]]
-    keys, tags = midpoints(below, above, significant_digits(plan.schema.features)[feature])
-    gain, worth = scores[cuts].T
-    scale = gain_scale(plan)
-    return {
-        "keys": keys,
-        "tags": tags,
-        "worth": worth * scale if plan.primary.kind.worth_is_gain() else worth,
-        "gain": gain * scale,
-        "rows_below": table.below[ROWS, cuts].astype(np.int64),
-    }
-
-
-def gain_scale(plan: Plan) -> float:
-    """What turns the search's gains into the target's own units."""
-    return 1.0 if plan.layout.n_classes else plan.layout.target_scale**-2
-
-
-@kernel
-def _score_edges(search: Search, feature: int, out: np.ndarray) -> int:
-    """Put each cut's gain and worth in `out`, with missing values on their better side."""
-    table, slot = search.table, signed(0)
-    set_node(table, search.layout, search.totals[slot])
-    n = load_feature(search, slot, feature)
-    if n > 1:
-        accumulate(table, search.layout, search.histograms[slot], table.zeros, n)
-        score_cuts(table, search.rules, signed(1), n)
-    for cut in range(1, n):
-        gain = out[cut, 0] = max(table.gains[0, cut], table.gains[table.n_sides - 1, cut])
-        out[cut, 1] = search.worth(search, slot, feature, gain) if gain >= 0 else gain
-    return n
+    histogram = add_up(runner.gather(runner.reduce(add_up, counted)))[0]
+    first, stop = bins.start[feature : feature + 2]
+    groups = first + 1 + np.flatnonzero(decode(plan.layout, histogram[first + 1 : stop])[0])
+    known, unknown = histogram[groups].sum(axis=0), histogram[first]
+    below = histogram[groups[:-1]].cumsum(axis=0)
+    nodes, starts = np.tile(known + unknown, (len(below), 1)), 2 * np.arange(len(below))
+    sides = []
+    for hosts in [[0, 1], [1, 0]] if plan.rules.learn_missing else [[0, 0]]:
+        pairs = np.stack([below, known - below], axis=1) + np.outer(hosts, unknown)
+        sides.append(score_splits(plan, pairs.reshape(-1, len(known)), starts, nodes))
+    gain, worth = np.where(sides[-1][0] > sides[0][0], sides[-1], sides[0])
+    digits = significant_digits(plan.schema.features)[feature]
+    keys, tags = midpoints(bins.high[groups[:-1]], bins.low[groups[1:]], digits)
+    rows = decode(plan.layout, below)[0]
+    return {"keys": keys, "tags": tags, "worth": worth, "gain": gain, "rows_below": rows}

@@ -11,17 +11,22 @@ from dtree.editor.recounting import add_surrogates, recount
 from dtree.editor.selection import rows_of_node
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
+from dtree.grow.absolute import absolute_search, with_medians
 from dtree.grow.frontier import Frontier
+from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings, make_plan
 from dtree.grow.trees import grow_trees
-from dtree.tree.tree import Tree
+from dtree.grow.worth import adjust_for_depth
+from dtree.tree.tree import SURROGATE, Tree
 
 
 class Session:
     """`settings(**parameters)` says how the model grows, with some of its parameters replaced."""
 
-    def __init__(self, dataset: Dataset, settings: Callable[..., Settings], seed: int) -> None:
-        self.dataset, self.seed, self._settings = dataset, seed, settings
+    def __init__(
+        self, dataset: Dataset, settings: Callable[..., Settings], seed: int, medians: bool
+    ) -> None:
+        self.dataset, self.seed, self._settings, self.medians = dataset, seed, settings, medians
         self.defaults = settings()
         self.plan = searching.with_edge_surrogates(
             make_plan(dataset.schema, _one_split(self.defaults))
@@ -39,6 +44,17 @@ class Session:
         branch = add_surrogates(frontier, self.plan, branch) if surrogates else branch
         return recount(frontier, self.plan, branch)
 
+    def finish(self, tree: Tree) -> Tree:
+        """Medians do not follow from sums, so they take passes of their own over the whole tree."""
+        if not self.medians:
+            return tree
+        (tree,) = with_medians(self.dataset, [tree], [Sample()])
+        errors, splits = tree.weight * tree.impurity, tree.splits.copy()
+        gains = np.maximum(errors - tree.sum_of_children(errors), 0)[~tree.is_leaf]
+        primaries = tree.split_start[:-1][~tree.is_leaf]
+        splits["gain"][primaries] = splits["worth"][primaries] = gains
+        return replace(tree, splits=splits)
+
     def score_edges(self, tree: Tree, node: int, feature: int) -> dict[str, np.ndarray]:
         return searching.score_edges(self._frontier(tree, node), self.plan, feature)
 
@@ -46,7 +62,8 @@ class Session:
         self, tree: Tree, node: int, features: Sequence[int] | None, settings: Settings
     ) -> Tree:
         """The node and the children of its best split, however little that gains."""
-        return self.grow(tree, node, features, _one_split(settings))
+        stump = self.grow(tree, node, features, _one_split(settings))
+        return _adjusted(stump, _depth_penalty(tree, node, settings))
 
     def grow(
         self,
@@ -59,20 +76,44 @@ class Session:
         """A subtree for the node. Limits that are relative to a root mean the whole tree's."""
         if not tree.weight[node]:
             return surgery.leaf(tree, node)
-        scale = tree.weight[0] / tree.weight[node]
+        scale, penalty = tree.weight[0] / tree.weight[node], _depth_penalty(tree, node, settings)
         settings = replace(
             settings,
             min_impurity_decrease=settings.min_impurity_decrease * scale,
-            min_risk=settings.min_risk * scale,
+            min_path_worth=settings.min_path_worth + (penalty or 0),
         )
-        plan = make_plan(self.dataset.schema, settings)
+        dataset = self.dataset
+        if self.medians:
+            dataset, settings = absolute_search(dataset, settings)
+        plan = make_plan(dataset.schema, settings)
         plan = plan if features is None else searching.restricted(plan, features)
         sample = rows_of_node(tree, node, self.seed)
-        return grow_trees(self.dataset, plan, [sample], progress or Progress())[0]
+        (grown,) = grow_trees(dataset, plan, [sample], progress or Progress())
+        if self.medians:
+            grown = replace(grown, value=np.zeros((grown.n_nodes, 1)))  # Until `finish`.
+        return _adjusted(grown, penalty)
+
+
+def _depth_penalty(tree: Tree, node: int, settings: Settings) -> float | None:
+    """What the node's ancestors take off a logworth; None if worths are not adjusted for depth."""
+    if settings.min_path_worth == -np.inf:
+        return None
+    path = surgery.path_to(tree, node)[0]
+    branches = path.splits["n_branches"][path.split_start[:-1][~path.is_leaf]]
+    return float(np.log10(branches, dtype=float).sum())
+
+
+def _adjusted(branch: Tree, penalty: float | None) -> Tree:
+    if penalty is None:
+        return branch
+    branch = adjust_for_depth(branch)
+    branch.splits["worth"] -= penalty * (branch.splits["role"] != SURROGATE)
+    return branch
 
 
 def _one_split(settings: Settings) -> Settings:
     """A person decides whether to split, so of the limits only those on a leaf's size remain."""
+    options = {k: 0.0 if k == "min_logworth" else v for k, v in settings.search_options.items()}
     return replace(
         settings,
         max_depth=1,
@@ -80,6 +121,7 @@ def _one_split(settings: Settings) -> Settings:
         max_leaf_nodes=None,
         min_impurity_decrease=0.0,
         min_relative_decrease=0.0,
-        min_risk=0.0,
+        min_path_worth=-np.inf,
+        search_options=options,
         max_features=None,
     )

@@ -49,7 +49,10 @@ class Editing(SingleTree):
         weighing = self._editing_rules(dataset)[1]
         model: Any = self._with_state(**weighing)
         session = Session(
-            dataset, lambda **limits: model._editing_rules(dataset, **limits)[0], self._seed()
+            dataset,
+            lambda **limits: model._editing_rules(dataset, **limits)[0],
+            self._seed(),
+            medians=model.criterion == "absolute_error",
         )
         tree = retype(self.tree_, dataset.schema.features)
         return Editor(session, tree, model._with_tree, self.verbose)

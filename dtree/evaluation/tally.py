@@ -38,14 +38,8 @@ class ClassTally:
 
 def null_scores(predictor: Predictor) -> np.ndarray:
     """What the model would answer with no splits: its training rows' class shares, or mean."""
-    if predictor.base is not None and predictor.base.any():
-        scores = np.array([predictor.base], float)
-    else:
-        width = predictor.values[0].shape[1]
-        scores = np.zeros((1, width if predictor.base is None else len(predictor.base)))
-        firsts = predictor.first_output or [0] * len(predictor.trees)
-        for first, values in zip(firsts, predictor.values, strict=True):
-            scores[0, first : first + width] += values[0]
+    roots = (values[0] for values in predictor.values)
+    scores = np.array([sum(roots) if predictor.base is None else predictor.base])
     return (predictor.link(scores) if predictor.link else scores)[0]
 
 
