@@ -41,9 +41,10 @@ def evaluation_rows(shape: str, n_rows: int) -> Iterator[list[str]]:
 
 
 def _steps(editor: Any) -> dict[str, Callable[[], Any]]:
-    """Steps at the root move the most rows, and `move_cut` there recounts the whole tree."""
+    """Steps at the root move the most rows. At a depth, the node is the largest with a cut-off."""
     nodes = editor.model.nodes()
-    deep = int(nodes[(nodes["depth"] == 4) & ~nodes["is_leaf"]]["rows"].idxmax())
+    cut = nodes[nodes["feature"].str.startswith("x", na=False)]
+    upper, deep = (int(cut[cut["depth"] == depth]["rows"].idxmax()) for depth in (2, 4))
     return {
         "`candidates` of the root": lambda: editor.candidates(0),
         "`candidates` of its child": lambda: editor.candidates(1),
@@ -52,6 +53,7 @@ def _steps(editor: Any) -> dict[str, Callable[[], Any]]:
         "`split` the root on a feature": lambda: editor.split(0, "x4").undo(),
         "`split` the root at three cut-offs": lambda: editor.split(0, "x4", [-1, 0, 1]).undo(),
         "`move_cut` at the root": lambda: editor.move_cut(0, 0.3).undo(),
+        "`move_cut` at depth 2": lambda: editor.move_cut(upper, 0.3).undo(),
         "`add_cut` at the root": lambda: editor.add_cut(0, 1.7).undo(),
         "`send_missing` at the root": lambda: editor.send_missing(0, "own").undo(),
         "`grow` two levels at depth 4": lambda: editor.grow(deep, max_depth=2).undo(),
