@@ -138,6 +138,21 @@ def test_boosted_models(runtime, n_classes):
     runtime.check(model, pa.Table.from_pandas(awkward_table(2, 300, n_classes=n_classes)))
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        dtree.C45Classifier(),
+        dtree.ID3Classifier(features=["purpose", "grade", "first_loan"]),
+        dtree.DecisionTreeClassifier(criterion="logworth", max_branches=5, max_depth=3),
+    ],
+    ids=["C4.5", "ID3", "logworth"],
+)
+def test_multiway_trees(runtime, model):
+    model.fit(make_loans(1500), "status")
+    assert model.tree_.splits["n_branches"].max() > 2
+    runtime.check(model, make_loans(400, seed=1))
+
+
 def test_a_tree_deeper_than_any_parser(runtime):
     runtime.check(chain_model(1500), pa.table({"x": [None, *range(-1, 1502)]}))
     runtime.check(chain_model(61, SPREAD), pa.table({"x": [None, *range(-1, 63)]}))

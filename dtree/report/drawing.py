@@ -14,7 +14,7 @@ from dtree.report.text import counted
 
 INK, FAINT, LINE = "#1c2430", "#566070", "#9aa3b0"
 _SMALL, _LARGE, _LEADING = 11, 13, 14
-_GAP, _MARGIN, _STEM, _BAR = 12, 16, 11, 5
+_GAP, _MARGIN, _STEM, _BAR, _STACK = 12, 16, 11, 5, 6
 _WRAP, _MOST_LINES, _LONGEST = 26, 5, 30
 
 
@@ -121,7 +121,7 @@ def _draw_card(card: Card, centre: float, top: float) -> Group:
     width, height = _card_size(card)
     left = centre - width / 2
     group = Group(card.node, title=f"[{card.node}] {card.condition} → {card.prediction}")
-    for behind in (6, 3) if card.hidden_leaves else ():
+    for behind in (_STACK, _STACK / 2) if card.hidden_leaves else ():
         under = Box(
             left + behind, top + behind, width - 2 * behind, height, "#ffffff", card.colour, 5
         )
@@ -172,7 +172,8 @@ def draw_tree(deck: Deck, nodes: list[int]) -> Drawing:
     depths = tree.depth - tree.depth[root]
     label_heights, card_heights = np.zeros((2, depths[nodes].max() + 1))
     np.maximum.at(label_heights, depths[nodes], [_LEADING * len(labels[n]) + 3 for n in nodes])
-    np.maximum.at(card_heights, depths[nodes], [sizes[node][1] for node in nodes])
+    stacked = [sizes[card.node][1] + _STACK * bool(card.hidden_leaves) for card in cards]
+    np.maximum.at(card_heights, depths[nodes], stacked)
     rails = np.cumsum([_MARGIN + 26, *(label_heights + card_heights + 2 * _STEM)])
     tops = rails[:-1] + _STEM + label_heights
 
