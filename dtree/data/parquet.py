@@ -91,13 +91,15 @@ class ParquetPiece(Piece):
             )
             stored = set(parquet.schema_arrow.names)
             inside = [name for name in names if name in stored]
-            for batch in parquet.iter_batches(
-                min(max_rows, span.n_rows), span.groups, inside, use_threads=self.threaded
-            ):
-                table = pa.Table.from_batches([batch])
+            if streaming:
+                batches = parquet.iter_batches(max_rows, span.groups, inside, self.threaded)
+                tables: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in batches)
+            else:  # Column after column, so that only one's pages are in memory.
+                tables = iter([parquet.read_row_groups(span.groups, inside, self.threaded)])
+            for table in tables:
                 for name, value in span.file.partitions.items():
                     if name in names and name not in stored:
-                        table = table.append_column(name, pa.repeat(value, len(batch)))
+                        table = table.append_column(name, pa.repeat(value, len(table)))
                 yield table
 
 

@@ -12,7 +12,7 @@ import distributed
 import distributed.stealing
 
 import dtree
-from dtree.engine.memory import Budget, configured_limit
+from dtree.engine.memory import Budget, configured_limit, return_freed_memory
 from dtree.engine.runner import Handle, Runner
 
 # Dask starts to spill a worker's results when the process passes this share of its limit.
@@ -42,8 +42,8 @@ class _WorkerLostError(Exception):
 class _Opaque:
     """Hides a task's arguments from Dask, which would search them for futures and keys."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], limit: int) -> None:
+        self.function, self.limit = function, limit
         self.args = [None if _is_future(arg) else arg for arg in args]
         self.places = [i for i, arg in enumerate(args) if _is_future(arg)]
 
@@ -51,7 +51,9 @@ class _Opaque:
         args = list(self.args)
         for place, value in zip(self.places, values, strict=True):
             args[place] = value
-        return self.function(*args)
+        result = self.function(*args)
+        return_freed_memory(self.limit)
+        return result
 
 
 def _is_future(arg: Any) -> bool:
@@ -104,7 +106,7 @@ class ClusterRunner(Runner):
             self.client.run_on_scheduler(_forbid_stealing, name)
             _never_stolen.add((self.client.id, name))
         return self.client.submit(
-            _Opaque(function, args),
+            _Opaque(function, args, self.budget.limit),
             *futures,
             key=f"{name}-{uuid.uuid4().hex}",
             workers=[worker] if worker else None,

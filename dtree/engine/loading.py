@@ -32,7 +32,7 @@ from dtree.engine.progress import Progress
 from dtree.engine.runner import Handle, Runner, ThreadRunner
 
 _SMALLEST_SHARD = 10_000
-_MAX_CHUNK_ROWS = 2**18
+_MAX_CHUNK_ROWS = 2**20
 _MAX_CHUNK_BYTES = 512 * MEGABYTE
 # Raw values are stored first but read least, so they leave room for the codes.
 _RAW_SHARE = 0.65
@@ -55,7 +55,8 @@ class _Reading:
 
 class _Scanned(NamedTuple):
     survey: Survey
-    outline: list[tuple[int, int, bool]]  # Each chunk's rows, fingerprint and if it is in memory.
+    # For each piece: its chunks' rows, fingerprints, and whether they are in memory.
+    outlines: list[list[tuple[int, int, bool]]]
     kept: list[KeptChunk]
 
     def __sizeof__(self) -> int:
@@ -91,7 +92,7 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
         and request.max_bins is not None
         and not request.keep_raw
         and len(pieces) >= 2 * len(lanes)
-        and max(filter(None, sizes)) <= max(budget.working // (4 * len(request.names)), max_rows)
+        and max(filter(None, sizes)) <= 4 * max_rows
     )
     raw_budget = None if source.in_memory else _RAW_SHARE * budget.resident
     reading = _Reading(
@@ -131,9 +132,13 @@ def _scan(
         ]
     runner.wait(scans, progress.advance)
     workers = runner.holders(scans)
-    findings = [runner.submit(_findings, s, worker=w) for s, w in zip(scans, workers, strict=True)]
+    findings = scans
+    if reading.keep:
+        findings = [
+            runner.submit(_findings, s, worker=w) for s, w in zip(scans, workers, strict=True)
+        ]
     findings = runner.gather(runner.reduce(_merge_findings, findings, reading.request))
-    survey, outlines = _merge_findings(findings, reading.request)
+    survey, outlines, _ = _merge_findings(findings, reading.request)
 
     feeds, start = [], 0
     for piece, scan, outline, worker in zip(pieces, scans, outlines, workers, strict=True):
@@ -168,20 +173,18 @@ def _scan_piece(piece: Piece, reading: _Reading, start: int) -> _Scanned:
         resident = not kept or kept[-1].stored.is_resident
         outline.append((found.n_rows, fingerprint(chunk) if reading.verify else 0, resident))
         del chunk
-    if not all(resident for _, _, resident in outline):
-        pa.default_memory_pool().release_unused()
     if piece.n_rows not in (None, survey.n_rows):
         raise DataChangedError(f"{piece.origin} changed while it was being read.")
-    return _Scanned(survey, outline, kept)
+    return _Scanned(survey, [outline], kept)
 
 
-def _findings(scanned: _Scanned) -> tuple[Survey, list[Any]]:
-    return scanned.survey, [scanned.outline]
+def _findings(scanned: _Scanned) -> _Scanned:
+    return scanned._replace(kept=[])
 
 
-def _merge_findings(parts: list[Any], request: Request) -> tuple[Survey, list[Any]]:
-    outlines = [outline for _, found in parts for outline in found]
-    return merge_surveys([survey for survey, _ in parts], request), outlines
+def _merge_findings(parts: list[_Scanned], request: Request) -> _Scanned:
+    outlines = [outline for part in parts for outline in part.outlines]
+    return _Scanned(merge_surveys([part.survey for part in parts], request), outlines, [])
 
 
 def _kept_chunk(scanned: _Scanned, number: int) -> KeptChunk:
@@ -295,23 +298,21 @@ def _encode_apart(
 ) -> Dataset:
     """Encode into blocks that can each be spilled, moved or lost."""
     even = max(schema.n_rows // (2 * len(runner.lanes())), _SMALLEST_SHARD)
-    groups = _groups(
-        feeds,
-        min(4 * reading.max_rows, runner.budget.working // (4 * len(schema.features)) // 3, even),
-    )
-    shared, tasks, shards, ranges = runner.share(schema), [], [], []
+    groups = _groups(feeds, min(reading.max_rows, even))
+    shared, shards, ranges = runner.share(schema), [], []
     for group in groups:
         start, n_rows, worker = group[0].start, sum(f.n_rows for f in group), group[0].worker
         budgets = runner.budget.resident, reading.raw_budget
         task = _submit_feeds(runner, _encode_block, group, reading, shared, start, n_rows, *budgets)
-        tasks.append(task)
-        shards.append(runner.submit(getitem, task, 0, worker=worker))
-        ranges.append(runner.submit(getitem, task, 1, worker=worker))
+        if schema.is_exact:
+            ranges.append(runner.submit(getitem, task, 1, worker=worker))
+            task = runner.submit(getitem, task, 0, worker=worker)
+        shards.append(task)
     sizes = np.array([sum(feed.n_rows for feed in group) for group in groups])
     # Each chunk is freed as soon as its block is made.
     del task, group
-    for holder in (tasks, groups, feeds):
-        holder.clear()
+    groups.clear()
+    feeds.clear()
     progress.stage("Encoding", len(shards))
     runner.wait(shards, progress.advance)
     _narrow_bins(schema, runner.gather(runner.reduce(_merge_ranges, ranges)))
@@ -320,11 +321,13 @@ def _encode_apart(
 
 def _encode_block(
     chunks: Any, schema: Schema, start: int, n_rows: int, budget: float, raw_budget: float | None
-) -> tuple[Shard, np.ndarray]:
+) -> Shard | tuple[Shard, np.ndarray]:
+    """A shard and, if the fit is exact, the range of keys in each of its bins."""
     encoded = Encoded.allocate(schema, n_rows)
     raw, ranges = encode_chunks(chunks, schema, encoded, raw_budget)
     block = Block(start, n_rows, Stored(encoded, 0.85 * budget), raw)
-    return Shard(block, 0, n_rows), _merge_ranges(ranges)
+    shard = Shard(block, 0, n_rows)
+    return (shard, _merge_ranges(ranges)) if schema.is_exact else shard
 
 
 def _groups(feeds: list[_Feed], n_rows: int) -> list[list[_Feed]]:

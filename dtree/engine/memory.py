@@ -1,14 +1,19 @@
 """How a process's memory limit is shared out."""
 
+import ctypes
+import os
+import platform
 from dataclasses import dataclass
 from functools import cache
 
 import dask.config
+import psutil
+import pyarrow as pa
 from dask.utils import format_bytes, parse_bytes
 
 MEGABYTE = 2**20
 # Python, with NumPy, pandas, Arrow, numba and Dask imported and the kernels loaded.
-_INTERPRETER = 330 * MEGABYTE
+_INTERPRETER = 350 * MEGABYTE
 # A limit that leaves less than this is met as nearly as can be, by storing nothing in memory.
 _LEAST_WORKING = 16 * MEGABYTE
 
@@ -23,7 +28,7 @@ class Budget:
     @property
     def resident(self) -> int:
         """For what outlasts a task: raw values, codes and row state. The rest of it is spilled."""
-        return max(self.limit - _INTERPRETER, 0) // 2
+        return max(self.limit - _INTERPRETER, 0) * 2 // 5
 
     @property
     def working(self) -> int:
@@ -32,6 +37,17 @@ class Budget:
 
     def __str__(self) -> str:
         return format_bytes(self.limit)
+
+
+def return_freed_memory(limit: int) -> None:
+    """Allocators keep what is freed. Past half the limit, make them hand it back."""
+    if _this_process(os.getpid()).memory_info().rss > limit // 2:
+        pa.default_memory_pool().release_unused()
+        if _libc_version()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+_this_process, _libc_version = cache(psutil.Process), cache(platform.libc_ver)
 
 
 def configured_limit() -> int | None:

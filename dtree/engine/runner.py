@@ -8,6 +8,7 @@ import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import dask
@@ -16,7 +17,7 @@ import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
-from dtree.engine.memory import Budget, configured_limit, machine_limit
+from dtree.engine.memory import Budget, configured_limit, machine_limit, return_freed_memory
 
 Handle = Any
 _FAN_IN = 8
@@ -81,8 +82,10 @@ def _map_batch(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
 class _Call:
     """A handle on threads. It lets go of its arguments once it has run."""
 
-    def __init__(self, function: Callable[..., Any] | None, args: Any, value: Any = None) -> None:
-        self.function, self.args, self.value = function, args, value
+    def __init__(
+        self, function: Callable[..., Any] | None, args: Any, value: Any = None, limit: int = 0
+    ) -> None:
+        self.function, self.args, self.value, self.limit = function, args, value, limit
         self.on_done: Callable[[], None] | None = None
 
     def waits_for(self) -> list["_Call"]:
@@ -93,6 +96,7 @@ class _Call:
         assert self.function is not None
         self.value = self.function(*map(_resolve, self.args))
         self.function = self.args = None
+        return_freed_memory(self.limit)
         if self.on_done:
             self.on_done()
 
@@ -114,7 +118,7 @@ class ThreadRunner(Runner):
     def __init__(self, n_jobs: int | None = None) -> None:
         self.n_threads = n_jobs if n_jobs and n_jobs > 0 else max(CPU_COUNT + 1 + (n_jobs or -1), 1)
 
-    @property
+    @cached_property
     def budget(self) -> Budget:  # type: ignore[override]
         return Budget(configured_limit() or machine_limit(), self.n_threads)
 
@@ -122,7 +126,7 @@ class ThreadRunner(Runner):
         return [None] * self.n_threads
 
     def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
-        return _Call(function, args)
+        return _Call(function, args, limit=self.budget.limit)
 
     def submit_delayed(self, values: Sequence[Any]) -> list[Handle]:
         found = dask.compute(*values, scheduler="threads", num_workers=self.n_threads)

@@ -18,6 +18,7 @@ from dtree.splits.statistics import decode
 from dtree.tree.tree import offsets, runs
 
 _TASKS_PER_LANE = 4
+_FEW_LEVELS = 3  # Too few to repay moving any rows.
 _ALWAYS_SMALL = 2000  # Rows.
 
 
@@ -43,7 +44,8 @@ def worth_finishing(
         2.0 ** np.minimum(plan.rules.max_depth - depth, 60), rows / plan.rules.min_rows_leaf
     )
     histogram = 8 * plan.primary.layout.bin_lanes * len(plan.schema.bins.low)
-    return small & (n_below * histogram * n_lanes > 6 * rows * dataset.row_bytes)
+    deep = plan.rules.max_depth - depth > _FEW_LEVELS
+    return small & deep & (n_below * histogram * n_lanes > 6 * rows * dataset.row_bytes)
 
 
 class _Regrouped(NamedTuple):

@@ -25,7 +25,8 @@ from dtree.grow.plan import Plan
 from dtree.splits.refinement import found_capacity
 
 _MOST_BATCHES_AT_ONCE = 8
-_SMALLEST_SHARED_OUT = MEGABYTE
+# Fewer bytes of histograms than this are not worth a task of their own, on threads and a cluster.
+_SMALLEST_BATCH = {True: MEGABYTE, False: 8 * MEGABYTE}
 
 
 class Kept(NamedTuple):
@@ -92,7 +93,7 @@ class LevelSearch:
         seeds: np.ndarray,
     ) -> Iterator[tuple[Batch, Kept | None]]:
         shares = min(len(self.frontier.lanes), _MOST_BATCHES_AT_ONCE)
-        most = max(-(-int(wanted.sum()) // shares), _SMALLEST_SHARED_OUT // size)
+        most = max(-(-int(wanted.sum()) // shares), _SMALLEST_BATCH[self.runner.is_local] // size)
         most = max(min(most, self._wave_bytes // size), 2)
         left = wanted.copy()
 
@@ -143,7 +144,7 @@ class LevelSearch:
         workers = self._place([kept for _, kept in wave])
         searching = {}
         for i, (batch, kept) in enumerate(wave):
-            parts = runner.reduce(add_up, frontier.pick(counts, i))
+            parts = runner.reduce(add_up, self._share_of(counts, i, len(wave)))
             above = kept.handle if kept and len(batch.parent_slots) else None
             searching[i] = runner.submit(
                 open_batch, parts, above, plan, batch, capacity, worker=workers[i]
@@ -158,10 +159,15 @@ class LevelSearch:
             if searching:
                 found = frontier.each_lane(look_inside, tuple(reports[i] for i in searching))
             for place, i in enumerate(searching):
-                parts = runner.reduce(merge_groups, frontier.pick(found, place), plan, reports[i])
+                parts = runner.reduce(
+                    merge_groups, self._share_of(found, place, len(searching)), plan, reports[i]
+                )
                 searching[i] = runner.submit(
                     refine_batch, parts, searching[i], plan, wave[i][0], capacity, worker=workers[i]
                 )
+
+    def _share_of(self, results: list[Handle], index: int, n_batches: int) -> list[Handle]:
+        return results if n_batches == 1 else self.frontier.pick(results, index)
 
     def _place(self, parents: list[Kept | None]) -> list[str | None]:
         """A worker for each batch: its parent's, unless that has its share already."""

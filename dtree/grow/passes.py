@@ -144,10 +144,14 @@ def route(
     copies = np.diff(moves.first_child) if plan.spreads else moves.first_split != DROP
     brancher = plan.brancher(max(int(np.diff(state.bounds).max()) for state in planted[0]))
     states, amounts = [], Amounts()
-    for shard, state in zip(shards, planted[0], strict=True):
-        capacity = int(np.diff(state.bounds) @ copies)
+    capacities = [int(np.diff(state.bounds) @ copies) for state in planted[0]]
+    # One large buffer gets huge pages, whose first touch costs far less.
+    together = 64 * sum(capacities) < budget
+    buffer = np.empty(sum(capacities) * together, np.uint32)
+    for shard, state, capacity in zip(shards, planted[0], capacities, strict=True):
+        own, buffer = buffer[:capacity], buffer[capacity:]
         moved = Members(
-            entries=np.empty(capacity, np.uint32),
+            entries=own if together else np.empty(capacity, np.uint32),
             shares=np.empty(capacity * plan.with_shares),
             bounds=np.zeros(len(outcome.totals) + 1, np.int64),
         )
@@ -204,13 +208,18 @@ def _route(
         describe_nodes(layout, rows, moved, child, stop, amounts, outcome)
 
 
+def _one_or_all(results: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+    """A lone batch's result goes to its search as it is, with no task to pick it out."""
+    return results[0] if len(results) == 1 else results
+
+
 def count_nodes(
     shards: list[Shard],
     planted: tuple[list[RowState], Outcome],
     plan: Plan,
     batches: Sequence[np.ndarray],
     primaries: Moves | None,
-) -> list[np.ndarray]:
+) -> np.ndarray | list[np.ndarray]:
     """For each batch of frontier nodes, their histograms over the lane's rows."""
     searcher = plan.primary if primaries is None else plan.surrogate
     assert searcher is not None
@@ -231,7 +240,7 @@ def count_nodes(
                 _count_imitations(*tools, rows, members, primaries, np.array(nodes), features, out)
             del imitation, tools
         del rows, members
-    return histograms
+    return _one_or_all(histograms)
 
 
 @kernel
@@ -314,7 +323,7 @@ def look_inside(
     planted: tuple[list[RowState], Outcome],
     plan: Plan,
     questions: Sequence[Question],
-) -> list[np.ndarray]:
+) -> np.ndarray | list[np.ndarray]:
     """For each question, the groups that the lane's rows make inside its windows."""
     counter = Counter(plan.schema.bins, plan.primary.layout)
     opened = [question.open(plan, plan.primary) for question in questions]
@@ -323,7 +332,7 @@ def look_inside(
         for question, (asked, found) in zip(questions, opened, strict=True):
             _collect_nodes(counter, rows, members, np.array(question.nodes), asked, found)
         del rows, members
-    return [packed(asked, found) for asked, found in opened]
+    return _one_or_all([packed(asked, found) for asked, found in opened])
 
 
 @kernel
