@@ -16,7 +16,9 @@ TABLE = awkward_table(0, 200, 3).assign(day=np.arange(200).astype("M8[D]"))
 MODELS = [
     ("DecisionTreeClassifier", {"missing": "surrogate", "cv": 2, "priors": [0.2, 0.3, 0.5]}),
     ("DecisionTreeRegressor", {"missing": "fractional", "validation": 0.3}),
+    ("DecisionTreeClassifier", {"criterion": "logworth", "max_branches": 3}),
     ("RandomForestClassifier", {"n_estimators": 2}),
+    ("GradientBoostingClassifier", {"n_estimators": 2}),
 ]
 ODD_VALUES = [
     None, True, -1, 0, 1, 3, 2**31, 2**70, 0.5, float("nan"), "", "nominal", "float", "<f8", "|O",
