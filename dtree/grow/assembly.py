@@ -11,7 +11,7 @@ from dtree.grow.plan import Plan
 from dtree.native.jit import inline, kernel
 from dtree.native.machine import unsigned
 from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
-from dtree.splits.criteria import NEWTON, Rules, impurity
+from dtree.splits.criteria import Rules, impurity
 from dtree.splits.statistics import SUM, WEIGHT, Layout, rows_of, value_of
 from dtree.tree.keys import place_midpoints, significant_digits
 from dtree.tree.tree import HEAVIEST, SPLIT, STAY, SURROGATE, Tree, runs
@@ -174,11 +174,9 @@ def _write_statistics(source: _Source, node: int, out: _Arrays, at: int) -> None
             1 / layout.target_scale,
             source.nodes[node].constant,
         )
-        mean = values[SUM] / (weight + rules.l2) if weight + rules.l2 > 0 else 0.0
+        mean = values[SUM] / weight if weight > 0 else 0.0
         pure = constant == constant
-        out.value[at, 0] = (
-            constant if pure and rules.criterion != NEWTON else mean * scale + layout.centre
-        )
+        out.value[at, 0] = constant if pure else mean * scale + layout.centre
         spread = 0.0 if pure else spread * scale * scale
     out.rows[at], out.weight[at] = rows_of(layout, totals), weight
     out.impurity[at] = spread / weight if weight > 0 else 0.0

@@ -8,7 +8,7 @@ import numpy as np
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.numerics import mix
 from dtree.native.struct import Floats, Ints2D, Struct
-from dtree.splits.criteria import NEWTON, Rules, impurity
+from dtree.splits.criteria import Rules, impurity
 from dtree.splits.search import Splits
 from dtree.splits.statistics import Layout, decode, rows_of, value_of, weight_of
 
@@ -141,9 +141,7 @@ def _risk(nodes: Nodes, node: int) -> float:
 @subroutine
 def can_split(nodes: Nodes, node: int) -> bool:
     rules, layout, totals, item = nodes.rules, nodes.layout, nodes.totals[node], nodes.items[node]
-    if item.depth >= rules.max_depth or (
-        item.constant == item.constant and rules.criterion != NEWTON
-    ):
+    if item.depth >= rules.max_depth or item.constant == item.constant:
         return False
     if rows_of(layout, totals) < max(rules.min_rows_split, 2 * rules.min_rows_leaf):
         return False
