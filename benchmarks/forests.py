@@ -127,7 +127,7 @@ def compare_accuracy(chosen: list[str], n_trees: int = 50) -> None:
             else:
                 train = shapes.make(shape, 10_000 if shape == "wide" else 50_000)
                 test = shapes.held_out(shape)
-            (X, y, _), (X_test, y_test, _) = map(peers.as_numbers, (train, test))
+            (X, y, categories), (X_test, y_test, _) = map(peers.as_numbers, (train, test))
             for family in PEERS:
                 ours, theirs = (
                     getattr(home, f"{family}Classifier")(
@@ -135,13 +135,14 @@ def compare_accuracy(chosen: list[str], n_trees: int = 50) -> None:
                     )
                     for home in (dtree, ensemble)
                 )
-                own = 100 * np.mean(ours.fit(train, "y").predict(test) == y_test)
-                other = 100 * theirs.fit(peers.as_matrix(X), y).score(
-                    peers.as_matrix(X_test), y_test
-                )
-                yield shape, family, f"{own:.2f}", f"{other:.2f}", f"{own - other:+.2f}"
+                fits = [(ours, train.drop_columns("y"), test), (ours, X, X_test)][
+                    : 1 + bool(categories)
+                ]
+                fits.append((theirs, peers.as_matrix(X), peers.as_matrix(X_test)))
+                found = [100 * model.fit(a, y).score(b, y_test) for model, a, b in fits]
+                yield shape, family, *(f"{found[i]:.2f}" for i in (0, -2, -1))
 
-    print_table(["table", "model", "dtree", "scikit-learn", "difference"], rows())
+    print_table(["table", "model", "dtree", "dtree on codes", "scikit-learn"], rows())
 
 
 def _time_prediction(library: str, shape: str, n_trees: int, depth: int) -> tuple[float, int]:

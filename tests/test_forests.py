@@ -255,3 +255,22 @@ def test_command_line(options, tmp_path):
     result = CliRunner().invoke(main, arguments)
     assert "30 trees" in result.output
     assert {tree.get_depth() for tree in dtree.load(output).estimators_} == {3}
+
+
+def test_extra_trees_cut_anywhere_in_a_gap():
+    # Below a split on the second column, the first has a gap from 0 to 10.
+    X = np.array([[0, 0], [10, 0], *([i, 1] for i in range(1, 10))])
+    forest = dtree.ExtraTreesRegressor(n_estimators=400).fit(X, [0, 10] + [1000] * 9)
+    np.testing.assert_allclose(forest.predict([[2, 0], [8, 0]]), [2, 8], atol=0.8)
+
+
+@pytest.mark.parametrize(
+    "estimator", [{"model": "c45"}, {"criterion": "logworth", "max_branches": 3}]
+)
+def test_bagging_other_kinds_of_tree(estimator, tmp_path):
+    frame = awkward_table(3)
+    forest = dtree.BaggingClassifier(estimator=estimator, n_estimators=3).fit(frame, "y")
+    assert max(tree.splits["n_branches"].max() for tree in forest.trees_) > 2
+    forest.save(tmp_path / "bag.dtree")
+    each = [tree.predict_proba(frame) for tree in dtree.load(tmp_path / "bag.dtree").estimators_]
+    np.testing.assert_allclose(forest.predict_proba(frame), np.mean(each, axis=0), atol=1e-12)

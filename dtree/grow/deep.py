@@ -83,9 +83,7 @@ class _Deep(Struct):
     # For nominal features, by bin. That of missing values has how many there are, and their side.
     levels: Ints
     sides: Bytes
-    # The codes on each side of the last cut, as distances from it.
-    below: int
-    above: int
+    above: int  # The empty bins between the last cut and the next value; _FAR if there is none.
 
 
 class DeepGrower:
@@ -214,7 +212,7 @@ def _move(state: _Deep, codes: int, cut: int, side: int, target: int, words: int
     """Copy the records that go left to the start of `target`, and the others to its end."""
     record, n, size = state.abreast.records, state.abreast.n, 8 * words
     left, right, lowest = target, target + (n - 1) * size, 1 - side
-    below = above = unsigned(_FAR)
+    above = unsigned(_FAR)
     for i in range(n):
         code = signed(peek(codes + i * CODES, np.uint16))
         goes_left = unsigned(code - lowest) <= unsigned(cut - lowest)
@@ -222,8 +220,8 @@ def _move(state: _Deep, codes: int, cut: int, side: int, target: int, words: int
         copy_words(right, record, words)
         step = signed(goes_left) * size
         left, right, record = left + step, right + step - size, record + size
-        below, above = min(below, unsigned(cut - code)), min(above, unsigned(code - cut - 1))
-    state.below, state.above = below, above
+        above = min(above, unsigned(code - cut - 1))
+    state.above = above
     return (left - target) // size
 
 
@@ -273,8 +271,9 @@ def _split(state: _Deep, node: int, feature: int, target: int) -> int:
             parts[g, 0], parts[g, 1] = bins.low[at], state.sides[at]
     else:
         split.size = state.above < _FAR
-        parts[0, 0] = bins.low[unsigned(first + cut + (1 + state.above) * split.size)]
-        parts[0, 1] = bins.high[unsigned(first + cut - state.below)]
+        skipped = 0 if search.rules.random_cuts else state.above
+        parts[0, 0] = bins.low[unsigned(first + cut + (1 + skipped) * split.size)]
+        parts[0, 1] = bins.high[unsigned(first + cut)]
     split.feature, split.n_branches, split.first = feature, 2, splits.n_parts
     split.role, split.reverse, split.rows = PRIMARY, False, abreast.n - n_missing
     split.missing = missing if n_missing else search.rules.fallback

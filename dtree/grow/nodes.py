@@ -12,6 +12,8 @@ from dtree.splits.criteria import Rules, impurity
 from dtree.splits.search import Splits
 from dtree.splits.statistics import Layout, decode, rows_of, value_of, weight_of
 
+_LOG_2 = float(np.log10(2))
+
 NODE = np.dtype(
     [
         ("parent", np.int32),
@@ -173,7 +175,8 @@ def add_child(nodes: Nodes, parent: int, branch: int, low: float, high: float) -
     child.n_splits, child.seed, child.root_weight = 0, mix(above.seed, branch), above.root_weight
     split = nodes.splits.items[above.first_split]
     child.priority = min(above.priority, split.gain)
-    child.log_paths = above.log_paths + np.log10(np.float64(split.n_branches))
+    log_branches = _LOG_2 if split.n_branches == 2 else np.log10(np.float64(split.n_branches))
+    child.log_paths = above.log_paths + log_branches
     child.constant = low if low == high else np.nan
     nodes.n += 1
     return nodes.n - 1

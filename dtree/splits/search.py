@@ -18,7 +18,7 @@ from dtree.splits.criteria import AGREEMENT, Rules, bound_groups, score_cuts
 from dtree.splits.statistics import Layout
 from dtree.splits.subsets import TIE, best_subset, coarse, first_tie, keep_one_cut, ties
 from dtree.splits.table import ROWS, Table, accumulate, set_feature, set_node
-from dtree.tree.keys import LARGEST, key_number
+from dtree.tree.keys import LARGEST, count_at_most, key_number
 from dtree.tree.tree import COMPETITOR, PRIMARY, SPLIT
 
 WINDOW = np.dtype(
@@ -112,7 +112,8 @@ def _score_feature(search: "Search", slot: int, feature: int) -> tuple[int, floa
     accumulate(table, search.layout, lanes, table.zeros, n)
     gain = score_cuts(table, rules, signed(1), n)
     if rules.random_cuts:
-        gain = keep_one_cut(table, n, _random_cut(search, feature, n, uniform(seed, signed(0))))
+        cut = count_at_most(table.groups[:n], _random_edge(search, slot, feature, n))
+        gain = keep_one_cut(table, n, cut)
     return n, gain, 0
 
 
@@ -122,21 +123,21 @@ def _middle(bins: Bins, at: int, is_float: bool) -> float:
 
 
 @subroutine
-def _random_cut(search: "Search", feature: int, n: int, draw: float) -> int:
-    """The cut at a uniform draw from the node's range of values."""
+def _random_edge(search: "Search", slot: int, feature: int, n: int) -> int:
+    """The last bin on the left of a uniform draw from the range of the table's n groups."""
     bins, groups, is_float = search.bins, search.table.groups, search.bins.is_float[feature] > 0
-    low, high = _middle(bins, groups[0], is_float), _middle(bins, groups[n - 1], is_float)
-    threshold = low * (1 - draw) + high * draw
+    draw = uniform(mix(search.seeds[slot], -1 - feature), signed(0))
+    at, last = groups[0], groups[n - 1]
+    threshold = _middle(bins, at, is_float) * (1 - draw) + _middle(bins, last, is_float) * draw
     if not abs(threshold) < np.inf:
-        return 1 + signed(draw * (n - 1))
-    cut, last = 1, max(n - 1, 1)
-    while cut < last:
-        middle = (cut + last) >> 1
-        if _middle(bins, groups[middle], is_float) <= threshold:
-            cut = middle + 1
+        return at + signed(draw * (last - at))
+    while at + 1 < last:
+        middle = (at + last) >> 1
+        if _middle(bins, middle, is_float) <= threshold:
+            at = middle
         else:
             last = middle
-    return cut
+    return at
 
 
 @subroutine
@@ -286,6 +287,10 @@ def _write_split(search: "Search", slot: int, feature: int, refined: bool, out: 
             cut, side = first_tie(table, gain)
             gain, split.size = table.gains[side, cut], cut < n
             parts[0, 0], parts[0, 1] = bins.low[table.groups[cut]], bins.high[table.groups[cut - 1]]
+            if rules.random_cuts and cut < n:
+                # Cuts that fall anywhere in a gap, not at its middle, average to a smooth model.
+                edge = _random_edge(search, slot, feature, n)
+                parts[0, 0], parts[0, 1] = bins.low[edge + 1], bins.high[edge]
             if rules.criterion == AGREEMENT:  # The rows that it will route may lie in the gap.
                 parts[0, 0] = bins.low[table.groups[cut - 1] + 1]
     split.gain, split.worth = gain, search.worth(search, slot, feature, gain)
