@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import signal
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +11,8 @@ from typing import Any
 from unittest import mock
 
 import dask
-import pyarrow as pa
 import pyarrow.parquet as pq
+from distributed import Client
 
 from benchmarks import shapes
 from benchmarks.clusters import limited, workers
@@ -18,7 +20,9 @@ from benchmarks.harness import N_CORES, best_of, in_new_process, print_table
 from benchmarks.trees import DEPTH, fit_dtree
 
 
-def _fit_time(n_rows: int, max_bins: int | None, limit: str | None, on_workers: bool, repeats: int) -> tuple[float, int, int]:
+def _fit_time(
+    n_rows: int, max_bins: int | None, limit: str | None, on_workers: bool, repeats: int
+) -> tuple[float, int, int]:
     folder, small = shapes.parquet("dense", n_rows), shapes.parquet("dense", 600_000)
     with limited(limit, on_workers) as usage:
         fit_dtree(small, "dense", max_bins)
@@ -32,9 +36,15 @@ def processes(n_rows: int = 10**7) -> None:
     def rows() -> Iterator[list[str]]:
         for max_bins in (256, None):
             threads, cluster = (
-                in_new_process(_fit_time, n_rows, max_bins, None, on_workers, 3)[0] for on_workers in (False, True)
+                in_new_process(_fit_time, n_rows, max_bins, None, on_workers, 3)[0]
+                for on_workers in (False, True)
             )
-            yield [max_bins or "exact", f"{threads:.2f}", f"{cluster:.2f}", f"{cluster / threads:.2f}x"]
+            yield [
+                max_bins or "exact",
+                f"{threads:.2f}",
+                f"{cluster:.2f}",
+                f"{cluster / threads:.2f}x",
+            ]
 
     print_table(["bins", "threads, s", "worker processes, s", "ratio"], rows())
 
@@ -61,7 +71,9 @@ def memory(n_rows: int = 80 * 10**6) -> None:
             if cache == "cold":
                 _forget(folder)
             repeats = 2 if size < n_rows else 1
-            seconds, peak, mapped = in_new_process(_fit_time, size, None, limit, on_workers, repeats)
+            seconds, peak, mapped = in_new_process(
+                _fit_time, size, None, limit, on_workers, repeats
+            )
             gigabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e9
             where = "workers" if on_workers else "threads"
             yield [
@@ -72,6 +84,43 @@ def memory(n_rows: int = 80 * 10**6) -> None:
     print_table(["rows", "run", "seconds", "ns a row", "peak GB", "GB mapped a level"], rows())
 
 
+def _ensemble_run(kind: str, options: dict[str, Any], n_rows: int, limit: str) -> list[str]:
+    import dtree
+    from dtree.engine.progress import Progress
+
+    folder, model = shapes.parquet("dense", n_rows), getattr(dtree, kind)(**options)
+    with limited(limit, on_workers=True) as usage:
+        victim, killed = min(Client.current().run(os.getpid).values()), []
+
+        def kill_after_encoding(_: Any, stage: str, *steps: Any) -> None:
+            if stage.startswith(("Growing", "Boosting")) and not killed:
+                killed.append(threading.Timer(2, os.kill, [victim, signal.SIGKILL]))
+                killed[0].start()
+
+        with mock.patch.object(Progress, "stage", kill_after_encoding):
+            seconds, _ = best_of(1, model.fit, folder, "y")
+        peak, survivors = usage()[0], Client.current().run(os.getpid).values()
+    held_out = shapes.held_out("dense")
+    undisturbed = getattr(dtree, kind)(**options).fit(folder, "y")
+    same = (model.predict_proba(held_out) == undisturbed.predict_proba(held_out)).all()
+    return [kind, f"{seconds:.1f}", f"{peak / 1e9:.2f}", victim not in survivors, same]
+
+
+def ensembles(n_rows: int = 30 * 10**6) -> None:
+    """On parquet five times a worker's limit, with one worker killed two seconds into growth."""
+    runs = {
+        "RandomForestClassifier": {"n_estimators": 20, "max_depth": 6, "max_samples": 0.1},
+        "GradientBoostingClassifier": {"n_estimators": 5},
+    }
+    print_table(
+        [f"{n_rows:,} rows, 750 MB a worker", "seconds", "peak GB", "killed", "same as on threads"],
+        (
+            in_new_process(_ensemble_run, kind, options, n_rows, "750MB")
+            for kind, options in runs.items()
+        ),
+    )
+
+
 def _spark_time(folder: Path, small: Path) -> float:
     from pyspark.ml.classification import DecisionTreeClassifier
     from pyspark.ml.feature import VectorAssembler
@@ -79,7 +128,9 @@ def _spark_time(folder: Path, small: Path) -> float:
 
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     builder = SparkSession.builder.master(f"local[{N_CORES}]")
-    session = builder.config(map={"spark.driver.memory": "8g", "spark.ui.enabled": False}).getOrCreate()
+    session = builder.config(
+        map={"spark.driver.memory": "8g", "spark.ui.enabled": False}
+    ).getOrCreate()
 
     def fit(path: Path) -> Any:
         frame = session.read.parquet(str(path))
@@ -94,11 +145,15 @@ def _spark_time(folder: Path, small: Path) -> float:
 
 
 def spark(n_rows: int = 2 * 10**6) -> None:
-    theirs = in_new_process(_spark_time, shapes.parquet("dense", n_rows), shapes.parquet("dense", 20_000))
+    theirs = in_new_process(
+        _spark_time, shapes.parquet("dense", n_rows), shapes.parquet("dense", 20_000)
+    )
     rows = [["Spark MLlib, 256 bins", f"{theirs:.2f}", ""]]
     for max_bins in (256, None):
         ours = in_new_process(_fit_time, n_rows, max_bins, None, True, 3)[0]
-        rows.append([f"dtree on workers, {max_bins or 'exact'}", f"{ours:.2f}", f"{theirs / ours:.1f}x"])
+        rows.append(
+            [f"dtree on workers, {max_bins or 'exact'}", f"{ours:.2f}", f"{theirs / ours:.1f}x"]
+        )
     print_table([f"{n_rows:,} rows", "seconds", "against Spark"], rows)
 
 
@@ -112,22 +167,35 @@ def traffic(n_rows: int = 2**21) -> None:
 
     def count(client: Any) -> tuple[int, int, float]:
         tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
-        moved = client.run(lambda dask_worker: sum(t["total"] for t in dask_worker.transfer_incoming_log))
+        moved = client.run(
+            lambda dask_worker: sum(t["total"] for t in dask_worker.transfer_incoming_log)
+        )
         return sum(tasks.values()), sum(moved.values()), time.perf_counter()
 
     def measure(client: Any, n_shards: int) -> list[str]:
-        pq.write_table(table, folder / "data.parquet", row_group_size=n_rows // n_shards, use_dictionary=False)
+        pq.write_table(
+            table, folder / "data.parquet", row_group_size=n_rows // n_shards, use_dictionary=False
+        )
         marks = {}
         with (
             mock.patch("dtree.engine.loading.chunk_rows", lambda *_: n_rows // n_shards),
             mock.patch("dtree.grow.levels.worth_finishing", lambda _f, _p, rows, *_: rows < 0),
-            mock.patch.object(Progress, "stage", lambda _, name, *__: marks.update({name: count(client)})),
+            mock.patch.object(
+                Progress, "stage", lambda _, name, *__: marks.update({name: count(client)})
+            ),
         ):
             fit_dtree(folder, "dense")
         tasks, moved, seconds = (
-            (end - start) / DEPTH for start, end in zip(marks["Growing level 1"], count(client), strict=True)
+            (end - start) / DEPTH
+            for start, end in zip(marks["Growing level 1"], count(client), strict=True)
         )
-        return [len(client.nthreads()), n_shards, f"{tasks:.0f}", f"{moved / 1e6:.1f}", f"{seconds:.2f}"]
+        return [
+            len(client.nthreads()),
+            n_shards,
+            f"{tasks:.0f}",
+            f"{moved / 1e6:.1f}",
+            f"{seconds:.2f}",
+        ]
 
     def rows() -> Iterator[list[str]]:
         with dask.config.set({"distributed.admin.low-level-log-length": 10**5}):
@@ -136,11 +204,13 @@ def traffic(n_rows: int = 2**21) -> None:
                     fit_dtree(shapes.parquet("dense", 600_000), "dense")
                     yield from (measure(client, n_shards) for n_shards in shard_counts)
 
-    print_table(["workers", "shards", "tasks a level", "MB moved a level", "seconds a level"], rows())
+    print_table(
+        ["workers", "shards", "tasks a level", "MB moved a level", "seconds a level"], rows()
+    )
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (processes, memory, spark, traffic)}
+    parts = {part.__name__: part for part in (processes, memory, ensembles, spark, traffic)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
     parser.add_argument("--rows", type=int)
