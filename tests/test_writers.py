@@ -70,6 +70,16 @@ def test_each_writer_gives_the_same_model(tmp_path, writer):
     assert list(expected.predict(path).compute()) == list(expected.predict(table))
 
 
+def test_instants_as_spark_writes_them(tmp_path):
+    moments = [datetime.datetime(year, 1, 1, tzinfo=datetime.UTC) for year in (2024, 2025, 9999)]
+    table = pa.table({"until": moments, "y": [0, 0, 1]})
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    with pq.ParquetWriter(path := tmp_path / "data.parquet", table.schema, **options) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"org.apache.spark.version": "4.0.0"})
+    assert_same_tree(Classifier().fit(table, "y"), Classifier().fit(path, "y"))
+
+
 def test_limits_are_refused():
     with pytest.raises(ValueError, match="20,001 features, and the limit is 20,000"):
         Classifier().fit(np.zeros((2, MAX_FEATURES + 1)), [0, 1])

@@ -44,13 +44,31 @@ def _reading(file: File) -> Iterator[Any]:
         ) from None
 
 
+def _open(stream: Any, **options: Any) -> tuple[pq.ParquetFile, set[str]]:
+    """The file, and its columns of instants that do not say so.
+
+    Spark writes instants as INT96 microseconds in UTC. Arrow would take them for clock readings in
+    nanoseconds, and wrap a year such as 9999 around.
+    """
+    parquet = pq.ParquetFile(stream, **options)
+    if b"org.apache.spark.version" not in (parquet.metadata.metadata or ()):
+        return parquet, set()
+    instants = {column.path for column in parquet.schema if column.physical_type == "INT96"}
+    options |= {"metadata": parquet.metadata, "coerce_int96_timestamp_unit": "us"}
+    return pq.ParquetFile(stream, **options), instants
+
+
+def _with_zones(schema: pa.Schema, instants: set[str]) -> pa.Schema:
+    fields = [f.with_type(pa.timestamp("us", "UTC")) if f.name in instants else f for f in schema]
+    return pa.schema(fields, schema.metadata)
+
+
 def read_footer(file: File) -> Footer:
     with _reading(file) as stream:
-        parquet = pq.ParquetFile(stream)
-        groups = range(parquet.num_row_groups)
-        return Footer(
-            parquet.schema_arrow, [parquet.metadata.row_group(i).num_rows for i in groups]
-        )
+        parquet, instants = _open(stream)
+        rows = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
+        schema = parquet.schema_arrow
+        return Footer(_with_zones(schema, instants) if instants else schema, rows)
 
 
 @dataclass
@@ -83,7 +101,7 @@ class ParquetPiece(Piece):
     def _read(self, span: _Span, names: Sequence[str], max_rows: int) -> Iterator[pa.Table]:
         streaming = span.n_rows > max_rows
         with _reading(span.file) as stream:
-            parquet = pq.ParquetFile(
+            parquet, instants = _open(
                 stream,
                 read_dictionary=span.text,
                 buffer_size=_STREAM_BUFFER * (streaming or span.file.is_local),
@@ -97,6 +115,8 @@ class ParquetPiece(Piece):
             else:  # Column after column, so that only one's pages are in memory.
                 tables = iter([parquet.read_row_groups(span.groups, inside, self.threaded)])
             for table in tables:
+                if instants:
+                    table = table.cast(_with_zones(table.schema, instants))
                 for name, value in span.file.partitions.items():
                     if name in names and name not in stored:
                         table = table.append_column(name, pa.repeat(value, len(table)))
