@@ -11,7 +11,9 @@ from benchmarks.harness import N_CORES, peak_bytes
 
 
 @contextmanager
-def workers(n_workers: int = N_CORES, memory_limit: Any = "auto", **options: Any) -> Iterator[Client]:
+def workers(
+    n_workers: int = N_CORES, memory_limit: Any = "auto", **options: Any
+) -> Iterator[Client]:
     """Single-threaded workers on loopback."""
     with (
         LocalCluster(

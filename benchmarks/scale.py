@@ -77,9 +77,13 @@ def memory(n_rows: int = 80 * 10**6) -> None:
             gigabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e9
             where = "workers" if on_workers else "threads"
             yield [
-                f"{size:,} ({gigabytes:.1f} GB)", f"{where}, {limit or 'no limit'}, {cache}", f"{seconds:.1f}",
-                f"{1e9 * seconds / size:.0f}", f"{peak / 1e9:.2f}", f"{mapped / DEPTH / 1e9:.1f}",
-            ]  # fmt: skip
+                f"{size:,} ({gigabytes:.1f} GB)",
+                f"{where}, {limit or 'no limit'}, {cache}",
+                f"{seconds:.1f}",
+                f"{1e9 * seconds / size:.0f}",
+                f"{peak / 1e9:.2f}",
+                f"{mapped / DEPTH / 1e9:.1f}",
+            ]
 
     print_table(["rows", "run", "seconds", "ns a row", "peak GB", "GB mapped a level"], rows())
 

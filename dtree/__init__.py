@@ -1,7 +1,6 @@
 """Exact, readable decision trees on Dask."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 __version__ = "0.1.0"
@@ -24,11 +23,7 @@ _HOMES = {
     "train_test_split": "dtree.evaluation.splitting",
     "load": "dtree.estimators.saving",
 }
-__all__ = [
-    name
-    for name, home in _HOMES.items()
-    if Path(__file__).parent.parent.joinpath(*home.split(".")).with_suffix(".py").exists()
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

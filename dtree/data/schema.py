@@ -16,6 +16,7 @@ from dtree.data.survey import ColumnSurvey, Survey, numbers_of, value_bins
 from dtree.tree.features import Feature
 
 MAX_CLASSES = 1000
+_WEIGHT_RANGE = 1e30  # Gains multiply four weights together, and must stay finite.
 # Up to this many rows, every kind of split is searched over all values rather than bin edges.
 SMALL_TABLE = 100_000
 
@@ -62,6 +63,11 @@ def check_survey(survey: Survey, request: Request, origin: str) -> None:
     if survey.n_used == 0:
         cause = "a missing value, " * (request.missing == "drop")
         raise ValueError(f"No rows are left: each has {cause}no target or a weight of 0.")
+    if request.weight and not 1 / _WEIGHT_RANGE <= survey.largest_weight <= _WEIGHT_RANGE:
+        raise ValueError(
+            f"The largest weight is {survey.largest_weight:g}, and must be between "
+            f"{1 / _WEIGHT_RANGE:g} and {_WEIGHT_RANGE:g}. Divide the weights by it."
+        )
     classes = survey.columns[request.target].levels if request.classify else None
     if classes is None:
         return

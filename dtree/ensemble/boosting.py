@@ -96,9 +96,17 @@ class _Booster:
         row_bytes = 2 * schema.bins.row_bytes + 40 + 20 * len(base)
         in_place = dataset.whole is not None and schema.n_rows * row_bytes <= budget.resident
         self.job = Job(
-            plan, options.loss, base, self.centre, self.scale, options.subsample, options.validation,
-            most_nodes, budget.resident, in_place,
-        )  # fmt: skip
+            plan,
+            options.loss,
+            base,
+            self.centre,
+            self.scale,
+            options.subsample,
+            options.validation,
+            most_nodes,
+            budget.resident,
+            in_place,
+        )
         self.shared = self.runner.share(self.job)
         self.history: list[Steps] = []
         self.workers: list[str | None] = []

@@ -34,10 +34,12 @@ class SingleTree(Evaluation, Exporting):
         return Predictor([self.tree_], [class_shares(self.tree_)], self.classes_)
 
     def get_n_leaves(self) -> int:
+        """The number of leaves."""
         check_is_fitted(self)
         return int(self.tree_.is_leaf.sum())
 
     def get_depth(self) -> int:
+        """The most splits from the root to a leaf."""
         check_is_fitted(self)
         return int(self.tree_.depth.max())
 
