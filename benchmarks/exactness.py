@@ -53,9 +53,7 @@ def against_scikit_learn(n_rows: int) -> None:
     )
     ratios = np.array(_different_splits(model, peer))
     tied = np.abs(ratios - 1) < 1e-9
-    print(
-        f"Of {model.get_n_leaves() - 1} splits, {len(ratios)} differ, and {tied.sum()} of those are ties."
-    )
+    print(f"Of {model.get_n_leaves() - 1} splits, {len(ratios)} differ; {tied.sum()} are ties.")
     print(f"Our gain over theirs in the others: {ratios[~tied].tolist()}")
     order = np.random.default_rng(0).permutation(n_rows)
     shuffled = dtree.DecisionTreeClassifier().fit(X[order], y[order])
