@@ -116,3 +116,11 @@ def test_decreases_are_in_units_of_absolute_error():
 def test_what_has_no_median_is_refused(options):
     with pytest.raises(ValueError, match="absolute_error"):
         fit(awkward_table(0, n_classes=0), **options)
+
+
+def test_a_cluster_grows_the_same_tree(client, tmp_path):
+    frame = awkward_table(1, 2000, n_classes=0)
+    # The workers are other processes, so only a table that is truly large is large to them.
+    frame = pd.concat([frame] * 51, ignore_index=True)
+    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=30_000)
+    assert_same_tree(fit(tmp_path / "rows.parquet", max_depth=3), fit(frame, max_depth=3))

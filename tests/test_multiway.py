@@ -242,3 +242,12 @@ def test_a_multiway_tree_is_saved_whole(tmp_path):
 def test_surrogates_need_two_branches():
     with pytest.raises(ValueError, match="max_branches=2"):
         DecisionTreeClassifier(max_branches=3, missing="surrogate").fit(awkward_table(0), "y")
+
+
+def test_a_cluster_grows_the_same_tree(client, tmp_path):
+    frame = awkward_table(1, 101_000)
+    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=30_000)
+    for max_branches in (2, 4):
+        options = {"criterion": "logworth", "max_branches": max_branches, "max_depth": 3}
+        found = DecisionTreeClassifier(**options).fit(tmp_path / "rows.parquet", "y")
+        assert_same_tree(found, DecisionTreeClassifier(**options).fit(frame, "y"))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import PATHS, assert_same_tree, awkward_table, engine_path
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dtree
 from dtree import C45Classifier, ID3Classifier
@@ -157,3 +158,17 @@ def test_a_cluster_grows_the_same_tree(client, tmp_path):
 def test_id3_refuses_a_number_by_name():
     with pytest.raises(ValueError, match="'smooth' is numeric"):
         ID3Classifier().fit(awkward_table(0), "y")
+
+
+def test_trees_that_share_passes_are_those_of_their_own_rows():
+    frame = awkward_table(1, 400, n_classes=4)
+    options = {"estimator": C45Classifier(), "n_estimators": 3}
+    with engine_path("one task"):
+        together = dtree.BaggingClassifier(**options).fit(frame, "y")
+        alone = dtree.BaggingClassifier(**options | {"n_estimators": 1}).fit(frame, "y")
+    assert_same_tree(together._predictor.trees[0], alone._predictor.trees[0])
+
+
+@parametrize_with_checks([C45Classifier()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
