@@ -3,7 +3,8 @@
 python -m benchmarks.forests fit [SHAPE...] | accuracy | predict
 """
 
-import signal
+import faulthandler
+import os
 import sys
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -42,9 +43,11 @@ def _for_ydf(table: pa.Table, categories: list[str]) -> dict[str, np.ndarray]:
 
 def fit(library: str, family: str, folder: Path, patience: float = 0) -> Any:
     """From parquet to full-depth trees. The process ends if that takes over `patience` seconds."""
-    signal.setitimer(signal.ITIMER_REAL, patience)
-    model = _fit(library, family, folder)
-    signal.setitimer(signal.ITIMER_REAL, 0)
+    with open(os.devnull, "w") as nowhere:
+        if patience:  # A watchdog thread that no library can intercept, as YDF does an alarm.
+            faulthandler.dump_traceback_later(patience, file=nowhere, exit=True)
+        model = _fit(library, family, folder)
+        faulthandler.cancel_dump_traceback_later()
     return model
 
 
