@@ -66,7 +66,7 @@ def score_edges(frontier: Frontier, plan: Plan, feature: int) -> dict[str, np.nd
     Where missing values are learnt, they go to the side where they gain more.
     """
     runner, bins = frontier.runner, plan.schema.bins
-    counted = frontier.pick(frontier.each_lane(count_nodes, (np.zeros(1, np.int64),), None), 0)
+    counted = frontier.each_lane(count_nodes, (np.zeros(1, np.int64),), None)
     histogram = add_up(runner.gather(runner.reduce(add_up, counted)))[0]
     first, stop = bins.start[feature : feature + 2]
     groups = first + 1 + np.flatnonzero(decode(plan.layout, histogram[first + 1 : stop])[0])
