@@ -19,6 +19,7 @@ MAX_CLASSES = 1000
 _WEIGHT_RANGE = 1e30  # Gains multiply four weights together, and must stay finite.
 # Up to this many rows, every kind of split is searched over all values rather than bin edges.
 SMALL_TABLE = 100_000
+_TINY_TABLE, _TINY_HISTOGRAM = 2048, 2**18  # Rows, and lanes.
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,16 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
             if fill is not None:
                 fills[i] = fill
 
+    # The sample of a tiny table is all of it. A bin for each value spares looking inside bins.
+    n_classes = len(survey.columns[request.target].levels.counts) if request.classify else 4  # type: ignore[union-attr]
+    every_value = (
+        request.max_bins is None
+        and survey.n_rows <= min(SMALL_TABLE, _TINY_TABLE)
+        and survey.n_rows * len(features) * n_classes <= _TINY_HISTOGRAM
+    )
+
     def find_bins(i: int) -> tuple[np.ndarray, int | None]:
-        return _find_bins(features[i], survey, value_bins(request), fills.get(i))
+        return _find_bins(features[i], survey, value_bins(request), fills.get(i), every_value)
 
     lows, tops = zip(*map_features(find_bins, range(len(features))), strict=True)
     target, class_rows, centre, spread = Feature(request.target, "float"), np.empty(0), 0.0, 0.0
@@ -146,7 +155,7 @@ def _feature(column: ColumnSurvey) -> Feature:
 
 
 def _find_bins(
-    feature: Feature, survey: Survey, n_bins: int, fill: Any
+    feature: Feature, survey: Survey, n_bins: int, fill: Any, every_value: bool
 ) -> tuple[np.ndarray, int | None]:
     """The lowest key of each bin and, unless each holds one value, the sample's largest key."""
     if feature.kind == "empty" or (feature.is_category and len(feature.levels) < 2**16):
@@ -162,6 +171,8 @@ def _find_bins(
     ]
     values = np.concatenate([*parts, filled])
     values = np.sort(values[~is_missing(values)])
+    if every_value:
+        return keys_of(np.unique(values)), None
     return quantile_bins(values, n_bins, feature), keys_of(values[-1:]).max(initial=-(2**62))
 
 

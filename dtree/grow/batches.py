@@ -9,7 +9,7 @@ from dtree.data.blocks import Rows
 from dtree.grow.passes import Question, packed
 from dtree.grow.plan import Plan
 from dtree.native.jit import kernel, subroutine
-from dtree.splits.refinement import RESERVE, ask, resolve, unpack
+from dtree.splits.refinement import RESERVE, Found, ask, resolve, unpack
 from dtree.splits.search import Search, Splits, Windows, draw_features
 
 
@@ -76,30 +76,23 @@ def open_batch(
     return _ask_or_answer(search, batch, capacity)
 
 
-def merge_groups(found: list[np.ndarray], plan: Plan, question: Question) -> np.ndarray:
-    asked, merged = question.open(plan, plan.primary)
+def _unpack_all(found: list[np.ndarray], plan: Plan, question: Question) -> tuple[Windows, Found]:
+    asked, merged = question.open(plan)
+    is_float = plan.schema.bins.is_float.copy()
     for groups in found:
-        unpack(
-            asked,
-            np.require(groups, requirements=["C", "W"]),
-            plan.schema.bins.is_float.copy(),
-            merged,
-        )
-    return packed(asked, merged)
+        unpack(asked, np.require(groups, requirements=["C", "W"]), is_float, merged)
+    return asked, merged
+
+
+def merge_groups(found: list[np.ndarray], plan: Plan, question: Question) -> np.ndarray:
+    return packed(*_unpack_all(found, plan, question))
 
 
 def refine_batch(
     found: list[np.ndarray], before: Searching, plan: Plan, batch: Batch, capacity: int
 ) -> Searching:
     assert isinstance(before.report, Question) and before.asked is not None
-    asked, merged = before.report.open(plan, plan.primary)
-    for groups in found:
-        unpack(
-            asked,
-            np.require(groups, requirements=["C", "W"]),
-            plan.schema.bins.is_float.copy(),
-            merged,
-        )
+    asked, merged = _unpack_all(found, plan, before.report)
     search = copy.copy(before.search)
     search.best, search.bars = search.best.copy(), search.bars.copy()
     search.contenders = search.contenders.copy()

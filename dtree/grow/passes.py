@@ -8,7 +8,7 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.data.store import Stored
 from dtree.engine.dataset import Shard
-from dtree.grow.plan import Plan, Sample, Searcher
+from dtree.grow.plan import Plan, Sample
 from dtree.native.jit import kernel
 from dtree.native.machine import signed
 from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Struct
@@ -303,10 +303,10 @@ class Question(NamedTuple):
     windows: np.ndarray
     n_groups: int
 
-    def open(self, plan: Plan, searcher: Searcher) -> tuple[Windows, Found]:
+    def open(self, plan: Plan) -> tuple[Windows, Found]:
         asked = Windows(0, 0)
         asked.items, asked.n = self.windows, len(self.windows)
-        shape = len(plan.schema.bins.low), searcher.layout.bin_lanes
+        shape = len(plan.schema.bins.low), plan.primary.layout.bin_lanes
         found = Found(self.n_groups, asked.n, shape)
         clear(asked, found)
         return asked, found
@@ -326,7 +326,7 @@ def look_inside(
 ) -> np.ndarray | list[np.ndarray]:
     """For each question, the groups that the lane's rows make inside its windows."""
     counter = Counter(plan.schema.bins, plan.primary.layout)
-    opened = [question.open(plan, plan.primary) for question in questions]
+    opened = [question.open(plan) for question in questions]
     for shard, state in zip(shards, planted[0], strict=True):
         rows, members = shard.block.open(), state.open()
         for question, (asked, found) in zip(questions, opened, strict=True):
