@@ -104,7 +104,7 @@ def survey_chunk(chunk: Chunk, request: Request) -> Survey:
         found = survey.columns[name] = ColumnSurvey(_example(column), rows is None or len(rows) > 0)
         found.distinct = None if rows is None else column.take(rows)
         if request.missing == "impute":
-            found.total = _exact_total(column.values[used & ~is_missing(column.values)])
+            found.total = exact_total(column.values[used & ~is_missing(column.values)])
     for name, column in chunk.items():
         if column.dictionary is not None:
             kept = column.take(used) if survey.n_used < len(used) else column
@@ -118,7 +118,7 @@ def _example(column: Column) -> Column:
     return Column(np.empty(0, column.values.dtype), column.feature, column.origin, dictionary)
 
 
-def _exact_total(values: np.ndarray) -> tuple[Fraction, int]:
+def exact_total(values: np.ndarray) -> tuple[Fraction, int]:
     """A sum with no rounding, which therefore cannot depend on the partitions."""
     exponents = np.zeros(len(values), np.int64)
     if values.dtype.kind == "f":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dtree.grow.assembly import _impurities
+from dtree.grow.assembly import impurities_of
 from dtree.grow.plan import Plan
 from dtree.splits.criteria import CHI_SQUARE
 from dtree.splits.multiway import GAIN_RATIO, LOGWORTH
@@ -64,5 +64,5 @@ def _information(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 def _impurity(plan: Plan, values: np.ndarray) -> np.ndarray:
     out = np.empty(len(values))
-    _impurities(plan.rules.criterion, values, out)
+    impurities_of(plan.rules.criterion, values, out)
     return out

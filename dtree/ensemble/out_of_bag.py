@@ -9,7 +9,7 @@ import numpy as np
 from dtree.data.blocks import Encoded
 from dtree.data.columns import Column
 from dtree.data.schema import Schema
-from dtree.data.survey import _exact_total
+from dtree.data.survey import exact_total
 from dtree.engine.dataset import Dataset, Shard
 from dtree.grow.plan import Sample
 from dtree.predict.predictor import Predictor
@@ -98,4 +98,4 @@ def _sums(
         reach = max(abs(end - centre) for end in schema.target_range) or 1
         centred = (target - centre) / reach
         terms = [1, ((target - scores[:, 0]) / reach) ** 2, centred, centred**2]
-    return [_exact_total(weights * term)[0] for term in terms]
+    return [exact_total(weights * term)[0] for term in terms]

@@ -155,7 +155,7 @@ def _count_splits(source: _Source, root: int) -> tuple[int, int]:
 
 
 @kernel
-def _impurities(criterion: int, values: np.ndarray, out: np.ndarray) -> None:
+def impurities_of(criterion: int, values: np.ndarray, out: np.ndarray) -> None:
     for node in range(len(out)):
         out[node] = impurity(criterion, values[node])
 

@@ -17,7 +17,7 @@ from dtree.grow.subtrees import SubtreeGrower
 from dtree.splits.statistics import decode
 from dtree.tree.tree import offsets, runs
 
-_TASKS_PER_LANE = 4
+_NODES_PER_LANE, _TASKS_PER_LANE = 2, 8
 _FEW_LEVELS = 3  # Too few to repay moving any rows.
 _ALWAYS_SMALL = 2000  # Rows.
 
@@ -34,7 +34,7 @@ def worth_finishing(
 ) -> np.ndarray:
     """Which nodes to finish in one task. The tree is the same either way; only the time differs."""
     dataset, n_lanes = frontier.dataset, len(frontier.workers)
-    balanced = n_entries if n_lanes == 1 else n_entries // (_TASKS_PER_LANE * n_lanes)
+    balanced = n_entries if n_lanes == 1 else n_entries // (_NODES_PER_LANE * n_lanes)
     small = rows <= min(task_rows(dataset, plan), max(balanced, _ALWAYS_SMALL))
     if dataset.whole:
         return small
@@ -72,9 +72,7 @@ def finish(
         return
     dataset, runner = frontier.dataset, frontier.runner
     rows, _ = decode(plan.layout, nodes.totals[ids[places]])
-    most = min(
-        task_rows(dataset, plan), rows.sum() // (2 * _TASKS_PER_LANE * len(frontier.workers))
-    )
+    most = min(task_rows(dataset, plan), rows.sum() // (_TASKS_PER_LANE * len(frontier.workers)))
     buckets = [places[some] for some in _fill(rows, most)]
     sizes = np.array([rows[some].sum() for some in _fill(rows, most)])
     progress.stage("Growing subtrees", len(buckets))
