@@ -59,7 +59,7 @@ def make_loans(n_rows: int = 1_000_000, seed: int = 0) -> pa.Table:
             "income": pa.array(income, mask=no_income),
             "debt_to_income": debt,
             "years_employed": pa.array(
-                np.minimum(rng.geometric(0.15, n_rows) - 1, 40), mask=no_job
+                np.minimum(rng.geometric(0.15, n_rows) - 1, 40).astype(np.int16), mask=no_job
             ),
             "housing": category(housing, ["mortgage", "own", "rent"]),
             "region": category(rng.integers(0, 5, n_rows), _REGIONS),

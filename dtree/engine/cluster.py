@@ -105,16 +105,17 @@ class ClusterRunner(Runner):
         if worker and futures and (self.client.id, name) not in _never_stolen:
             self.client.run_on_scheduler(_forbid_stealing, name)
             _never_stolen.add((self.client.id, name))
-        return self.client.submit(
+        future = self.client.submit(
             _Opaque(function, args, self.budget.limit),
             *futures,
             key=f"{name}-{uuid.uuid4().hex}",
             workers=[worker] if worker else None,
             allow_other_workers=bool(worker),
         )
+        return self._track(future)
 
     def submit_delayed(self, values: Sequence[Any]) -> list[Handle]:
-        return list(self.client.compute(list(values)))
+        return [self._track(future) for future in self.client.compute(list(values))]
 
     def share(self, value: Any) -> Handle:
         return self.submit(_identity, value)

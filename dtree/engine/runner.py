@@ -47,6 +47,19 @@ class Runner(ABC):
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         """Compute the handles and fetch their values."""
 
+    def release(self) -> None:
+        """Free every result now. After an error, its traceback may still refer to their handles."""
+        for handle in list(self._handles):
+            handle.release()
+
+    def _track(self, handle: Handle) -> Handle:
+        self._handles.add(handle)
+        return handle
+
+    @cached_property
+    def _handles(self) -> weakref.WeakSet[Handle]:
+        return weakref.WeakSet()
+
     def holders(self, handles: Sequence[Handle]) -> list[str | None]:
         """The worker that holds each computed handle."""
         return [None] * len(handles)
@@ -86,7 +99,12 @@ class _Call:
         self, function: Callable[..., Any] | None, args: Any, value: Any = None, limit: int = 0
     ) -> None:
         self.function, self.args, self.value, self.limit = function, args, value, limit
+        self.is_released = False
         self.on_done: Callable[[], None] | None = None
+
+    def release(self) -> None:
+        self.function = self.args = self.value = None
+        self.is_released = True
 
     def waits_for(self) -> list["_Call"]:
         given = (item for arg in self.args for item in (arg if type(arg) is list else [arg]))
@@ -94,7 +112,8 @@ class _Call:
 
     def run(self) -> None:
         assert self.function is not None
-        self.value = self.function(*map(_resolve, self.args))
+        value = self.function(*map(_resolve, self.args))
+        self.value = None if self.is_released else value
         self.function = self.args = None
         return_freed_memory(self.limit)
         if self.on_done:
@@ -126,11 +145,11 @@ class ThreadRunner(Runner):
         return [None] * self.n_threads
 
     def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
-        return _Call(function, args, limit=self.budget.limit)
+        return self._track(_Call(function, args, limit=self.budget.limit))
 
     def submit_delayed(self, values: Sequence[Any]) -> list[Handle]:
         found = dask.compute(*values, scheduler="threads", num_workers=self.n_threads)
-        return [_Call(None, None, value) for value in found]
+        return [self._track(_Call(None, None, value)) for value in found]
 
     def wait(self, handles: Sequence[Handle], on_done: Callable[[], None] | None = None) -> None:
         pending = [call for call in handles if isinstance(call, _Call) and call.function]

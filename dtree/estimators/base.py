@@ -18,7 +18,7 @@ from dtree.data.schema import Schema
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import Progress, reporting
-from dtree.engine.runner import choose_runner
+from dtree.engine.runner import Runner, choose_runner
 from dtree.estimators.parameters import (
     ANYTHING,
     BOOLEAN,
@@ -112,10 +112,12 @@ class Model(Configurable, BaseEstimator):
         fitted = type(self)(**self.get_params(deep=False))
         with reporting(self.verbose) as progress:
             for attempts_left in reversed(range(_ATTEMPTS)):
+                runner = choose_runner(is_lazy(X), self.n_jobs)
                 try:
-                    fitted._fit_once(X, y, sample_weight, storage_options, progress)
+                    fitted._fit_once(X, y, sample_weight, storage_options, runner, progress)
                     break
                 except BaseException as error:
+                    runner.release()
                     _release_data(error)
                     if not (attempts_left and isinstance(error, DataChangedError)):
                         raise
@@ -128,9 +130,9 @@ class Model(Configurable, BaseEstimator):
         y: Any,
         sample_weight: Any,
         storage_options: StorageOptions,
+        runner: Runner,
         progress: Progress,
     ) -> None:
-        runner = choose_runner(is_lazy(X), self.n_jobs)
         source = open_source(X, runner.map, storage_options)
         roles = Roles(source)
         y, sample_weight = _as_column(y), _as_column(sample_weight)

@@ -22,6 +22,7 @@ from dtree.tree.keys import LARGEST, MISSING, gather_keys, key_number
 
 _RUN = 4096  # Rows whose codes stay in the cache from one feature to the next.
 _FEWEST_BINS, _MOST_BINS = 16, 1024
+_CACHED_BINS = 2**17  # Past this many finer bins in a round, each row would miss the cache.
 # Room for windows that lets the last one be divided, again and again, down to single values.
 RESERVE = 1024
 
@@ -84,7 +85,7 @@ def ask(search: Search, asked: Windows, capacity: int, max_windows: int) -> int:
             _move_window(windows, i, windows, n)
             n += 1
     spare = (max_windows - n - RESERVE) // 2
-    fair = min(max(min(capacity, spare) // max(n, 1), _FEWEST_BINS), _MOST_BINS)
+    fair = min(max(min(capacity, spare, _CACHED_BINS) // max(n, 1), _FEWEST_BINS), _MOST_BINS)
     most_values = MAX_WINDOW_GROUPS if n_rows <= capacity else 4 * _FEWEST_BINS
     first, n_groups = n, 0
     while first and n - first < len(asked.items):
