@@ -18,6 +18,7 @@ from dtree.splits.statistics import decode
 from dtree.tree.tree import offsets, runs
 
 _NODES_PER_LANE, _TASKS_PER_LANE = 2, 8
+_ROUND_TRIPS = 2**28  # A level's on a cluster, as the bytes that could be copied meanwhile.
 _FEW_LEVELS = 3  # Too few to repay moving any rows.
 _ALWAYS_SMALL = 2000  # Rows.
 
@@ -44,8 +45,11 @@ def worth_finishing(
         2.0 ** np.minimum(plan.rules.max_depth - depth, 60), rows / plan.rules.min_rows_leaf
     )
     histogram = 8 * plan.primary.layout.bin_lanes * len(plan.schema.bins.low)
-    deep = plan.rules.max_depth - depth > _FEW_LEVELS
-    return small & deep & (n_below * histogram * n_lanes > 6 * rows * dataset.row_bytes)
+    levels = np.minimum(plan.rules.max_depth - depth, 60)
+    in_passes = n_below * histogram * n_lanes
+    if not dataset.runner.is_local:
+        in_passes = in_passes + _ROUND_TRIPS * (levels * (rows / max(n_entries, 1)))
+    return small & (levels > _FEW_LEVELS) & (in_passes > 6 * rows * dataset.row_bytes)
 
 
 class _Regrouped(NamedTuple):
