@@ -12,7 +12,7 @@ from dtree.editor.surgery import BEST
 from dtree.grow.assembly import assemble
 from dtree.grow.frontier import Frontier
 from dtree.grow.nodes import Grown, new_roots
-from dtree.grow.passes import DROP, Moves, Outcome
+from dtree.grow.passes import Moves, Outcome, plan_moves
 from dtree.grow.plan import Plan
 from dtree.splits.search import Splits
 from dtree.splits.statistics import decode
@@ -116,14 +116,6 @@ def _moves(plan: Plan, tree: Tree, level: np.ndarray, known_only: bool) -> tuple
     splits.items["first"] = offsets(items["size"])[:-1]
     if known_only:
         splits.items["missing"] = STAY
-    first_split, n_children = np.where(counts > 0, offsets(counts)[:-1], DROP), 0 * counts
-    n_children[counts > 0] = items["n_branches"][first_split[counts > 0]]
-    moves = Moves(
-        first_split=first_split,
-        n_splits=counts,
-        first_child=offsets(n_children),
-        splits=splits,
-        fractions=np.zeros(n_children.sum()),
-        defers=bool((items["role"] > COMPETITOR).any()),
-    )
+    defers = bool((items["role"] > COMPETITOR).any())
+    moves = plan_moves(splits, counts, np.zeros(len(counts), bool), defers)
     return moves, numbers

@@ -4,10 +4,7 @@ import numpy as np
 
 from dtree.export import ExportError
 from dtree.predict.links import logistic, softmax
-from dtree.predict.predictor import Predictor
-
-# As in `Predictor.decide`, classes this close are tied, and the first of them wins.
-_TIE = 1e-12
+from dtree.predict.predictor import TIE_MARGIN, Predictor
 
 
 def base_scores(predictor: Predictor) -> np.ndarray:
@@ -37,4 +34,4 @@ def class_merits(predictor: Predictor) -> tuple[np.ndarray, np.ndarray]:
     matrix = np.eye(n_classes) if predictor.losses is None else -predictor.losses
     if predictor.link is logistic:
         matrix = np.array([[0.0, 1.0]])
-    return matrix, np.arange(n_classes) * _TIE * np.abs(matrix).max()
+    return matrix, np.arange(n_classes) * TIE_MARGIN * np.abs(matrix).max()

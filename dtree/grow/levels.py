@@ -19,7 +19,7 @@ from dtree.grow.nodes import (
     new_roots,
     settle_missing,
 )
-from dtree.grow.passes import DROP, KEEP, Moves, Outcome
+from dtree.grow.passes import KEEP, Moves, Outcome, plan_moves
 from dtree.grow.plan import Plan, Sample
 from dtree.native.jit import kernel
 from dtree.splits.branching import tighten
@@ -104,18 +104,8 @@ class LevelGrower:
         splits.items["first"] = offsets(splits.items["size"])[:-1]
         if primaries_only:
             splits.items["missing"] = STAY
-        first_split = np.where(counts > 0, offsets(counts)[:-1], np.where(waiting, KEEP, DROP))
-        n_children = waiting.astype(np.int64)
-        n_children[counts > 0] = splits.items["n_branches"][first_split[counts > 0]]
-        moves = Moves(
-            first_split=first_split,
-            n_splits=counts,
-            first_child=offsets(n_children),
-            splits=splits,
-            fractions=np.zeros(n_children.sum()),
-            defers=self.plan.surrogate is not None and not primaries_only,
-        )
-        return moves, numbers
+        defers = self.plan.surrogate is not None and not primaries_only
+        return plan_moves(splits, counts, waiting, defers), numbers
 
     def _settle(self, waiting: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
         """Find surrogates, and the branches' weights that rows with no value will follow."""

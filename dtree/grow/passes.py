@@ -65,6 +65,21 @@ class Moves(Struct):
     defers: bool  # Whether a split's branch for missing values comes only after its surrogates.
 
 
+def plan_moves(splits: Splits, counts: np.ndarray, waiting: np.ndarray, defers: bool) -> Moves:
+    """Each node takes its count of the splits, in order. One with none is kept only if waiting."""
+    first_split = np.where(counts > 0, offsets(counts)[:-1], np.where(waiting, KEEP, DROP))
+    n_children = waiting.astype(np.int64)
+    n_children[counts > 0] = splits.items["n_branches"][first_split[counts > 0]]
+    return Moves(
+        first_split=first_split,
+        n_splits=counts,
+        first_child=offsets(n_children),
+        splits=splits,
+        fractions=np.zeros(n_children.sum()),
+        defers=defers,
+    )
+
+
 class Outcome(Struct):
     """What a pass learns about the nodes that it makes, and the splits that it applies."""
 

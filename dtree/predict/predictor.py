@@ -14,6 +14,9 @@ from dtree.tree.features import Feature
 from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features
 from dtree.tree.tree import SPREAD, Tree
 
+# Classes whose scores are this close are tied. Exported models use the same margin.
+TIE_MARGIN = 1e-12
+
 
 @dataclass(eq=False)
 class Predictor:
@@ -96,9 +99,9 @@ class Predictor:
             return scores.argmax(axis=1)
         # Without a margin, the order of a sum would decide between tied classes.
         if self.losses is None:
-            return (scores >= scores.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
+            return (scores >= scores.max(axis=1, keepdims=True) - TIE_MARGIN).argmax(axis=1)
         risks = scores @ self.losses
-        margin = 1e-12 * np.abs(self.losses).max()
+        margin = TIE_MARGIN * np.abs(self.losses).max()
         return (risks <= risks.min(axis=1, keepdims=True) + margin).argmax(axis=1)
 
     @cached_property
