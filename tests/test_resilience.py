@@ -134,7 +134,14 @@ def test_workers_retire_and_join(restored, folder, expected):
     assert any("count_nodes" in histories[worker] for worker in set(histories) - before)
 
 
-def test_a_cluster_is_left_empty(client, folder):
+@pytest.fixture
+def fresh():
+    """A cluster that no other test has used, so that all it holds is this test's."""
+    with local_cluster(n_workers=2) as cluster, Client(cluster) as client:
+        yield client
+
+
+def test_a_cluster_is_left_empty(fresh, folder):
     with dask.config.set({"dtree.memory-limit": "100MB"}):
         fit(folder)
         with at_stage("Growing level 3", mock.Mock(side_effect=KeyboardInterrupt)):
@@ -148,9 +155,9 @@ def test_a_cluster_is_left_empty(client, folder):
         return len(dask_worker.data) + LEDGER.resident + (LEDGER.file() is not None)
 
     deadline = time.monotonic() + 10
-    while any(client.run(holdings).values()) and time.monotonic() < deadline:
+    while any(fresh.run(holdings).values()) and time.monotonic() < deadline:
         time.sleep(0.1)
-    assert held.value and not any(client.run(holdings).values())
+    assert held.value and not any(fresh.run(holdings).values())
 
 
 @pytest.mark.parametrize("failure", [None, KeyboardInterrupt, ZeroDivisionError])
