@@ -8,7 +8,7 @@ from dtree.splits.criteria import CHI_SQUARE
 from dtree.splits.multiway import GAIN_RATIO, LOGWORTH
 from dtree.splits.quinlan import QuinlanSearch
 from dtree.splits.significance import chi_square_logworth, f_logworth
-from dtree.splits.statistics import decode
+from dtree.splits.statistics import Layout, decode
 
 
 def score_splits(
@@ -24,7 +24,7 @@ def score_splits(
     parts, wholes, nodes = (
         decode(layout, totals)[1] for totals in (branches, np.add.reduceat(branches, starts), nodes)
     )
-    part, whole, node = (v[:, : max(layout.n_classes, 1)].sum(1) for v in (parts, wholes, nodes))
+    part, whole, node = (_weights(layout, values) for values in (parts, wholes, nodes))
     spread = _impurity(plan, wholes)
     if plan.rules.criterion == CHI_SQUARE:
         expected = _share(wholes, whole[:, None])[owner] * part[:, None]
@@ -52,6 +52,14 @@ def best_host(plan: Plan, known: np.ndarray, unknown: np.ndarray) -> int:
         branches[host] += unknown
         gains.append(score_splits(plan, branches, np.zeros(1, int), branches.sum(0)[None])[0])
     return int(np.argmax(gains))
+
+
+def weights_of(layout: Layout, totals: np.ndarray) -> np.ndarray:
+    return _weights(layout, decode(layout, totals)[1])
+
+
+def _weights(layout: Layout, values: np.ndarray) -> np.ndarray:
+    return values[:, : max(layout.n_classes, 1)].sum(axis=1)
 
 
 def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtree.data.schema import Schema
+from dtree.editor import surgery
 from dtree.editor.scoring import score_splits
 from dtree.editor.surgery import Rule
 from dtree.grow.batches import add_up
 from dtree.grow.frontier import Frontier
 from dtree.grow.level_search import LevelSearch
-from dtree.grow.passes import Moves, count_nodes
+from dtree.grow.passes import Moves, count_nodes, plan_moves
 from dtree.grow.plan import Plan, Searcher
 from dtree.splits.criteria import Rules
-from dtree.splits.search import Search
+from dtree.splits.search import Search, Splits
 from dtree.splits.statistics import decode
 from dtree.splits.surrogates import keep_surrogates
 from dtree.tree.keys import midpoints, significant_digits
+from dtree.tree.tree import STAY, Tree, offsets, runs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,30 @@ def restricted(plan: Plan, features: Sequence[int]) -> Plan:
     return replace(plan, primary=_Restricted(**vars(plan.primary), features=sorted(set(features))))
 
 
-def find_surrogates(frontier: Frontier, plan: Plan, primary: Moves) -> list[Rule]:
+def primary_moves(plan: Plan, tree: Tree, nodes: np.ndarray, missing: int | None = None) -> Moves:
+    """These nodes' primary splits as the engine takes them, perhaps with one way for missing."""
+    is_inner, splits = ~tree.is_leaf[nodes], Splits(0, 0)
+    items = splits.items = tree.splits[tree.split_start[nodes[is_inner]]]
+    parts = runs(items["first"], items["size"])
+    keys, nominal = tree.keys[parts], plan.schema.bins.nominal[items["feature"]] > 0
+    second = np.where(np.repeat(nominal, items["size"]), tree.tags[parts], keys - 1)
+    splits.parts = np.stack([keys, second], axis=1)
+    splits.items["first"] = offsets(items["size"])[:-1]
+    if missing is not None:
+        splits.items["missing"] = missing
+    return plan_moves(splits, is_inner.astype(np.int64), np.zeros(len(nodes), bool), False)
+
+
+def add_surrogates(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
+    """Give a root that has none the surrogates of its split, if the model uses any."""
+    if plan.surrogate is None or tree.splits["n_branches"][0] != 2:
+        return tree
+    primary = primary_moves(plan, tree, np.zeros(1, np.int64), missing=STAY)
+    rules = surgery.rules_of(tree, 0) + _find_surrogates(frontier, plan, primary)
+    return surgery.join(surgery.leaf(tree, 0), rules, surgery.branches_of(tree, 0))
+
+
+def _find_surrogates(frontier: Frontier, plan: Plan, primary: Moves) -> list[Rule]:
     """The surrogates, among bin edges, of a two-way split of the frontier's only node."""
     assert plan.surrogate is not None
     ((_, answer),) = LevelSearch(frontier, plan).surrogates(primary)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dtree.editor import searching, surgery
-from dtree.editor.recounting import add_surrogates, recount
+from dtree.editor.recounting import recount
 from dtree.editor.selection import rows_of_node
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
@@ -41,7 +41,8 @@ class Session:
     def recount(self, tree: Tree, node: int, branch: Tree, surrogates: bool = False) -> Tree:
         """A subtree as it would be in a node's place, perhaps with new surrogates at its root."""
         frontier = self._frontier(tree, node)
-        branch = add_surrogates(frontier, self.plan, branch) if surrogates else branch
+        if surrogates:
+            branch = searching.add_surrogates(frontier, self.plan, branch)
         return recount(frontier, self.plan, branch)
 
     def finish(self, tree: Tree) -> Tree:

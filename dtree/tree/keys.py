@@ -133,6 +133,14 @@ def count_at_most(ascending: np.ndarray, key: int) -> int:
     return low
 
 
+@inline
+def locate(columns: Columns, column: int, row: int) -> tuple[int, int]:
+    """The address and storage of one value, for `read_key`."""
+    chunk = count_at_most(columns.starts, row) - 1
+    layout = columns.layout[chunk, column]
+    return layout[0] + (row - columns.starts[chunk]) * layout[1], layout[2]
+
+
 @subroutine
 def _float_midpoint(low: float, high: float, digits: int) -> float:
     middle = low / 2 + high / 2

@@ -207,22 +207,30 @@ def _add_subset(router: Router, index: int) -> int:
     return 64 * first
 
 
+@inline
+def branch_of(split: Any, keys: np.ndarray, tags: np.ndarray, nominal: int, key: int) -> int:
+    """Where one split sends a key, or STAY if it cannot tell."""
+    if key == MISSING:
+        return STAY
+    passed = count_at_most(keys[split.first : split.first + split.size], key)
+    if not nominal:
+        return 1 - passed if split.reverse else passed
+    if passed and keys[split.first + passed - 1] == key:
+        return tags[split.first + passed - 1]
+    return STAY
+
+
 @subroutine
 def _branch_at(router: Router, tile: _Tile, at: int, row: int) -> int:
     """The general rule: the primary, then each surrogate, then the primary's fallback."""
     node = router.nodes[at]
     for index in range(node.first_split, node.first_split + node.n_splits):
         split = router.splits[index]
-        if split.role == COMPETITOR:
-            continue
-        key = tile.keys[2 * split.feature, row]
-        if key == MISSING:
-            continue
-        passed = count_at_most(router.keys[split.first : split.first + split.size], key)
-        if not router.nominal[split.feature]:
-            return 1 - passed if split.reverse else passed
-        if passed and router.keys[split.first + passed - 1] == key:
-            return router.tags[split.first + passed - 1]
+        if split.role != COMPETITOR:
+            nominal, key = router.nominal[split.feature], tile.keys[2 * split.feature, row]
+            branch = branch_of(split, router.keys, router.tags, nominal, key)
+            if branch != STAY:
+                return branch
     return router.splits[node.first_split].missing
 
 

@@ -91,10 +91,21 @@ class Tree:
         return self._shape[2]
 
     @cached_property
+    def primaries(self) -> np.ndarray:
+        """Where the primary split of each inner node is in `splits`."""
+        return self.split_start[:-1][~self.is_leaf]
+
+    @cached_property
+    def child_runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """`start` and `children`, where node i has children[start[i] : start[i + 1]]."""
+        counts = np.bincount(self.parent[1:], minlength=self.n_nodes)
+        return offsets(counts), 1 + np.argsort(self.parent[1:], kind="stable")
+
+    @cached_property
     def split_feature(self) -> np.ndarray:
         """Each node's primary feature; -1 for a leaf."""
         feature = np.full(self.n_nodes, -1, np.int32)
-        feature[~self.is_leaf] = self.splits["feature"][self.split_start[:-1][~self.is_leaf]]
+        feature[~self.is_leaf] = self.splits["feature"][self.primaries]
         return feature
 
     def children(self, node: int) -> list[int]:
@@ -124,6 +135,12 @@ class Tree:
     def sum_of_children(self, values: np.ndarray) -> np.ndarray:
         """For each node, the sum of a per-node quantity over its children."""
         return np.bincount(self.parent[1:], values[1:], minlength=self.n_nodes)
+
+    def over_subtrees(self, combine: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """For each node, a per-node quantity combined over it and its descendants."""
+        ids = np.arange(self.n_nodes)
+        bounds = np.column_stack([ids, ids + self.size]).ravel()
+        return combine.reduceat(np.concatenate([values, values[:1]]), bounds)[::2]
 
     def nodes_left_by(self, collapsed: np.ndarray) -> np.ndarray:
         """The nodes that remain when those in the mask become leaves."""
