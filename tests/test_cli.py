@@ -68,6 +68,24 @@ def test_the_task_follows_the_target(loans, options, kind):
     assert f"DecisionTree{kind}" in run(f"fit loans {options} -o a --max-depth 2 --pruning none")
 
 
+@pytest.mark.parametrize("name", ["data.csv", "data.parquet"])
+@pytest.mark.parametrize(
+    ("hidden", "kind"),
+    [
+        ([2], "Classifier"),
+        ([0.5], "Regressor"),
+        (range(21), "Regressor"),
+        (range(1001), "Regressor"),
+    ],
+)
+def test_the_task_follows_all_of_the_target(tmp_path, monkeypatch, name, hidden, kind):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dtree.cli.fit._GLANCE_ROWS", 50)
+    frame = pd.DataFrame({"y": [*[0, 1] * 100, *hidden]}).reset_index(names="x")
+    getattr(frame, "to_" + name.split(".")[1])(name)
+    assert f"DecisionTree{kind}" in run(f"fit {name} -t y -o a --max-depth 1 --pruning none")
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -12,6 +12,8 @@ import pytest
 from helpers import assert_same_tree
 
 from dtree import DecisionTreeClassifier as Classifier
+from dtree import DecisionTreeRegressor as Regressor
+from dtree.data.csv.layout import Span
 from dtree.data.inputs import open_source
 from dtree.datasets import make_loans
 from dtree.engine.runner import ThreadRunner
@@ -21,7 +23,8 @@ pytestmark = pytest.mark.filterwarnings("error:Column")
 
 @pytest.fixture(params=[2**23, 61], ids=["whole", "in spans"])
 def save(request, tmp_path, monkeypatch):
-    monkeypatch.setattr("dtree.data.csv_layout.SPAN_BYTES", request.param)
+    monkeypatch.setattr("dtree.data.csv.layout.SPAN_BYTES", request.param)
+    monkeypatch.setattr("dtree.data.csv.source._FIRST_ROWS", 4000 if request.param > 61 else 3)
 
     def save(text, name="data.csv"):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -165,7 +168,8 @@ def test_the_order_of_rows_does_not_change_a_type(save, seed):
 
 def test_quoted_lines_are_never_cut(save):
     notes = ["a\tb\n" * (i % 9) + "end" for i in range(40)]
-    assert read(save(column(notes)))["x"] == notes
+    assert read(path := save(column(notes)))["x"] == notes
+    assert Regressor().fit(path, "0").tree_.features[0].levels == tuple(sorted(set(notes)))
 
 
 def test_broken_files_name_the_cause(save):
@@ -208,7 +212,113 @@ def test_predicting_reads_columns_as_the_model_has_them(save):
         model.predict(save("code\nseven\n"))
 
 
+def test_a_category_of_dates_is_matched_in_any_spelling(save):
+    path = save("day,at,y\n30.01.2024,9:30,a\n31.01.2024,9:30,b\n31.01.2024,10:00,c\n")
+    model = Classifier(categorical_features=["day", "at"]).fit(path, "y")
+    assert list(model.predict(path).compute()) == ["a", "b", "c"]
+    with pytest.raises(ValueError, match=r"'day' .* holds int64 categories"):
+        model.predict(save("day,at\n45321,9:30\n")).compute()
+
+
+@pytest.mark.parametrize("serials", [(45321, 45322), (45321.25, 45322.5)])
+def test_date_serials_are_numbers_and_never_stand_in_for_dates(save, serials):
+    dates = save("day,y\n2024-01-30,a\n2024-01-31,b\n", "dates.csv")
+    numbers = save("day,y\n{},a\n{},b\n".format(*serials), "serials.csv")
+    for fitted, other in [(dates, numbers), (numbers, dates)]:
+        model = Classifier().fit(fitted, "y")
+        assert list(model.predict(fitted).compute()) == ["a", "b"]
+        with pytest.raises(ValueError, match=r"'day' .* a spreadsheet's dates"):
+            model.predict(other).compute()
+    with pytest.warns(UserWarning, match="'day' has numbers but is read as categories"):
+        Classifier().fit([dates, numbers], "y")
+
+
+SALES = pd.DataFrame(
+    {
+        "brand": ["Shell", "Total", "Esso"] * 4,
+        "litres": np.arange(12) * 100.25 + 50,
+        "change": [3, -2, 1, 0, -3, 2] * 2,
+        "visits": np.arange(12) % 5 * 100,
+    }
+)
+BY_BRAND = SALES.groupby("brand", as_index=False).sum()
+SUMS = SALES.sum(numeric_only=True).to_dict()
+
+
+def with_row(frame, **row):
+    return pd.concat([frame, pd.DataFrame([row])]).astype({"visits": "Int64"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        with_row(SALES, brand="Total", **SUMS).to_csv(index=False),
+        with_row(SALES, brand="Grand total:", visits=SUMS["visits"]).to_csv(index=False) + ",,,\n",
+        with_row(SALES, brand="Итого", **SUMS).to_csv(),
+        with_row(SALES, visits=SUMS["visits"]).to_csv(index=False),
+        with_row(SALES, **SUMS).drop(columns="brand").to_csv(index=False, sep=";", decimal=","),
+        with_row(SALES, brand="Gesamt", visits=2100).to_csv(sep=";").replace("2100", "2.100"),
+        with_row(pd.concat([SALES, BY_BRAND]), brand="Total", **SUMS).to_csv(index=False),
+    ],
+    ids=["labelled", "one sum", "any label", "no label", "numbers", "thousands", "subtotal"],
+)
+def test_a_total_row_is_refused(save, text):
+    path, model = save(text), Regressor().fit(SALES.drop(columns="brand"), "visits")
+    for use in (Regressor().fit, model.evaluate):
+        with pytest.raises(ValueError, match=r"last row of .*data\.csv is a total"):
+            use(path, "visits")
+    assert len(model.predict(path)) > len(SALES)
+
+
+def test_a_total_row_with_no_target_is_left_out(save):
+    path = save(with_row(SALES, **SUMS).to_csv(index=False))
+    with pytest.warns(UserWarning, match="1 of 13 rows have no target"):
+        assert_same_tree(
+            Classifier().fit(path, "brand"),
+            Classifier().fit(SALES.astype({"change": float}), "brand"),
+        )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        with_row(SALES, brand="Total", litres=9e4, change=2, visits=100).to_csv(index=False),
+        with_row(SALES, brand="Total", visits=100).to_csv(index=False),
+        with_row(SALES, brand="Esso", litres=5, change=9, visits=2100).to_csv(index=False),
+        "x,visits\n1,1\n2,2\n3,3\n",
+    ],
+    ids=["a level", "with gaps", "one sum by chance", "few rows"],
+)
+def test_honest_last_rows_are_data(save, text):
+    assert Regressor().fit(save(text), "visits").tree_.rows[0] == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "n_passes"),
+    [(1, 7, 1), (0.5, 7, 1), ("a", "b", 1), (1, 2.5, 2), (None, "b", 2), (1, 2**63 + 1, 2)],
+)
+def test_a_fit_reads_twice_only_if_the_first_rows_mislead(
+    tmp_path, monkeypatch, early, late, n_passes
+):
+    table = {"x": [early] * 500 + [late] * 5, "y": [0] * 502 + [1] * 3}
+    pd.DataFrame(table, dtype=object).to_csv(path := tmp_path / "data.csv", index=False)
+    if late == 2**63 + 1:
+        table["x"] = np.array(table["x"], np.uint64)
+    monkeypatch.setattr("dtree.data.csv.layout.SPAN_BYTES", 500)
+    monkeypatch.setattr("dtree.data.csv.source._FIRST_ROWS", 100)
+    read_lines, seen = Span._read_lines, []
+    monkeypatch.setattr(Span, "_read_lines", lambda *a: seen.append(a[0].bounds) or read_lines(*a))
+    assert_same_tree(Classifier().fit(table, "y"), Classifier().fit(path, "y"))
+    assert len(seen) == n_passes * len(set(seen))
+
+
+def test_a_late_mistake_is_found_by_a_fit(save):
+    with pytest.raises(ValueError, match="30 numbers but also '12o'"):
+        Regressor().fit(save(column([*range(30), "12o"])), "x")
+
+
 def test_a_cluster_reads_the_same(tmp_path, monkeypatch, client):
     (path := tmp_path / "loans.csv").write_text(SAVED["continental"], encoding="utf-8")
-    monkeypatch.setattr("dtree.data.csv_layout.SPAN_BYTES", 5000)
+    monkeypatch.setattr("dtree.data.csv.layout.SPAN_BYTES", 5000)
+    monkeypatch.setattr("dtree.data.csv.source._FIRST_ROWS", 100)
     assert_same_tree(Classifier().fit(LOANS, "status"), Classifier().fit(path, "status"))

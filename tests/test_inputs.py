@@ -68,6 +68,15 @@ def test_level_absent_from_the_node_goes_as_missing():
     assert "x = b or missing or other" in model.to_text()
 
 
+@pytest.mark.parametrize("other", ["Café", "cafe\u0301", "café.", "café\xa0", "\uff43afé"])
+def test_levels_that_look_alike_are_kept_apart_with_a_warning(other, recwarn):
+    table = {"x": ["café", other, "cafe"], "y": [0, 1, 2]}
+    assert Classifier(categorical_features=["x"]).fit(table, "y").get_n_leaves() == 3
+    assert not recwarn
+    with pytest.warns(UserWarning, match="'x' has the levels .* kept apart"):
+        Classifier().fit(table, "x")
+
+
 def test_ordered_levels(tmp_path):
     def part(levels, y):
         return pd.DataFrame({"x": pd.Categorical(levels, levels, ordered=True), "y": y})
@@ -282,7 +291,7 @@ def test_errors_name_the_cause(tmp_path):
     with pytest.raises(ValueError, match=r"'y' is continuous. Use a regressor"):
         Classifier().fit(path, "y")
     with pytest.raises(ValueError, match="Did you mean 'colour'"):
-        Classifier().fit(path, "color")
+        Classifier().fit(path, "COLOR")
     with pytest.raises(ValueError, match=r"'colour' .* must be a number"):
         Regressor().fit(path, "colour")
     with pytest.raises(

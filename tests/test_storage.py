@@ -101,7 +101,7 @@ def test_folders_globs_and_signed_urls(s3, options, tmp_path):
 def test_csv(s3, options, tmp_path, monkeypatch):
     s3.get("lake/loans.csv", str(tmp_path / "loans.csv"))
     expected = fit(tmp_path / "loans.csv")
-    monkeypatch.setattr("dtree.data.csv_layout.SPAN_BYTES", 50_000)
+    monkeypatch.setattr("dtree.data.csv.layout.SPAN_BYTES", 50_000)
     assert_same_tree(expected, fit("s3://lake/loans.csv", options))
     s3.pipe("lake/loans.csv.zst", pa.compress(s3.cat("lake/loans.csv"), "zstd", asbytes=True))
     assert_same_tree(expected, fit("s3://lake/loans.csv.zst", options))

@@ -1,6 +1,9 @@
 """`dtree fit`."""
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from dtree.cli.options import data_argument, parse_names, parse_value, paths, re
 from dtree.cli.show import summarise
 from dtree.data.columns import is_missing
 from dtree.data.inputs import open_source
+from dtree.data.schema import NotClassesError
 from dtree.engine.runner import ThreadRunner
 from dtree.estimators.parameters import Parameter
 from dtree.predict.writing import refuse_overwriting
@@ -28,6 +32,7 @@ _FAMILIES = {
 _TASKS = {"classification": "Classifier", "regression": "Regressor"}
 _DEFAULTS: dict[str, Any] = {"pruning": "auto"}
 _MOST_NUMBERED_CLASSES = 20
+_GLANCE_ROWS = 2**14
 
 
 def _parameters() -> dict[str, list[Parameter]]:
@@ -50,21 +55,44 @@ def _with_parameters(function: Any) -> Any:
     return function
 
 
-def guess_task(data: Any, target: str, storage_options: dict[str, Any] | None) -> str:
-    """Regression if the target is a number with fractions, or with many values."""
+def _is_quantity(values: np.ndarray) -> bool:
+    """Whether these distinct values are numbers with fractions, or many numbers."""
+    is_number = values.dtype.kind in "iuf"
+    return is_number and (
+        len(values) > _MOST_NUMBERED_CLASSES or (values != np.floor(values)).any()
+    )
+
+
+def _glance(data: Any, target: str, storage_options: dict[str, Any] | None) -> str | None:
+    """The task, if some rows from the start, middle and end of the data settle it."""
     source = open_source(data, ThreadRunner().map, storage_options)
     source.require([target], "target")
-    seen = np.empty(0)
-    for piece in source.pieces(2**20, 1):
-        for chunk in piece.chunks([target], (), 2**18):
+    pieces, seen = source.draft_pieces(_GLANCE_ROWS, 1), np.empty(0)
+    for i in sorted({0, len(pieces) // 2, len(pieces) - 1}) if pieces else ():
+        for chunk in islice(pieces[i].chunks([target], (), _GLANCE_ROWS), 1):
             values, kind = chunk[target].values, chunk[target].feature.kind
             if kind not in ("float", "integer", "empty"):
                 return "classification"
-            if len(new := values[~(is_missing(values) | np.isin(values, seen))]):
-                seen = np.union1d(seen, new)
-            if len(seen) > _MOST_NUMBERED_CLASSES or (seen != np.floor(seen)).any():
-                return "regression"
-    return "classification"
+            seen = np.union1d(seen, values[~is_missing(values)])
+    return "regression" if _is_quantity(seen) else None
+
+
+def _estimator(model: str, task: str, given: dict[str, Any]) -> Any:
+    kind = getattr(dtree, _FAMILIES[model] + _TASKS[task], None)
+    if kind is None:
+        raise click.UsageError(f"--model {model} does not do {task}.")
+    for name in given.keys() - kind._parameters.keys():
+        raise click.UsageError(f"--{name.replace('_', '-')} does not apply to a {kind.__name__}.")
+    defaults = {name: value for name, value in _DEFAULTS.items() if name in kind._parameters}
+    return kind(**defaults | given)
+
+
+def _fit_few_numbers(fit: Callable[[str], Any]) -> Any:
+    """They look like classes, but only the fit sees all of them."""
+    with suppress(NotClassesError):
+        if not _is_quantity((classifier := fit("classification")).classes_):
+            return classifier
+    return fit("regression")
 
 
 @click.command()
@@ -107,16 +135,14 @@ def command(
         for name, text in typed.items()
         if text is not None
     }
-    if task is None and _FAMILIES[model] + "Regressor" in dtree.__all__:
-        task = guess_task(paths(data), target, storage_options)
-    kind = getattr(dtree, _FAMILIES[model] + _TASKS[task or "classification"], None)
-    if kind is None:
-        raise click.UsageError(f"--model {model} does not do {task}.")
-    for name in given.keys() - kind._parameters.keys():
-        raise click.UsageError(f"--{name.replace('_', '-')} does not apply to a {kind.__name__}.")
-    defaults = {name: value for name, value in _DEFAULTS.items() if name in kind._parameters}
-    fitted = kind(**defaults | given).fit(
-        paths(data), target, sample_weight, storage_options=storage_options
-    )
+
+    def fit(task: str) -> Any:
+        estimator = _estimator(model, task, given)
+        return estimator.fit(paths(data), target, sample_weight, storage_options=storage_options)
+
+    if _FAMILIES[model] + "Regressor" not in dtree.__all__:
+        task = task or "classification"
+    task = task or _glance(paths(data), target, storage_options)
+    fitted = fit(task) if task else _fit_few_numbers(fit)
     fitted.save(output)
     click.echo(f"{summarise(fitted)}, in {time.perf_counter() - started:.1f} s. Saved to {output}.")

@@ -6,7 +6,7 @@ import click
 
 import dtree
 from dtree.cli.options import data_argument, model_argument, parse_names, paths, reads_data
-from dtree.data.files import without_secrets
+from dtree.data.credentials import without_secrets
 from dtree.data.inputs import open_source
 from dtree.engine.progress import reporting
 from dtree.engine.runner import choose_runner

@@ -265,7 +265,11 @@ def _convert(values: np.ndarray, column: Column, feature: Feature) -> tuple[np.n
         return clipped * (want // have), clipped == values
     levels = pa.array(feature.levels) if feature.levels else None
     expected = describe(Column(values, replace(feature, levels=()), "", levels))
+    kinds = {own.kind, feature.kind}
+    serials = bool(kinds & {"date", "timestamp"} and kinds & {"integer", "float"})
     raise ValueError(
         f"Column {own.name!r} in {column.origin} holds {describe(column)}, but the model was "
         f"fitted on {expected}."
+        + serials
+        * " If the numbers are a spreadsheet's dates, format them as dates and save again."
     )

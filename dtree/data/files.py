@@ -13,8 +13,7 @@ import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
-from dtree.data.credentials import hiding_secrets
-from dtree.data.credentials import without_secrets as without_secrets
+from dtree.data.credentials import hiding_secrets, without_secrets
 
 _NOT_DATA = (".crc", ".md", ".txt", ".json", ".yaml", ".yml", ".log", ".html", "$folder$")
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}

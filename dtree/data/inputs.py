@@ -8,10 +8,11 @@ import dask
 import numpy as np
 
 from dtree.data.collections import CollectionSource
-from dtree.data.csv import CsvSource, is_csv
-from dtree.data.files import find_files, is_path, without_secrets
+from dtree.data.credentials import without_secrets
+from dtree.data.csv.source import CsvSource
+from dtree.data.files import find_files, is_path, text_format
 from dtree.data.parquet import ParquetSource
-from dtree.data.source import Source
+from dtree.data.source import MapFiles, Source
 from dtree.data.tables import TableSource
 from dtree.tree.features import Feature
 
@@ -52,16 +53,15 @@ def is_lazy(data: Any) -> bool:
 
 
 def open_source(
-    data: Any, map_files: Callable[..., list[Any]], storage_options: dict[str, Any] | None = None
+    data: Any, map_files: MapFiles, storage_options: dict[str, Any] | None = None
 ) -> Source:
-    """`map_files(function, files)` may read the files' footers side by side."""
     if dask.is_dask_collection(data):
         return CollectionSource(data)
     if not is_path(data):
         return TableSource(data)
     files = find_files(data, storage_options)
     origin = "the files" if isinstance(data, list | tuple) else without_secrets(data)
-    if all(map(is_csv, files)):
+    if all(text_format(file.origin) for file in files):
         return CsvSource(files, origin, map_files)
     return ParquetSource(files, origin, map_files)
 

@@ -1,6 +1,7 @@
 """Counts a category's levels in bounded memory, and chooses the ones to keep."""
 
 import graphlib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -70,6 +71,18 @@ def _bounded(summary: LevelCounts) -> LevelCounts:
     counts = summary.counts - np.partition(summary.counts, -RAREST_KEPT - 1)[-RAREST_KEPT - 1]
     levels = summary.levels.filter(pa.array(counts > 0))
     return replace(summary, levels=levels, counts=counts[counts > 0], complete=False)
+
+
+def look_alikes(summary: LevelCounts) -> tuple[str, str] | None:
+    """Two levels that a person would take for one. Long lists, such as ids, may well have some."""
+    if not pa.types.is_string(summary.levels.type) or not summary.complete:
+        return None
+    seen: dict[str, str] = {}
+    for level in summary.levels.to_pylist() if len(summary.levels) <= MAX_LEVELS else ():
+        key = unicodedata.normalize("NFKC", level).casefold().replace("\u2019", "'").strip(" .")
+        if seen.setdefault(key, level) != level:
+            return min(seen[key], level), max(seen[key], level)
+    return None
 
 
 def choose_levels(feature: Feature, summary: LevelCounts) -> Feature:

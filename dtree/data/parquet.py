@@ -1,8 +1,9 @@
 """Parquet files, read by row group."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 
 from dtree.data.columns import is_text
 from dtree.data.files import File
-from dtree.data.source import Piece, Source, unique_names
+from dtree.data.source import Batch, FileSource, MapFiles, Piece, runs_of, unique_names
 from dtree.data.tables import stored_index
 
 _STREAM_BUFFER = 2**16
@@ -80,7 +81,7 @@ class ParquetPiece(Piece):
         self.origin = self.spans[0].file.origin
         self.n_rows = sum(span.n_rows for span in self.spans)
 
-    def batches(self, names: Sequence[str], max_rows: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    def batches(self, names: Sequence[str], max_rows: int) -> Iterator[Batch]:
         # Small files are joined, so that later stages do not pay per file and column.
         held: list[pa.Table] = []
         origin, n_held = self.origin, 0
@@ -137,27 +138,16 @@ def _arrays(tables: list[pa.Table]) -> dict[str, Any]:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-class ParquetSource(Source):
-    def __init__(self, files: list[File], origin: str, map_files: Callable[..., list[Any]]) -> None:
-        self.origin = origin
-        self.files = list(zip(files, map_files(read_footer, files), strict=True))
+class ParquetSource(FileSource):
+    def __init__(self, files: list[File], origin: str, map_files: MapFiles) -> None:
+        pairs = list(zip(files, map_files(read_footer, files), strict=True))
         self.cheap_to_reread = all(file.is_local for file in files)
-        self.n_rows = sum(sum(footer.group_rows) for _, footer in self.files)
         # A writer with nothing to write may not know the columns.
-        self.files = [pair for pair in self.files if sum(pair[1].group_rows)] or self.files[:1]
+        self.files = [pair for pair in pairs if sum(pair[1].group_rows)] or pairs[:1]
         self.schema = self.files[0][1].schema
         self.index = stored_index(self.schema)
-        self._columns = [_data_columns(file, footer) for file, footer in self.files]
-        self.names = list(dict.fromkeys(name for names in self._columns for name in names))
-
-    def require(self, names: Sequence[str], role: str) -> None:
-        super().require(names, role)
-        for (file, _), present in zip(self.files, self._columns, strict=True):
-            if len(present) < len(self.names) and (absent := set(names) - set(present)):
-                raise ValueError(
-                    f"The {role} column {min(absent)!r} is in some files but not in "
-                    f"{file.origin}. Add it there, or leave it out."
-                )
+        stored = [_data_columns(file, footer) for file, footer in self.files]
+        super().__init__(origin, [file for file, _ in self.files], stored)
 
     def row_bytes(self, names: Sequence[str]) -> int:
         types = dict(zip(self.schema.names, self.schema.types, strict=True))
@@ -165,28 +155,26 @@ class ParquetSource(Source):
         return sum(4 if kind == pa.float32() else 24 if is_text(kind) else 8 for kind in kinds)
 
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
-        target = min(max_rows, max(self.n_rows // (4 * min_pieces), 50_000))
-        runs: list[list[_Span]] = []
-        held = target
-        for file, footer in self.files:
-            text = [field.name for field in footer.schema if is_text(field.type)]
-            for group, n_rows in enumerate(footer.group_rows):
-                if n_rows == 0:
-                    continue
-                if held + n_rows > target:
-                    runs.append([])
-                    held = 0
-                spans, held = runs[-1], held + n_rows
-                if spans and spans[-1].file is file:
-                    last = spans.pop()
-                    spans.append(_Span(file, [*last.groups, group], last.n_rows + n_rows, text))
-                else:
-                    spans.append(_Span(file, [group], n_rows, text))
-        return [ParquetPiece(spans, threaded=len(runs) < min_pieces) for spans in runs]
+        groups = [
+            _Span(file, [group], n_rows, text)
+            for file, footer in self.files
+            for text in [[field.name for field in footer.schema if is_text(field.type)]]
+            for group, n_rows in enumerate(footer.group_rows)
+        ]
+        runs = list(runs_of(groups, [group.n_rows for group in groups], max_rows, min_pieces))
+        return [ParquetPiece(_by_file(run), threaded=len(runs) < min_pieces) for run, _ in runs]
+
+
+def _by_file(groups: list[_Span]) -> list[_Span]:
+    spans = []
+    for _, found in groupby(groups, lambda group: id(group.file)):
+        own = list(found)
+        numbers, n_rows = [group.groups[0] for group in own], sum(group.n_rows for group in own)
+        spans.append(own[0]._replace(groups=numbers, n_rows=n_rows))
+    return spans
 
 
 def _data_columns(file: File, footer: Footer) -> list[str]:
     index = stored_index(footer.schema)
     stored = unique_names(footer.schema.names, file.origin)
-    names = [n for n in stored if n not in index and not n.startswith("__index_level_")]
-    return names + [name for name in file.partitions if name not in stored]
+    return [name for name in stored if name not in index and not name.startswith("__index_level_")]

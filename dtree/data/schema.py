@@ -1,5 +1,6 @@
 """What the scan concludes: the features and their bins, the classes, and the target's range."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +12,12 @@ import pyarrow.compute as pc
 from dtree.data.bins import Bins, keys_of, make_bins, quantile_bins
 from dtree.data.columns import conform, is_missing, to_column
 from dtree.data.inputs import Request
-from dtree.data.levels import choose_levels
+from dtree.data.levels import choose_levels, look_alikes
 from dtree.data.survey import ColumnSurvey, Survey, numbers_of, value_bins
 from dtree.tree.features import Feature
 
 MAX_CLASSES = 1000
+MAX_ORDERED_LEVELS = 2**16 - 1
 _WEIGHT_RANGE = 1e30  # Gains multiply four weights together, and must stay finite.
 # Up to this many rows, every kind of split is searched over all values rather than bin edges.
 SMALL_TABLE = 100_000
@@ -69,20 +71,48 @@ def check_survey(survey: Survey, request: Request, origin: str) -> None:
             f"The largest weight is {survey.largest_weight:g}, and must be between "
             f"{1 / _WEIGHT_RANGE:g} and {_WEIGHT_RANGE:g}. Divide the weights by it."
         )
-    classes = survey.columns[request.target].levels if request.classify else None
-    if classes is None:
+    check_limits(survey, request)
+    for name, column in survey.columns.items():
+        if (
+            column.levels
+            and name not in request.categorical
+            and (pair := look_alikes(column.levels))
+        ):
+            warnings.warn(
+                f"Column {name!r} has the levels {pair[0]!a:.60} and {pair[1]!a:.60}, which are "
+                "kept apart. If they mean the same, spell them alike.",
+                stacklevel=5,
+            )
+
+
+class NotClassesError(ValueError):
+    """A classifier's target is numbers that only a regressor can take."""
+
+
+def check_limits(survey: Survey, request: Request) -> None:
+    """Refuse what no further rows could mend, so that the first chunk to show it ends the scan."""
+    for name in request.features:
+        levels = survey.columns[name].levels if name in survey.columns else None
+        if levels and len(set().union(*levels.orders)) > MAX_ORDERED_LEVELS:
+            raise ValueError(
+                f"Column {name!r} has over {MAX_ORDERED_LEVELS:,} ordered levels, the limit. Give "
+                "it as numbers, or as a category with no order."
+            )
+    target = survey.columns.get(request.target) if request.classify else None
+    if target is None or target.levels is None:
         return
-    if pa.types.is_floating(classes.levels.type):
+    classes, kind = target.levels, target.levels.levels.type
+    if pa.types.is_floating(kind):
         values = classes.levels.to_numpy()
         if np.isinf(values).any():
             raise ValueError(f"The target {request.target!r} contains infinity, which is no class.")
         if (values != np.floor(values)).any() or not classes.complete:
-            raise ValueError(
+            raise NotClassesError(
                 f"Unknown label type: the target {request.target!r} is continuous. Use a "
                 "regressor, or group its values into classes."
             )
     if len(classes.levels) > MAX_CLASSES or not classes.complete:
-        raise ValueError(
+        raise (ValueError if pa.types.is_string(kind) else NotClassesError)(
             f"The target {request.target!r} has over {MAX_CLASSES:,} distinct values, the limit "
             "for classes. If it is a quantity, use a regressor."
         )

@@ -2,13 +2,18 @@
 
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, TypeVar
 
 from dtree.data.columns import Column, to_column
+from dtree.data.files import File
 from dtree.tree.features import Feature
 
+Batch = tuple[str, dict[str, Any]]  # Where some rows come from, and their arrays by name.
 Chunk = dict[str, Column]
+MapFiles = Callable[..., list[Any]]  # As `map`, but it may work on the items side by side.
+_Part = TypeVar("_Part")
+_FEWEST_ROWS = 50_000  # Worth a task of their own.
 
 
 class Piece(ABC):
@@ -16,10 +21,11 @@ class Piece(ABC):
 
     origin: str  # For messages.
     n_rows: int | None = None  # If known before reading.
+    findings: Any = None  # What a draft piece learns while it is read. Neighbours' add up.
 
     @abstractmethod
-    def batches(self, names: Sequence[str], max_rows: int) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Yield runs of at most `max_rows` rows: their origin, and arrays by name."""
+    def batches(self, names: Sequence[str], max_rows: int) -> Iterator[Batch]:
+        """Yield runs of at most `max_rows` rows."""
 
     def chunks(
         self, names: Sequence[str], categories: Collection[str], max_rows: int
@@ -44,6 +50,17 @@ class Source(ABC):
         A Dask collection gives each piece as a `dask.delayed` value.
         """
 
+    def draft_pieces(self, max_rows: int, min_pieces: int) -> Sequence[Any]:
+        """As `pieces`, but sooner. If they leave findings, their rows hold only once confirmed."""
+        return self.pieces(max_rows, min_pieces)
+
+    def confirm(self, findings: Any) -> bool:
+        """Whether the draft pieces with these findings were right. If not, ask for new ones."""
+        return True
+
+    def select(self, names: list[str]) -> None:  # noqa: B027
+        """Say that only these columns will be read, for sources that must compute the rest."""
+
     def rename(self, names: list[str]) -> None:
         """Give the columns these names, in order."""
         raise ValueError(
@@ -62,13 +79,53 @@ class Source(ABC):
         present = set(self.names)
         absent = [name for name in names if name not in present]
         if absent:
-            close = difflib.get_close_matches(str(absent[0]), self.names, n=1)
+            folded = {name.casefold(): name for name in self.names}
+            close = difflib.get_close_matches(str(absent[0]).casefold(), folded, n=1)
             shown = ", ".join(map(repr, self.names[:12])) + ", ..." * (len(self.names) > 12)
             others = f" (nor {len(absent) - 1} more)" if len(absent) > 1 else ""
             raise ValueError(
                 f"The {role} column {absent[0]!r} is not in {self.origin}{others}. "
-                + (f"Did you mean {close[0]!r}?" if close else f"Its columns are {shown}.")
+                + (f"Did you mean {folded[close[0]]!r}?" if close else f"Its columns are {shown}.")
             )
+
+
+class FileSource(Source):
+    """Files, each with columns of its own and those of its hive folders."""
+
+    def __init__(self, origin: str, files: list[File], stored: list[list[str]]) -> None:
+        self.origin = origin
+        # The first file with each list of columns.
+        self._first_with: dict[tuple[str, ...], File] = {}
+        for file, names in zip(files, stored, strict=True):
+            self._first_with.setdefault((*names, *file.partitions), file)
+        self.names = list(dict.fromkeys(name for names in self._first_with for name in names))
+
+    def require(self, names: Sequence[str], role: str) -> None:
+        super().require(names, role)
+        for present, file in self._first_with.items():
+            if absent := set(names).difference(present):
+                raise ValueError(
+                    f"The {role} column {min(absent)!r} is in some files but not in "
+                    f"{file.origin}. Add it there, or leave it out."
+                )
+
+
+def runs_of(
+    parts: Sequence[_Part], sizes: Sequence[int], max_rows: int, min_pieces: int
+) -> Iterator[tuple[list[_Part], int]]:
+    """Join neighbouring parts of files into pieces, with their rows. Empty parts are dropped."""
+    most = min(max_rows, max(sum(sizes) // (4 * min_pieces), _FEWEST_ROWS))
+    run: list[_Part] = []
+    held = 0
+    for part, n_rows in zip(parts, sizes, strict=True):
+        if run and held + n_rows > most:
+            yield run, held
+            run, held = [], 0
+        if n_rows:
+            run.append(part)
+            held += n_rows
+    if run:
+        yield run, held
 
 
 def unique_names(names: Sequence[Any], origin: str) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.data.columns import to_arrow
-from dtree.data.source import Piece, Source, unique_names
+from dtree.data.source import Batch, Piece, Source, unique_names
 
 _SMALLEST_PIECE = 20_000
 
@@ -40,7 +40,7 @@ class TablePiece(Piece):
         self.rows = range(table.n_rows)[start:stop]
         self.n_rows = len(self.rows)
 
-    def batches(self, names: Sequence[str], max_rows: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    def batches(self, names: Sequence[str], max_rows: int) -> Iterator[Batch]:
         for start in self.rows[::max_rows]:
             rows = slice(start, min(start + max_rows, self.rows.stop))
             yield self.origin, {name: self.table.array(name)[rows] for name in names}

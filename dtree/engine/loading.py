@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import getitem
+from functools import reduce
+from operator import add, getitem
 from typing import Any, NamedTuple
 
 import dask
@@ -18,11 +19,10 @@ from dtree.data.blocks import (
     encode_chunks,
     fingerprint,
 )
-from dtree.data.collections import CollectionSource
 from dtree.data.columns import level_indices
 from dtree.data.inputs import Request
 from dtree.data.levels import count_dictionary
-from dtree.data.schema import Schema, check_survey, conclude
+from dtree.data.schema import Schema, check_limits, check_survey, conclude
 from dtree.data.source import Chunk, Piece, Source
 from dtree.data.store import Stored
 from dtree.data.survey import Survey, merge_surveys, sample_chunk, survey_chunk, used_rows
@@ -58,6 +58,7 @@ class _Scanned(NamedTuple):
     # For each piece: its chunks' rows, fingerprints, and whether they are in memory.
     outlines: list[list[tuple[int, int, bool]]]
     kept: list[KeptChunk]
+    findings: Any  # Those of draft pieces.
 
     def __sizeof__(self) -> int:
         return sum(chunk.__sizeof__() for chunk in self.kept)
@@ -80,27 +81,11 @@ def chunk_rows(source: Source, names: Sequence[str], budget: Budget) -> int:
 
 
 def load(source: Source, request: Request, runner: Runner, progress: Progress) -> Dataset:
-    if isinstance(source, CollectionSource):
-        source.select(request.names)
+    source.select(request.names)
     lanes, budget = runner.lanes(), runner.budget
-    max_rows = chunk_rows(source, request.names, budget)
-    pieces = source.pieces(max_rows, len(lanes))
-    sizes = [piece.n_rows if isinstance(piece, Piece) else None for piece in pieces]
-    n_rows = None if None in sizes else sum(filter(None, sizes))
-    reread = (
-        source.cheap_to_reread
-        and request.max_bins is not None
-        and not request.keep_raw
-        and len(pieces) >= 2 * len(lanes)
-        and max(filter(None, sizes)) <= 4 * max_rows
-    )
-    raw_budget = None if source.in_memory else _RAW_SHARE * budget.resident
-    reading = _Reading(
-        request, max_rows, not reread, reread or not runner.is_local, raw_budget, n_rows
-    )
-
-    progress.stage("Scanning", len(pieces))
-    survey, feeds, resident = _scan(pieces, reading, runner, progress)
+    while (scanned := _scan(source, request, runner, progress)) is None:
+        pass
+    reading, survey, feeds, resident = scanned
     check_survey(survey, request, source.origin)
     _complete_survey(survey, feeds, reading, runner)
     here = ThreadRunner(len(lanes) if runner.is_local and survey.n_rows > 20_000 else 1)
@@ -117,9 +102,31 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
     return dataset
 
 
+def _plan_reading(
+    source: Source, request: Request, runner: Runner
+) -> tuple[Sequence[Any], _Reading]:
+    n_lanes, max_rows = len(runner.lanes()), chunk_rows(source, request.names, runner.budget)
+    pieces = source.draft_pieces(max_rows, n_lanes)
+    sizes = [piece.n_rows if isinstance(piece, Piece) else None for piece in pieces]
+    n_rows = None if None in sizes else sum(filter(None, sizes))
+    reread = (
+        source.cheap_to_reread
+        and request.max_bins is not None
+        and not request.keep_raw
+        and len(pieces) >= 2 * n_lanes
+        and max(filter(None, sizes)) <= 4 * max_rows
+    )
+    raw_budget = None if source.in_memory else _RAW_SHARE * runner.budget.resident
+    verify = reread or not runner.is_local
+    return pieces, _Reading(request, max_rows, not reread, verify, raw_budget, n_rows)
+
+
 def _scan(
-    pieces: Sequence[Any], reading: _Reading, runner: Runner, progress: Progress
-) -> tuple[Survey, list[_Feed], bool]:
+    source: Source, request: Request, runner: Runner, progress: Progress
+) -> tuple[_Reading, Survey, list[_Feed], bool] | None:
+    """Also tells whether all that was kept is in memory. None if the source must be read again."""
+    pieces, reading = _plan_reading(source, request, runner)
+    progress.stage("Scanning", len(pieces))
     lanes = runner.lanes()
     if reading.n_rows is None and pieces and dask.is_dask_collection(pieces[0]):
         call = dask.delayed(_PieceScanner(reading), name="dtree_scan", pure=False)
@@ -132,13 +139,13 @@ def _scan(
         ]
     runner.wait(scans, progress.advance)
     workers = runner.holders(scans)
-    findings = scans
-    if reading.keep:
-        findings = [
-            runner.submit(_findings, s, worker=w) for s, w in zip(scans, workers, strict=True)
-        ]
-    findings = runner.gather(runner.reduce(_merge_findings, findings, reading.request))
-    survey, outlines, _ = _merge_findings(findings, reading.request)
+    reports = scans
+    if reading.keep and not runner.is_local:
+        reports = [runner.submit(_report, s, worker=w) for s, w in zip(scans, workers, strict=True)]
+    reports = runner.gather(runner.reduce(_merge_reports, reports, request))
+    survey, outlines, _, findings = _merge_reports(reports, request)
+    if findings is not None and not source.confirm(findings):
+        return None
 
     feeds, start = [], 0
     for piece, scan, outline, worker in zip(pieces, scans, outlines, workers, strict=True):
@@ -150,7 +157,7 @@ def _scan(
         else:
             feeds.append(_Feed(piece, start, piece.n_rows, tuple(c[1] for c in outline), worker))
             start += piece.n_rows
-    return survey, feeds, all(chunk[2] for outline in outlines for chunk in outline)
+    return reading, survey, feeds, all(chunk[2] for outline in outlines for chunk in outline)
 
 
 class _PieceScanner:
@@ -168,6 +175,7 @@ def _scan_piece(piece: Piece, reading: _Reading, start: int) -> _Scanned:
         if reading.n_rows is not None:
             found.samples = [sample_chunk(chunk, request, start + survey.n_rows, reading.n_rows)]
         survey = merge_surveys([survey, found], request)
+        check_limits(survey, request)
         if reading.keep:
             kept.append(KeptChunk(chunk, reading.raw_budget))
         resident = not kept or kept[-1].stored.is_resident
@@ -175,16 +183,18 @@ def _scan_piece(piece: Piece, reading: _Reading, start: int) -> _Scanned:
         del chunk
     if piece.n_rows not in (None, survey.n_rows):
         raise DataChangedError(f"{piece.origin} changed while it was being read.")
-    return _Scanned(survey, [outline], kept)
+    return _Scanned(survey, [outline], kept, piece.findings)
 
 
-def _findings(scanned: _Scanned) -> _Scanned:
+def _report(scanned: _Scanned) -> _Scanned:
     return scanned._replace(kept=[])
 
 
-def _merge_findings(parts: list[_Scanned], request: Request) -> _Scanned:
+def _merge_reports(parts: list[_Scanned], request: Request) -> _Scanned:
     outlines = [outline for part in parts for outline in part.outlines]
-    return _Scanned(merge_surveys([part.survey for part in parts], request), outlines, [])
+    findings = [part.findings for part in parts if part.findings is not None]
+    survey = merge_surveys([part.survey for part in parts], request)
+    return _Scanned(survey, outlines, [], reduce(add, findings) if findings else None)
 
 
 def _kept_chunk(scanned: _Scanned, number: int) -> KeptChunk:

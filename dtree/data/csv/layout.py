@@ -18,9 +18,15 @@ from dtree.data.files import File, text_format
 from dtree.data.source import unique_names
 
 _DELIMITERS = "\t;|,"  # The first wins a tie: commas may be decimal ones.
+_LINE_END = re.compile(b"\n")
+_LONG_STREAM = 2**40  # Bytes, for a file whose length cannot be known before it is read.
 _HEAD_BYTES, _HEAD_ROWS = 2**21, 200
 SPAN_BYTES = 2**23  # What a task parses at a time.
 _STREAM_BYTES = 2**20  # Arrow reads 32 such blocks ahead. No row may be longer than one.
+
+
+class UncutError(ValueError):
+    """A span cannot be read apart from the rest of its file."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Layout:
     start: int  # The first byte after the header.
     n_lines_before: int
     size: int | None  # In bytes, if the file can be read from the middle.
+    likely_rows: int  # Going by the first lines.
 
     @property
     def names(self) -> list[str]:
@@ -50,6 +57,18 @@ class Span:
 
     layout: Layout
     bounds: tuple[int, int] | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.bounds in (None, (self.layout.start, self.layout.size))
+
+    @property
+    def likely_rows(self) -> int:
+        layout = self.layout
+        share = (
+            (self.bounds[1] - self.bounds[0]) / layout.size if self.bounds and layout.size else 1
+        )
+        return 1 + int(share * layout.likely_rows)
 
     def tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
         """These columns as text, a bounded number of bytes at a time."""
@@ -80,21 +99,23 @@ class Span:
                 for batch in pyarrow.csv.open_csv(stream, reading, parsing, converting):
                     yield pa.table(batch.columns, names or [""])
             elif lines := self._read_lines(stream):
-                table = pyarrow.csv.read_csv(pa.py_buffer(lines), reading, parsing, converting)
+                try:
+                    table = pyarrow.csv.read_csv(lines, reading, parsing, converting)
+                except pa.ArrowInvalid:
+                    raise UncutError(f"{layout.file.origin} changed while it was read.") from None
                 yield table.rename_columns(names or [""])
 
-    def _read_lines(self, stream: Any) -> bytes:
+    def _read_lines(self, stream: Any) -> pa.Buffer:
         assert self.bounds is not None
-        start, stop = self.bounds
+        (start, stop), size = self.bounds, self.layout.size or 0
         stream.seek(start - 1)
-        data = stream.read(stop - start + _STREAM_BYTES)
-        first = data.find(b"\n") + 1
-        last = data.find(b"\n", stop - start) + 1 or len(data)
-        if not first or (last == len(data) and start - 1 + last != self.layout.size):
-            raise ValueError(f"{self.layout.file.origin} has a line of over 1 MB.")
-        lines = data[first:last]
-        if b'"' in lines and np.count_nonzero(np.frombuffer(lines, np.uint8) == ord('"')) % 2:
-            raise ValueError(f"{self.layout.file.origin} cannot be cut inside a quoted value.")
+        data = pa.input_stream(stream).read_buffer(min(stop + _STREAM_BYTES, size + 1) - start)
+        first, last = (_LINE_END.search(data, at) for at in (0, stop - start))
+        if not first or (not last and start - 1 + len(data) != size):
+            raise UncutError(f"{self.layout.file.origin} has a line of over 1 MB.")
+        lines = data[first.end() : last.end() if last else len(data)]
+        if np.count_nonzero(np.frombuffer(lines, np.uint8) == ord('"')) % 2:
+            raise UncutError(f"{self.layout.file.origin} cannot be cut inside a quoted value.")
         return lines
 
 
@@ -116,6 +137,8 @@ def _reading(file: File, encoding: str, decode: bool = True) -> Iterator[Any]:
                 f"it is not {encoding} text. Save it as UTF-8, or set the Dask config key "
                 "dtree.csv.encoding (DASK_DTREE__CSV__ENCODING), for example to cp1252 or utf-16."
             )
+        elif "straddling" in cause:
+            cause = "it has a line of over 1 MB, the limit, or a quote that is never closed."
         raise ValueError(f"{file.origin} cannot be read as CSV: {cause}") from None
 
 
@@ -135,7 +158,8 @@ def find_layout(file: File, encoding: str) -> Layout:
     declared = re.fullmatch(r'"?sep=(.)"?\s*', text[0]) if text else None
     if declared:
         text[0] = "\n"
-    tried = {mark: _rows(text, mark) for mark in (declared[1] if declared else _DELIMITERS)}
+    marks = declared[1] if declared else [m for m in _DELIMITERS if m == "," or m.encode() in head]
+    tried = {mark: _rows(text, mark) for mark in marks}
     delimiter = max(tried, key=lambda mark: _regular_rows(tried[mark]))
     if not _regular_rows(tried[delimiter]) and not declared:
         delimiter = ","
@@ -149,7 +173,9 @@ def find_layout(file: File, encoding: str) -> Layout:
     start = sum(map(len, lines[:n_lines]))
     if start == len(head) < _HEAD_BYTES:
         size = start
-    return Layout(file, encoding, delimiter, tuple(header), start, n_lines, size)
+    n_bytes = size or (len(head) if len(head) < _HEAD_BYTES else _LONG_STREAM)
+    likely_rows = n_bytes * len(lines) // sum(map(len, lines))
+    return Layout(file, encoding, delimiter, tuple(header), start, n_lines, size, likely_rows)
 
 
 Rows = dict[int, list[str]]  # By the number of the line on which each ends.
@@ -159,7 +185,7 @@ def _rows(lines: list[str], delimiter: str) -> Rows:
     rows, reader = {}, csv.reader(lines, delimiter=delimiter)
     with suppress(csv.Error):  # An unclosed quote, when this is not the delimiter.
         for row in islice(filter(lambda row: "".join(row).strip(), reader), _HEAD_ROWS):
-            rows[reader.line_num] = [cell.strip() for cell in row]
+            rows[reader.line_num] = row
     return rows
 
 
@@ -173,11 +199,14 @@ def _header(rows: Rows) -> tuple[int, list[str]]:
     """Titles and notes above the header are narrower than the data, or padded with empty cells."""
 
     def filled(row: list[str]) -> int:
-        return 1 + sum(map(bool, row[1:]))
+        return 1 + sum(map(bool, map(str.strip, row[1:])))
 
     widths = Counter(len(row) for row in rows.values())
     width = max(widths, key=lambda n: (n > 1 and _regular_rows(rows) > 0, widths[n]))
     table = {line: row for line, row in rows.items() if len(row) == width}
-    usual = median_low(filled(row) for row in table.values())
-    least = min(max(usual, 2), max(map(filled, table.values())))
-    return next((line, row) for line, row in table.items() if filled(row) >= least)
+    line, row = next(iter(table.items()))
+    if filled(row) < width:
+        counts = {line: filled(row) for line, row in table.items()}
+        least = min(max(median_low(counts.values()), 2), max(counts.values()))
+        line = next(line for line, count in counts.items() if count >= least)
+    return line, [cell.strip() for cell in table[line]]

@@ -55,27 +55,31 @@ _CLEAR_DATES = [
     _with_clock(rf"(?P<d>{_DAY})(?:st|nd|rd|th|\.)?[- /]?{_NAME}[-, /]*{_YEAR}"),
     _with_clock(rf"{_NAME}[- ](?P<d>{_DAY})(?:st|nd|rd|th)?[-, ]+{_YEAR}"),
 ]
-_DATES = {
+DATES = {
     "day-first": _with_clock(rf"(?P<d>{_DAY})[-/.](?P<m>{_DAY})[-/.]{_YEAR}"),
     "month-first": _with_clock(rf"(?P<m>{_DAY})[-/.](?P<d>{_DAY})[-/.]{_YEAR}"),
 }
-UNCLEAR_DATE = _DATES["day-first"]
+UNCLEAR_DATE = DATES["day-first"]
 ANY_DATE = "|".join([*_CLEAR_DATES, UNCLEAR_DATE])
 VERSION = r"^(\d\.\d+|\d+\.\d)\.\d\d$"  # 1.2.10 is not a date.
 TIME_OF_DAY = f"(?i)^{_CLOCK}$"
+ISO_DATE = r"^\d{4}-\d\d-\d\d($|.\d\d:)"
+# Whatever is a number, a measurement, a date or a time matches this short pattern too.
+MAYBE_TYPED = rf"(?i)^(\d|[-+]?inf|([^a-z]|{'|'.join(month[:3] for month in _MONTHS)}).*\d)"
+FIRST_FEW = 16
 
 
 class Spelling(NamedTuple):
-    reading: str  # A key of NUMBERS or _DATES, or "plain".
+    reading: str  # A key of NUMBERS or DATES, or "plain".
     type: pa.DataType
 
 
-_DATE_TYPES = [pa.date32(), *(pa.timestamp(u, z) for z in (None, "UTC") for u in ("us", "ns"))]
+DATE_TYPES = [pa.date32(), *(pa.timestamp(u, z) for z in (None, "UTC") for u in ("us", "ns"))]
 # In each list, the narrowest type is first.
 NUMBER_SPELLINGS = [
     Spelling(r, t) for r in NUMBERS for t in (pa.int64(), pa.uint64(), pa.float64())
 ]
-DATE_SPELLINGS = [Spelling(reading, kind) for reading in _DATES for kind in _DATE_TYPES]
+DATE_SPELLINGS = [Spelling(reading, kind) for reading in DATES for kind in DATE_TYPES]
 BOOLEAN, TIME = Spelling("plain", pa.bool_()), Spelling("plain", pa.time64("us"))
 
 
@@ -91,7 +95,7 @@ def clean(text: pa.Array, missing: Sequence[str], typed: bool) -> pa.Array:
 def try_cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """Arrow goes on to the end after a value fails, and slowly, so try a few values first."""
     try:
-        text[:16].cast(kind)
+        text[:FIRST_FEW].cast(kind)
         return text.cast(kind)
     except pa.ArrowInvalid:
         return None
@@ -102,12 +106,9 @@ def rewrite(text: pa.Array, reading: str) -> pa.Array:
     return _rewrite_numbers(text, reading) if reading in NUMBERS else _rewrite_dates(text, reading)
 
 
-def parse(text: pa.Array, spelling: Spelling) -> pa.Array:
-    """The values of clean text that is known to be in this spelling."""
-    if spelling == TIME:
-        moments = _rewrite_dates(_join("1970-01-01 ", text), "day-first")
-        return moments.cast(pa.timestamp("us")).cast(TIME.type)
-    return (text if spelling == BOOLEAN else rewrite(text, spelling.reading)).cast(spelling.type)
+def parse_times(text: pa.Array) -> pa.Array:
+    moments = _rewrite_dates(_join("1970-01-01 ", text), "day-first")
+    return moments.cast(pa.timestamp("us")).cast(TIME.type)
 
 
 def _join(*parts: pa.Array | str) -> pa.Array:
@@ -123,7 +124,7 @@ def _rewrite_numbers(text: pa.Array, reading: str) -> pa.Array:
 
 
 def _rewrite_dates(text: pa.Array, reading: str) -> pa.Array:
-    matches = [pc.extract_regex(text, pattern) for pattern in (*_CLEAR_DATES, _DATES[reading])]
+    matches = [pc.extract_regex(text, pattern) for pattern in (*_CLEAR_DATES, DATES[reading])]
 
     def part(name: str) -> pa.Array:
         return pc.ascii_lower(pc.coalesce(*(pc.struct_field(found, name) for found in matches)))

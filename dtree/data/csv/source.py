@@ -1,0 +1,139 @@
+"""CSV files as one table, in which each column's type follows from all of its values.
+
+That takes a census of the files before their values can be trusted. A fit spares itself the extra
+pass: it converts by the types of the first rows while it takes the census, and reads again only
+if they prove wrong.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+from dtree.data.csv.census import Census, take_census
+from dtree.data.csv.layout import Span, find_layout
+from dtree.data.csv.pieces import CsvPiece, DraftPiece, Findings, Reader
+from dtree.data.csv.text import Text
+from dtree.data.csv.types import Converter, Options, Typing
+from dtree.data.files import File
+from dtree.data.source import FileSource, MapFiles, Piece, runs_of
+from dtree.tree.features import Feature
+
+# Spans counted before their findings are merged, which bounds the memory that those take.
+_SPANS_AT_ONCE = 4096
+_FIRST_ROWS = 4000
+
+
+class CsvSource(FileSource):
+    """Types the columns that have been required, so the others may hold anything."""
+
+    def __init__(self, files: list[File], origin: str, map_files: MapFiles) -> None:
+        self._map, self._options = map_files, Options.configured()
+        self._layouts = map_files(partial(find_layout, encoding=self._options.encoding), files)
+        super().__init__(origin, files, [layout.names for layout in self._layouts])
+        self._roles: dict[str, set[str]] = {}
+        self._fitted: dict[str, Feature] = {}
+        self._uncut: set[str] = set()
+        self._guess: dict[str, Converter] = {}
+        # Once the census is complete: each span's rows, and each column's converter.
+        self._settled: tuple[list[int], dict[str, Converter]] | None = None
+
+    def require(self, names: Sequence[str], role: str) -> None:
+        super().require(names, role)
+        self._roles.setdefault(role, set()).update(names)
+        self._settled = None
+
+    def expect(self, features: Sequence[Feature]) -> None:
+        self._fitted = {feature.name: feature for feature in features}
+        self._roles["feature"], self._settled = set(self._fitted), None
+
+    def pieces(self, max_rows: int, min_pieces: int) -> Sequence[Piece]:
+        reader = self._reader()
+        while self._settled is None:
+            self._settle(self._count(reader))
+        sizes, converters = self._settled
+        return [
+            CsvPiece(spans, reader, converters, n_rows)
+            for spans, n_rows in runs_of(self._spans(), sizes, max_rows, min_pieces)
+        ]
+
+    def draft_pieces(self, max_rows: int, min_pieces: int) -> Sequence[Piece]:
+        spans = self._spans()
+        sizes = [span.likely_rows for span in spans]
+        if self._settled or sum(sizes) <= _FIRST_ROWS:
+            return self.pieces(max_rows, min_pieces)
+        reader = self._reader()
+        try:
+            self._guess = self._converters(self._census_of_first_rows(reader.names), _ignore)
+        except ValueError:  # Later rows may settle the doubt, or give a better message.
+            return self.pieces(max_rows, min_pieces)
+        return [
+            DraftPiece(run, reader, self._guess, None)
+            for run, _ in runs_of(spans, sizes, max_rows, min_pieces)
+        ]
+
+    def confirm(self, findings: Findings) -> bool:
+        self._settle(findings)
+        return self._settled is not None and self._settled[1] == self._guess
+
+    def _reader(self) -> Reader:
+        required = set().union(*self._roles.values()) or set(self.names)
+        names = tuple(name for name in self.names if name in required)
+        targets = tuple(self._roles.get("target", ()))
+        return Reader(names, self._options.missing, targets, bool(self._fitted) and not targets)
+
+    def _spans(self) -> list[Span]:
+        return [
+            span
+            for layout in self._layouts
+            for span in ([Span(layout)] if layout.file.origin in self._uncut else layout.spans())
+        ]
+
+    def _count(self, reader: Reader) -> Findings:
+        spans, found = self._spans(), Findings()
+        step = max(_SPANS_AT_ONCE // (1 + len(reader.names) // 32), 64)
+        for start in range(0, len(spans), step):
+            found = sum(self._map(reader.count, spans[start : start + step]), found)
+        return found
+
+    def _settle(self, found: Findings) -> None:
+        # Read from its start, a file has no cut inside quotes, and errors have line numbers.
+        self._uncut |= found.uncut
+        if not found.uncut:
+            for origin, ending in found.endings.items():
+                ending.refuse_total(origin, self._reader().targets)
+            warn = partial(warnings.warn, stacklevel=2)
+            self._settled = found.span_rows, self._converters(found.columns, warn)
+
+    def _converters(
+        self, found: dict[str, Census], warn: Callable[[str], None]
+    ) -> dict[str, Converter]:
+        found = dict.fromkeys(self._reader().names, Census()) | found
+        semicolons = any(layout.delimiter == ";" for layout in self._layouts)
+        typing = Typing(found, self._options, semicolons, lambda: self._first_censuses, warn)
+        return {
+            name: typing.converter(
+                name,
+                {role for role, names in self._roles.items() if name in names},
+                self._fitted.get(name),
+            )
+            for name in found
+        }
+
+    @cached_property
+    def _first_censuses(self) -> list[Census]:
+        return list(self._census_of_first_rows(self._layouts[0].names).values())
+
+    def _census_of_first_rows(self, names: Sequence[str]) -> dict[str, Census]:
+        layout = self._layouts[0]
+        stored = [name for name in names if name in layout.header]
+        for table in Span(layout).tables(stored):
+            columns = (column[:_FIRST_ROWS].combine_chunks() for column in table.columns)
+            return {
+                name: take_census(Text(column, self._options.missing), layout.file.origin)
+                for name, column in zip(stored, columns, strict=False)
+            }
+        return {}
+
+
+def _ignore(warning: str) -> None:
+    pass

@@ -1,0 +1,158 @@
+"""Gives each CSV column its type from a census of its values, or says why it cannot."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtree.data.csv.census import FEW_WORDS, Census
+from dtree.data.csv.spellings import DATE_SPELLINGS, DATES, NUMBERS, Spelling, try_cast
+from dtree.data.csv.text import Text
+from dtree.tree.features import Feature
+
+_READINGS = {"decimal": list(NUMBERS), "dates": list(DATES)}
+# With this share of numbers or dates, the other values are taken for mistakes.
+_NEARLY_ALL = 0.9
+_AS_TEXT = "to read it as categories, list it in `categorical_features`"
+
+
+@dataclass(frozen=True)
+class Options:
+    """The Dask config keys under `dtree.csv`."""
+
+    decimal: str | None = None
+    dates: str | None = None
+    encoding: str = "utf-8"
+    missing: tuple[str, ...] = ()
+
+    @classmethod
+    def configured(cls) -> "Options":
+        given: dict[str, Any] = dict(dask.config.get("dtree.csv", None) or {})
+        for key, value in given.items():
+            if key not in cls.__dataclass_fields__:
+                raise ValueError(
+                    f"dtree.csv.{key} is not one of decimal, dates, encoding and missing."
+                )
+            if key in _READINGS and value not in _READINGS[key]:
+                raise ValueError(
+                    f"dtree.csv.{key} must be {' or '.join(_READINGS[key])}, not {value!r}."
+                )
+        missing = given.pop("missing", ())
+        missing = missing if isinstance(missing, list | tuple) else [missing]
+        return cls(
+            missing=tuple(map(str, missing)), **{key: str(value) for key, value in given.items()}
+        )
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Turns a column's text into its values: those of a spelling, or else categories."""
+
+    spelling: Spelling | None = None
+    levels: tuple[str, ...] = ()  # A fitted model's.
+    as_written: bool = False  # Leaves the text alone.
+
+    def __call__(self, text: Text) -> pa.Array:
+        if self.as_written:
+            return text.written
+        return text.values(self.spelling) if self.spelling else text.categories(self.levels)
+
+
+@dataclass
+class Typing:
+    """Chooses converters, from all that is known of the files."""
+
+    found: dict[str, Census]
+    options: Options
+    has_semicolons: bool
+    # Of the first rows of every column, so that a file reads alike whichever a model uses.
+    first_rows: Callable[[], Collection[Census]]
+    warn: Callable[[str], None]
+
+    def converter(self, name: str, roles: set[str], fitted: Feature | None) -> Converter:
+        census = self.found[name]
+        if roles == {"kept"} and not census.is_plain_integer:
+            return Converter(as_written=True)
+        if fitted and fitted.levels and isinstance(fitted.levels[0], str):
+            if not (census.fits and census.n_values and _are_times(fitted.levels)):
+                return Converter(levels=fitted.levels)
+            return Converter(self._spelling(name, may_be_text=False))
+        category = "categorical" in roles or bool(fitted and fitted.is_category)
+        # Codes such as 007 keep their zeros, and classes such as "-" and "?" are not missing.
+        if category and ((census.padded and not fitted) or not census.n_values):
+            return Converter()
+        if fitted and census.words and not census.fits and not category:
+            if fitted.kind == "empty":
+                return Converter()
+            word, origin = next(iter(census.words.items()))
+            raise ValueError(
+                f"Column {name!r} holds {word!r:.60} in {origin}, but the model was fitted on "
+                f"{fitted.kind}s. Correct it, or add it to the Dask config key dtree.csv.missing."
+            )
+        return Converter(self._spelling(name, may_be_text=category))
+
+    def _spelling(self, name: str, may_be_text: bool) -> Spelling | None:
+        census = self.found[name]
+        readings = census.readings
+        if not readings or len(census.units) > 1:
+            if not may_be_text:
+                self._check_text(name, census)
+            return None
+        if len(readings) == 1 or not census.unclear:
+            return census.narrowest(readings[0])
+        key = "decimal" if readings[0] in NUMBERS else "dates"
+        if reading := getattr(self.options, key) or self._shown(census):
+            return census.narrowest(reading)
+        if may_be_text:
+            return None
+        doubt = "has decimals or thousands" if key == "decimal" else "has the day or month first"
+        raise ValueError(
+            f"Column {name!r} does not show whether {census.unclear} {doubt}. Set the Dask config "
+            f"key dtree.csv.{key} (DASK_DTREE__CSV__{key.upper()}) to {' or '.join(readings)}."
+        )
+
+    def _shown(self, census: Census) -> str | None:
+        """Settle whether 1,234 has decimals, or 01/02/2024 is in January, if anything shows it."""
+        others = [*self.found.values(), *self.first_rows()]
+        shown = {c.readings[0] for c in others if len(c.readings) == 1} & set(census.readings)
+        if shown:
+            return shown.pop() if len(shown) == 1 else None
+        # Only where semicolons separate values is a lone point likely to group thousands.
+        points = "point" in census.readings and "," not in census.unclear.partition(" in ")[0]
+        return "point" if points and not self.has_semicolons else None
+
+    def _check_text(self, name: str, census: Census) -> None:
+        """Numbers and dates are never taken for text in silence."""
+        count, noun = max((census.n_numbers, "numbers"), (census.n_dates, "dates"))
+        if count == census.n_values:
+            seen = sorted(census.units) if len(census.units) > 1 else census.misfits.values()
+            examples = " and ".join(dict.fromkeys(seen)) or "some with a time zone and some without"
+            raise ValueError(
+                f"Column {name!r} holds {noun} that are not all valid in one spelling: {examples}. "
+                f"Correct them or, {_AS_TEXT}."
+            )
+        others = (f"{word!r:.60} in {origin}" for word, origin in census.words.items())
+        other = next(others, "numbers" if noun == "dates" else "dates")
+        if count >= _NEARLY_ALL * census.n_values:
+            raise ValueError(
+                f"Column {name!r} holds {count:,} {noun} but also {other}. Correct that, add it to "
+                f"the Dask config key dtree.csv.missing or, {_AS_TEXT}."
+            )
+        mostly = 2 * (count + census.n_measurements) >= census.n_values
+        if mostly or (count and len(census.words) <= FEW_WORDS):
+            self.warn(
+                f"Column {name!r} has {noun} but is read as categories, because of {other}. If "
+                "that is right, list it in `categorical_features`."
+            )
+
+
+def _are_times(levels: tuple[str, ...]) -> bool:
+    """Whether a category was made of dates or times, which a file may spell in another way."""
+    text = pa.array(levels)
+    if levels[0][2:3] == ":":
+        text = pc.binary_join_element_wise("1970-01-01", text, " ")
+    casts = (try_cast(text, spelling.type) for spelling in DATE_SPELLINGS)
+    return any(times is not None and times.cast(pa.string()).equals(text) for times in casts)
