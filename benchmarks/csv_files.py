@@ -1,10 +1,12 @@
 """From one CSV file to a depth-10 tree, against LightGBM, which is handed it by Arrow's reader."""
 
 import argparse
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import dask
 import pyarrow.csv
 
 from benchmarks import peers, shapes
@@ -39,7 +41,27 @@ def compare(n_rows: int) -> Iterator[list[str]]:
             yield [shape, name, f"{found.seconds:.1f} s", memory, found.score]
 
 
+def fit_within(limit: str, path: Path) -> Any:
+    with dask.config.set({"dtree.memory-limit": limit}):
+        return fit_dtree(path, "mixed")
+
+
+def beyond_memory(n_rows: int, copies: int = 8, limit: str = "1GB") -> Iterator[list[str]]:
+    header, rows = csv_file("mixed", n_rows).read_bytes().split(b"\n", 1)
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "large.csv")).open("wb") as stream:
+            stream.writelines([header, b"\n", *[rows] * copies])
+        found = measure(fit_within, limit, path, warm_up=(limit, csv_file("mixed", 120_000)))
+        size, memory = f"{path.stat().st_size / 1e9:.1f} GB", f"{found.peak_bytes / 1e6:,.0f} MB"
+    yield [f"{copies * n_rows:,}", size, limit, f"{found.seconds:.1f} s", memory]
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
-    print_table(["table", "", "time", "peak memory", "accuracy"], compare(parser.parse_args().rows))
+    parser.add_argument("--beyond-memory", action="store_true", help="8 copies in 1 GB, no peer")
+    given = parser.parse_args()
+    if given.beyond_memory:
+        print_table(["rows", "file", "limit", "time", "peak memory"], beyond_memory(given.rows))
+    else:
+        print_table(["table", "", "time", "peak memory", "accuracy"], compare(given.rows))

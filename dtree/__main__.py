@@ -1,4 +1,4 @@
-from dtree.cli import main
+from dtree.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="dtree")
+    run()

@@ -1,5 +1,6 @@
 """The `dtree` command. Each subcommand is a module, imported only when it is run."""
 
+import gc
 import os
 import sys
 import warnings
@@ -71,3 +72,15 @@ def main() -> None:
     """Exact, readable decision trees for parquet data of any size."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def run() -> None:
+    """`main` as a process of its own."""
+    # Importing makes many objects that last. Python would search them for cycles several
+    # times over, and again on leaving, which together is a quarter of a short command's time.
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 100)
+    try:
+        main(prog_name="dtree")
+    finally:
+        gc.freeze()

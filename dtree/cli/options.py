@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+import dtree
+
 _WORDS = {"none": None, "true": True, "false": False}
 
 
@@ -40,6 +42,30 @@ model_argument = click.argument("model", type=click.Path(exists=True, dir_okay=F
 
 def paths(data: tuple[str, ...]) -> str | list[str]:
     return data[0] if len(data) == 1 else list(data)
+
+
+def takes_labels(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that describe labelled DATA, and load MODEL.
+
+    In their place the command takes `loaded`, and `rows`: X, y and the weights, or else nothing.
+    """
+
+    @click.option("--target", "-t", metavar="COLUMN", help="By default, the model's own target.")
+    @click.option("--sample-weight", metavar="COLUMN", help="The column of row weights.")
+    @click.option(
+        "--pos-label",
+        metavar="CLASS",
+        help="For ROC, lift and concordance; by default, the rarest class.",
+    )
+    @functools.wraps(function)
+    def command(target: str | None, sample_weight: str | None, **given: Any) -> None:
+        data, loaded = given["data"], dtree.load(given["model"])
+        if not data and (target or sample_weight):
+            raise click.UsageError("--target and --sample-weight need DATA.")
+        rows = (paths(data), target or loaded.target_name_, sample_weight) if data else ()
+        function(loaded=loaded, rows=rows, **given)
+
+    return command
 
 
 def reads_data(function: Callable[..., None]) -> Callable[..., None]:

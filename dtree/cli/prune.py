@@ -4,8 +4,7 @@ from typing import Any
 
 import click
 
-import dtree
-from dtree.cli.options import model_argument, paths, reads_data
+from dtree.cli.options import model_argument, reads_data, takes_labels
 from dtree.cli.show import summarise
 from dtree.predict.writing import refuse_overwriting
 from dtree.pruning.measures import CLASS_MEASURES, NUMBER_MEASURES
@@ -30,19 +29,15 @@ from dtree.report.conditions import quoted
     type=click.Choice(list(dict.fromkeys(CLASS_MEASURES + NUMBER_MEASURES))),
     help="What subtrees are scored by.",
 )
-@click.option(
-    "--pos-label", metavar="CLASS", help="For lift and concordance; by default the rarest."
-)
 @click.option("--top", default=0.1, show_default=True, help="The fraction of rows for lift.")
-@click.option("--target", "-t", metavar="COLUMN", help="By default, the model's own target.")
-@click.option("--sample-weight", metavar="COLUMN", help="The column of row weights.")
 @reads_data
+@takes_labels
 def command(
     model: str,
     data: tuple[str, ...],
     output: str | None,
-    target: str | None,
-    sample_weight: str | None,
+    loaded: Any,
+    rows: tuple[Any, ...],
     storage_options: dict[str, Any] | None,
     **choices: Any,
 ) -> None:
@@ -51,14 +46,10 @@ def command(
     Without -o, list the subtrees to choose from: the cp table or, with DATA or --measure, the best
     subtree of each size.
     """
-    loaded = dtree.load(model)
     if not hasattr(loaded, "prune"):
         raise ValueError(
             f"Only a single tree can be pruned, and {model} is a {type(loaded).__name__}."
         )
-    if not data and (target or sample_weight):
-        raise click.UsageError("--target and --sample-weight need DATA.")
-    rows = (paths(data), target or loaded.target_name_, sample_weight) if data else ()
     scoring = {name: choices.pop(name) for name in ("measure", "pos_label", "top")}
     scoring["storage_options"] = storage_options
     if output is not None:

@@ -63,8 +63,7 @@ class CollectionSource(Source):
         return values.rechunk((lengths,))
 
     def select(self, names: list[str]) -> None:
-        """Compute only these columns."""
-        if is_frame(self.collection):
+        if is_frame(self.collection) and not set(self.names) <= set(names):
             self.collection = self.collection[[n for n in names if n not in self._attached]]
 
     def pieces(self, max_rows: int, min_pieces: int) -> list[Any]:

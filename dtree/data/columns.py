@@ -14,6 +14,14 @@ from dtree.tree.keys import LARGEST, MISSING, MISSING_32
 
 _TICKS_PER_DAY = {"": 1, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 _NUMBERS = ("boolean", "integer", "float")
+_FLOATS, _FLOAT_DTYPES = {pa.float32().id, pa.float64().id}, {np.dtype("f4"), np.dtype("f8")}
+_TEXT_TYPES = {
+    kind.id
+    for kind in (
+        pa.string(), pa.large_string(), pa.string_view(),
+        pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1),
+    )
+}  # fmt: skip
 _NOUNS = {"nominal": "categories", "ordered": "ordered categories", "empty": "no values"}
 
 
@@ -54,9 +62,11 @@ def to_arrow(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
 
 def to_column(name: str, values: Any, origin: str, as_category: bool = False) -> Column:
     """Convert an Arrow or NumPy array, without a copy where its layout allows."""
-    if isinstance(values, np.ndarray) and values.dtype in ("f4", "f8") and not as_category:
+    if isinstance(values, np.ndarray) and values.dtype in _FLOAT_DTYPES and not as_category:
         return Column(values, _float_feature(name, values.itemsize), origin)
     array = to_arrow(name, values)
+    if array.type.id in _FLOATS and not as_category:
+        return to_column(name, array.to_numpy(zero_copy_only=False), origin)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else _join_chunks(array)
     if isinstance(array.type, pa.BaseExtensionType) and not pa.types.is_nested(array.storage.type):
@@ -75,17 +85,12 @@ def to_column(name: str, values: Any, origin: str, as_category: bool = False) ->
         # Arrow's direct cast of a decimal can miss the nearest float; its cast of text does not.
         array = array.cast(pa.int64()) if whole else array.cast(pa.string()).cast(pa.float64())
     if pa.types.is_floating(array.type):
-        if array.type.byte_width == 2:
-            array = array.cast(pa.float32())
-        values = array.to_numpy(zero_copy_only=False)
-        return Column(values, _float_feature(name, values.itemsize), origin)
+        return to_column(name, array.cast("f8" if array.type.byte_width == 8 else "f4"), origin)
     return Column(*_integers(name, array), origin)
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return str(kind).partition("[")[0].removeprefix("large_").removesuffix("_view") in (
-        "string", "binary", "fixed_size_binary",
-    )  # fmt: skip
+    return kind.id in _TEXT_TYPES
 
 
 @lru_cache(maxsize=2**14)

@@ -111,7 +111,7 @@ class Roles:
         if not names:
             raise ValueError(
                 f"Found 0 feature(s) (shape=({getattr(self.source, 'n_rows', '?')}, 0)) while a "
-                "minimum of 1 is required."
+                f"minimum of 1 is required. No column of {self.source.origin} is left to split on."
             )
         if len(names) > MAX_FEATURES:
             raise ValueError(

@@ -22,13 +22,22 @@ class Footer(NamedTuple):
     group_rows: list[int]
 
 
+class _Columns(NamedTuple):
+    """The names in a file's schema."""
+
+    stored: frozenset[str]
+    data: list[str]  # Without a pandas index.
+    text: list[str]  # To be read as dictionaries.
+    ordered: list[str]
+
+
 class _Span(NamedTuple):
     """Consecutive row groups of one file."""
 
     file: File
     groups: list[int]
     n_rows: int
-    text: list[str]  # The columns to read as dictionaries.
+    columns: _Columns
 
 
 @contextmanager
@@ -86,8 +95,10 @@ class ParquetPiece(Piece):
         held: list[pa.Table] = []
         origin, n_held = self.origin, 0
         for span in self.spans:
+            ordered = [name for name in span.columns.ordered if name in names]
             for table in self._read(span, names, max_rows):
-                if held and (n_held + len(table) > max_rows or not _can_join(held[0], table)):
+                fits = n_held + len(table) <= max_rows
+                if held and not (fits and _can_join(held[0], table, ordered)):
                     yield origin, _arrays(held)
                     held, n_held = [], 0
                 origin = origin if held else span.file.origin
@@ -100,15 +111,14 @@ class ParquetPiece(Piece):
             yield origin, _arrays(held)
 
     def _read(self, span: _Span, names: Sequence[str], max_rows: int) -> Iterator[pa.Table]:
-        streaming = span.n_rows > max_rows
+        streaming, stored = span.n_rows > max_rows, span.columns.stored
         with _reading(span.file) as stream:
             parquet, instants = _open(
                 stream,
-                read_dictionary=span.text,
+                read_dictionary=span.columns.text,
                 buffer_size=_STREAM_BUFFER * (streaming or span.file.is_local),
                 pre_buffer=not streaming and not span.file.is_local,
             )
-            stored = set(parquet.schema_arrow.names)
             inside = [name for name in names if name in stored]
             if streaming:
                 batches = parquet.iter_batches(max_rows, span.groups, inside, self.threaded)
@@ -124,12 +134,10 @@ class ParquetPiece(Piece):
                 yield table
 
 
-def _can_join(first: pa.Table, second: pa.Table) -> bool:
+def _can_join(first: pa.Table, second: pa.Table, ordered: list[str]) -> bool:
     """Joining ordered dictionaries would hide a conflict between their orders."""
     return first.schema.equals(second.schema) and all(
-        first[i].chunk(0).dictionary.equals(second[i].chunk(0).dictionary)
-        for i, kind in enumerate(first.schema.types)
-        if getattr(kind, "ordered", False)
+        first[name].chunk(0).dictionary.equals(second[name].chunk(0).dictionary) for name in ordered
     )
 
 
@@ -146,8 +154,12 @@ class ParquetSource(FileSource):
         self.files = [pair for pair in pairs if sum(pair[1].group_rows)] or pairs[:1]
         self.schema = self.files[0][1].schema
         self.index = stored_index(self.schema)
-        stored = [_data_columns(file, footer) for file, footer in self.files]
-        super().__init__(origin, [file for file, _ in self.files], stored)
+        self._columns, last = [], None
+        for file, footer in self.files:
+            if last is None or not footer.schema.equals(last, check_metadata=True):
+                columns = _columns_of(last := footer.schema, file.origin)
+            self._columns.append(columns)
+        super().__init__(origin, [file for file, _ in self.files], [c.data for c in self._columns])
 
     def row_bytes(self, names: Sequence[str]) -> int:
         types = dict(zip(self.schema.names, self.schema.types, strict=True))
@@ -156,9 +168,8 @@ class ParquetSource(FileSource):
 
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
         groups = [
-            _Span(file, [group], n_rows, text)
-            for file, footer in self.files
-            for text in [[field.name for field in footer.schema if is_text(field.type)]]
+            _Span(file, [group], n_rows, columns)
+            for (file, footer), columns in zip(self.files, self._columns, strict=True)
             for group, n_rows in enumerate(footer.group_rows)
         ]
         runs = list(runs_of(groups, [group.n_rows for group in groups], max_rows, min_pieces))
@@ -174,7 +185,12 @@ def _by_file(groups: list[_Span]) -> list[_Span]:
     return spans
 
 
-def _data_columns(file: File, footer: Footer) -> list[str]:
-    index = stored_index(footer.schema)
-    stored = unique_names(footer.schema.names, file.origin)
-    return [name for name in stored if name not in index and not name.startswith("__index_level_")]
+def _columns_of(schema: pa.Schema, origin: str) -> _Columns:
+    stored, index = unique_names(schema.names, origin), stored_index(schema)
+    types = dict(zip(stored, schema.types, strict=True))
+    return _Columns(
+        frozenset(stored),
+        [name for name in stored if name not in index and not name.startswith("__index_level_")],
+        [name for name in stored if is_text(types[name])],
+        [name for name in stored if getattr(types[name], "ordered", False)],
+    )

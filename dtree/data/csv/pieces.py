@@ -49,8 +49,13 @@ class Reader:
     targets: tuple[str, ...]
     # If so, every row needs its result, even an empty one or a total.
     is_predicting: bool
+    # For a small table, the text that was counted, by path and bounds, to spare reading it again.
+    held: dict[Any, list[_Rows]] | None
 
     def text(self, span: Span) -> Iterator[_Rows]:
+        if self.held and (parts := self.held.get((span.layout.file.path, span.bounds))):
+            yield from parts
+            return
         stored = set(span.layout.header)
         names = [name for name in self.names if name in stored]
         for table in span.tables(names):
@@ -79,8 +84,9 @@ class Reader:
 
     def count(self, span: Span) -> Findings:
         found = Findings()
-        for _ in self.examine(span, found):
-            pass
+        parts = [rows for rows in self.examine(span, found) if self.held is not None]
+        if self.held is not None:
+            self.held[span.layout.file.path, span.bounds] = parts
         return found
 
 

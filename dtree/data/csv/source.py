@@ -49,7 +49,7 @@ class CsvSource(FileSource):
     def pieces(self, max_rows: int, min_pieces: int) -> Sequence[Piece]:
         reader = self._reader()
         while self._settled is None:
-            self._settle(self._count(reader))
+            self._settle(self._count(reader := self._reader(may_hold=True)))
         sizes, converters = self._settled
         return [
             CsvPiece(spans, reader, converters, n_rows)
@@ -75,11 +75,13 @@ class CsvSource(FileSource):
         self._settle(findings)
         return self._settled is not None and self._settled[1] == self._guess
 
-    def _reader(self) -> Reader:
+    def _reader(self, may_hold: bool = False) -> Reader:
         required = set().union(*self._roles.values()) or set(self.names)
         names = tuple(name for name in self.names if name in required)
+        hold = may_hold and sum(span.likely_rows for span in self._spans()) <= _FIRST_ROWS
         targets = tuple(self._roles.get("target", ()))
-        return Reader(names, self._options.missing, targets, bool(self._fitted) and not targets)
+        is_predicting = bool(self._fitted) and not targets
+        return Reader(names, self._options.missing, targets, is_predicting, {} if hold else None)
 
     def _spans(self) -> list[Span]:
         return [

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.data.csv.census import Census
-from dtree.data.csv.spellings import NUMBER_SPELLINGS, NUMBERS
+from dtree.data.csv.spellings import NUMBERS
 from dtree.data.csv.text import Text
 
 _LABEL = re.compile(r"(?i)\b((sub)?total\w{0,2}|sum|summe|somme|suma|soma|\w*gesamt\w*|all)\b")
@@ -22,7 +22,7 @@ _FEWEST_ROWS = 8
 class Ending:
     """The last of some consecutive rows of a file, and what the numbers above it come to.
 
-    The arrays are (columns, readings of a number), with NaN where a column is not so read.
+    The arrays are (columns, readings of a number), with NaN for a column of other things.
     """
 
     n_rows: int
@@ -35,11 +35,11 @@ class Ending:
     def of(cls, columns: dict[str, Text], found: dict[str, Census]) -> "Ending":
         figures = np.full((len(columns), len(NUMBERS), 3), np.nan)
         for row, (name, text) in zip(figures, columns.items(), strict=True):
-            census = found[name]
             for i, reading in enumerate(NUMBERS):
-                if spelling := census.narrowest(reading):
-                    same = i and not census.unclear and NUMBER_SPELLINGS[0] in census.fits
-                    row[i] = row[0] if same else _figures(text.values(spelling))
+                if spelling := found[name].narrowest(reading):
+                    row[i:] = _figures(text.values(spelling))
+                    if not found[name].unclear:  # Then it means the same in the other reading.
+                        break
         cells = {name: text.written[-1].as_py() for name, text in columns.items()}
         n_rows = len(next(iter(columns.values())).written)
         return cls(n_rows, cells, *figures.transpose(2, 0, 1))
