@@ -45,7 +45,7 @@ def _parameters() -> dict[str, list[Parameter]]:
 
 
 def _with_parameters(function: Any) -> Any:
-    for name, declared in reversed(_parameters().items()):
+    for name, declared in sorted(_parameters().items(), reverse=True):
         accepted = " or ".join(
             dict.fromkeys(t for p in declared for t in p.rule.text.split(" or "))
         )

@@ -27,7 +27,8 @@ def parse_value(text: str) -> Any:
 
 def parse_names(text: str) -> list[str]:
     """Column names with commas between them, or as a JSON list."""
-    return json.loads(text) if text.startswith("[") else [name.strip() for name in text.split(",")]
+    listed = parse_value(text)
+    return listed if isinstance(listed, list) else [name.strip() for name in text.split(",")]
 
 
 def _json_object(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:

@@ -50,7 +50,8 @@ def _reading(file: File) -> Iterator[Any]:
     except (pa.ArrowException, OSError) as error:
         raise ValueError(
             f"{file.origin} cannot be read as parquet; it may be truncated, damaged or in another "
-            f"format. Replace or remove it. ({str(error).strip().splitlines()[0]})"
+            "format. Only parquet and CSV (.csv, .tsv, .txt) are read, and not both at once. "
+            f"({str(error).strip().splitlines()[0]})"
         ) from None
 
 
