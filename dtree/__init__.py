@@ -27,10 +27,12 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("dtree.datasets")
     if name not in _HOMES:
         raise AttributeError(f"module 'dtree' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "datasets", "__version__"]

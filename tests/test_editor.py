@@ -408,3 +408,11 @@ def test_a_feature_with_one_value_has_no_cut_offs(editor):
     editor.split(0, "term_months", 48).split(1, "amount", -1)
     assert editor.worth(1, "term_months").empty and editor.worth(2, "amount").empty
     assert editor.candidates(2).empty
+
+
+@pytest.mark.parametrize("kind", [dtree.DecisionTreeClassifier, dtree.C45Classifier])
+def test_classes_are_balanced_afresh_on_the_new_rows(kind):
+    rows = pd.DataFrame({"x": np.arange(40), "y": np.arange(40) >= 30})
+    edited = kind(class_weight="balanced").fit(rows, "y").edit(rows[25:], "y").model
+    np.testing.assert_allclose(edited.class_weights_, [1.5, 0.75])
+    np.testing.assert_allclose(edited.tree_.value[0], [7.5, 7.5])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import dask.dataframe as dd
 import databases
 import numpy as np
 import pyarrow as pa
@@ -240,3 +241,17 @@ def test_refusals_give_the_reason():
 def test_onnx_names_do_not_collide_with_features():
     table = pa.table({"prediction": [1, 2, 1, 2], "t0": [1, 1, 2, 2], "": ["", "", "", "a"]})
     Runtime("onnx").check(dtree.DecisionTreeRegressor().fit(table, [1.0, 2, 3, 9]), table)
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_onnx_takes_no_rows_and_one_row(spread):
+    model, rows = random_model(1, spread=spread), rows_for(COLUMNS)
+    Runtime("onnx").check(model, rows[:1])
+    assert [len(found) for found in Runtime("onnx").results(model, rows[:0])] == [0, 0, 0]
+
+
+def test_onnx_inputs_come_from_a_dask_frame_too():
+    rows = awkward_table(1)
+    model = dtree.DecisionTreeClassifier(max_depth=4).fit(rows, "y")
+    found = model.onnx_inputs(dd.from_pandas(rows, npartitions=3))
+    np.testing.assert_equal(found, model.onnx_inputs(rows))

@@ -458,3 +458,17 @@ def test_the_command_line(tmp_path):
     assert "Give -o" in run("prune", model, "--cp", "0", code=2)
     assert "did not see" in run("prune", model, "-o", small, code=1)
     run("prune", model, data, "-o", data, code=1)
+
+
+def test_subtrees_can_stop_at_a_size():
+    rows, others = awkward_table(1), awkward_table(2)
+    model = dtree.DecisionTreeClassifier().fit(rows, "y")
+    some = model.subtrees(others, "y", max_leaves=7)
+    pd.testing.assert_frame_equal(some, model.subtrees(others, "y")[:7])
+
+
+@pytest.mark.parametrize("criterion", ["entropy", "gain_ratio"])
+def test_improvement_and_importance_give_entropy_in_nats(criterion):
+    model = dtree.DecisionTreeClassifier(criterion=criterion).fit({"x": [1, 2, 3, 4]}, [0, 0, 1, 1])
+    assert model.summary()["improvement"][0] == pytest.approx(4 * np.log(2))
+    assert model.importance()["importance"]["x"] == pytest.approx(4 * np.log(2))

@@ -265,3 +265,25 @@ def test_the_commands(tmp_path):
     pytest.importorskip("onnx")
     run("export", path, "-o", tmp_path / "a.onnx")
     assert (tmp_path / "a.onnx").read_bytes() == model.to_onnx().SerializeToString()
+
+
+def test_bagging_with_a_tree_as_its_parameter_has_a_report():
+    member = dtree.DecisionTreeClassifier(max_depth=2)
+    model = dtree.BaggingClassifier(estimator=member, n_estimators=2).fit(make_loans(300), "status")
+    assert "estimator=DecisionTreeClassifier(max_depth=2)" in model.to_html()
+
+
+@pytest.mark.parametrize(
+    "weighing", [{}, {"class_weight": "balanced"}, {"class_weight": {"a": 9}}, {"priors": "equal"}]
+)
+def test_rates_are_of_the_rarer_class_however_classes_are_weighted(weighing):
+    table = {"x": list(range(8)), "y": ["a"] * 2 + ["b"] * 6}
+    model = dtree.DecisionTreeClassifier(**weighing).fit(table, "y")
+    assert ">a 100.0%<" in model.to_svg()
+    page = model.to_html()
+    assert "its rate of a." in page and "with a as the positive class" in page
+
+
+def test_a_negative_depth_is_refused(large):
+    with pytest.raises(ValueError, match="max_depth cannot be negative"):
+        large.to_text(-1)

@@ -15,7 +15,6 @@ from dtree.grow.frontier import Frontier
 from dtree.grow.nodes import Grown, new_roots
 from dtree.grow.plan import Plan
 from dtree.splits.statistics import decode
-from dtree.tree.branches import spreads
 from dtree.tree.tree import COMPETITOR, HEAVIEST, SPLIT, SPREAD, STAY, SURROGATE, Tree
 
 
@@ -24,7 +23,7 @@ def recount(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
 
     Competitors are dropped from nodes whose rows have changed.
     """
-    if spreads(tree) and not plan.spreads:
+    if tree.spreads and not plan.spreads:
         raise ValueError("This tree shares rows among branches, so it needs missing='fractional'.")
     before, tree = tree, _settle_root(frontier, plan, tree)
     counts, inner = sweep(frontier, plan, tree), np.flatnonzero(~tree.is_leaf)

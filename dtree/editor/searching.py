@@ -8,7 +8,7 @@ import numpy as np
 from dtree.data.schema import Schema
 from dtree.editor import surgery
 from dtree.editor.scoring import score_splits
-from dtree.editor.surgery import Rule
+from dtree.editor.surgery import Split
 from dtree.grow.batches import add_up
 from dtree.grow.frontier import Frontier
 from dtree.grow.level_search import LevelSearch
@@ -56,16 +56,16 @@ def add_surrogates(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     if plan.surrogate is None or tree.splits["n_branches"][0] != 2:
         return tree
     primary = primary_moves(plan, tree, np.zeros(1, np.int64), missing=STAY)
-    rules = surgery.rules_of(tree, 0) + _find_surrogates(frontier, plan, primary)
-    return surgery.join(surgery.leaf(tree, 0), rules, surgery.branches_of(tree, 0))
+    splits = surgery.loose_splits(tree, 0) + _find_surrogates(frontier, plan, primary)
+    return surgery.join(surgery.leaf(tree, 0), splits, surgery.branches_of(tree, 0))
 
 
-def _find_surrogates(frontier: Frontier, plan: Plan, primary: Moves) -> list[Rule]:
+def _find_surrogates(frontier: Frontier, plan: Plan, primary: Moves) -> list[Split]:
     """The surrogates, among bin edges, of a two-way split of the frontier's only node."""
     assert plan.surrogate is not None
     ((_, answer),) = LevelSearch(frontier, plan).surrogates(primary)
     splits, feature = answer.splits.copy(), int(primary.splits.items["feature"][0])
-    limit, rules = plan.surrogate.rules.n_ranked - 1, []
+    limit, found = plan.surrogate.rules.n_ranked - 1, []
     for i in range(
         keep_surrogates(plan.surrogate.layout, answer.totals[0].copy(), splits, feature, limit)
     ):
@@ -73,8 +73,8 @@ def _find_surrogates(frontier: Frontier, plan: Plan, primary: Moves) -> list[Rul
         keys, tags = answer.parts[first : first + size].T
         if not plan.schema.bins.nominal[own]:
             keys, tags = midpoints(tags, keys, significant_digits(plan.schema.features)[own])
-        rules.append(Rule(splits[i : i + 1], keys, tags.astype(np.int16)))
-    return rules
+        found.append(Split(splits[i : i + 1], keys, tags.astype(np.int16)))
+    return found
 
 
 def with_edge_surrogates(plan: Plan) -> Plan:

@@ -9,6 +9,7 @@ import numpy as np
 from dtree.editor import searching, surgery
 from dtree.editor.recounting import recount
 from dtree.editor.selection import rows_of_node
+from dtree.editor.surgery import BEST
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.grow.absolute import absolute_search, with_medians
@@ -35,6 +36,27 @@ class Session:
     def settings(self, **parameters: Any) -> Settings:
         return self._settings(**parameters) if parameters else self.defaults
 
+    def settings_below(self, tree: Tree, node: int, limits: dict[str, Any]) -> Settings:
+        """Limits that are given count from the node. The model's own hold for the whole tree."""
+        settings, elsewhere = self.settings(**limits), tree.n_leaves - tree.n_leaves_below(node)
+        for name, spent, least in (
+            ("max_depth", tree.depth[node], 1),
+            ("max_leaf_nodes", elsewhere, 2),
+        ):
+            if name not in limits and (limit := getattr(settings, name)):
+                if limit - spent < least:
+                    raise ValueError(
+                        f"The model's {name}={limit} leaves no room below node {node}. "
+                        f"Give {name}, counted from the node."
+                    )
+                settings = replace(settings, **{name: int(limit - spent)})  # type: ignore[arg-type]
+        return settings
+
+    @property
+    def usual_missing(self) -> int:
+        """Where a new split sends missing values, unless it is told."""
+        return BEST if self.plan.rules.learn_missing else self.plan.rules.fallback
+
     def _frontier(self, tree: Tree, node: int) -> Frontier:
         return Frontier(self.dataset, self.plan, [rows_of_node(tree, node, self.seed)])
 
@@ -45,15 +67,14 @@ class Session:
             branch = searching.add_surrogates(frontier, self.plan, branch)
         return recount(frontier, self.plan, branch)
 
-    def finish(self, tree: Tree) -> Tree:
+    def restore_medians(self, tree: Tree) -> Tree:
         """Medians do not follow from sums, so they take passes of their own over the whole tree."""
         if not self.medians:
             return tree
         (tree,) = with_medians(self.dataset, [tree], [Sample()])
         errors, splits = tree.weight * tree.impurity, tree.splits.copy()
         gains = np.maximum(errors - tree.sum_of_children(errors), 0)[~tree.is_leaf]
-        primaries = tree.split_start[:-1][~tree.is_leaf]
-        splits["gain"][primaries] = splits["worth"][primaries] = gains
+        splits["gain"][tree.primaries] = splits["worth"][tree.primaries] = gains
         return replace(tree, splits=splits)
 
     def score_edges(self, tree: Tree, node: int, feature: int) -> dict[str, np.ndarray]:
@@ -91,7 +112,7 @@ class Session:
         sample = rows_of_node(tree, node, self.seed)
         (grown,) = grow_trees(dataset, plan, [sample], progress or Progress())
         if self.medians:
-            grown = replace(grown, value=np.zeros((grown.n_nodes, 1)))  # Until `finish`.
+            grown = replace(grown, value=np.zeros((grown.n_nodes, 1)))  # Until `restore_medians`.
         return _adjusted(grown, penalty)
 
 
@@ -100,7 +121,7 @@ def _depth_penalty(tree: Tree, node: int, settings: Settings) -> float | None:
     if settings.min_path_worth == -np.inf:
         return None
     path = surgery.path_to(tree, node)[0]
-    branches = path.splits["n_branches"][path.split_start[:-1][~path.is_leaf]]
+    branches = path.splits["n_branches"][path.primaries]
     return float(np.log10(branches, dtype=float).sum())
 
 

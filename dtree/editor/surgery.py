@@ -12,7 +12,7 @@ from dtree.tree.tree import COMPETITOR, PRIMARY, SPLIT, SPREAD, STAY, SURROGATE,
 BEST = -4
 
 
-class Rule(NamedTuple):
+class Split(NamedTuple):
     """One split, apart from any tree."""
 
     record: np.ndarray  # One SPLIT.
@@ -20,10 +20,9 @@ class Rule(NamedTuple):
     tags: np.ndarray
 
     @classmethod
-    def new(cls, feature: int, keys: Any, tags: Any, n_branches: int, missing: int) -> Self:
-        """A primary split whose gain and worth a recount is yet to find."""
-        rule = cls(np.zeros(1, SPLIT), np.array(keys, np.int64), np.array(tags, np.int16))
-        return rule.changed(feature=feature, n_branches=n_branches, missing=missing, gain=np.nan)
+    def new(cls, feature: int, keys: Any, tags: Any, missing: int) -> Self:
+        split = cls(np.zeros(1, SPLIT), np.array(keys, np.int64), np.array(tags, np.int16))
+        return split.changed(feature=feature, missing=missing)
 
     def changed(self, **fields: Any) -> Self:
         record = self.record.copy()
@@ -35,23 +34,23 @@ class Rule(NamedTuple):
         return self.record[field].item()
 
 
-def rules_of(tree: Tree, node: int) -> list[Rule]:
+def loose_splits(tree: Tree, node: int) -> list[Split]:
     """A node's primary split, competitors and surrogates."""
     numbers = range(*tree.split_start[node : node + 2])
-    return [Rule(tree.splits[i : i + 1], *tree.parts_of(tree.splits[i])) for i in numbers]
+    return [Split(tree.splits[i : i + 1], *tree.parts_of(tree.splits[i])) for i in numbers]
 
 
-def with_rivals(rules: Sequence[Rule], former: Sequence[Rule]) -> list[Rule]:
+def with_rivals(splits: Sequence[Split], former: Sequence[Split]) -> list[Split]:
     """A node's new splits, with those that it had before, on other features, as competitors."""
-    ranked = [rule for rule in rules if rule.get("role") != SURROGATE]
-    taken = {rule.get("feature") for rule in ranked}
+    ranked = [split for split in splits if split.get("role") != SURROGATE]
+    taken = {split.get("feature") for split in ranked}
     rivals = [
-        rule.changed(role=COMPETITOR)
-        for rule in former
-        if rule.get("role") != SURROGATE and rule.get("feature") not in taken
+        split.changed(role=COMPETITOR)
+        for split in former
+        if split.get("role") != SURROGATE and split.get("feature") not in taken
     ]
-    rivals = sorted([*ranked[1:], *rivals], key=lambda rule: -rule.get("worth"))
-    return [rules[0].changed(role=PRIMARY), *rivals, *rules[len(ranked) :]]
+    rivals = sorted([*ranked[1:], *rivals], key=lambda split: -split.get("worth"))
+    return [splits[0].changed(role=PRIMARY), *rivals, *splits[len(ranked) :]]
 
 
 def subtree(tree: Tree, node: int) -> Tree:
@@ -67,16 +66,16 @@ def branches_of(tree: Tree, node: int) -> list[Tree]:
     return [subtree(tree, child) for child in tree.children(node)]
 
 
-def join(root: Tree, rules: Sequence[Rule], branches: Sequence[Tree]) -> Tree:
+def join(root: Tree, splits: Sequence[Split], branches: Sequence[Tree]) -> Tree:
     """The tree whose root, a leaf so far, leads by these splits to these subtrees."""
-    splits = np.concatenate([rule.record for rule in rules], dtype=SPLIT)
-    splits["size"] = [len(rule.keys) for rule in rules]
+    records = np.concatenate([split.record for split in splits], dtype=SPLIT)
+    records["size"] = [len(split.keys) for split in splits]
     head = replace(
         root,
-        split_start=np.array([0, len(rules)]),
-        splits=splits,
-        keys=np.concatenate([rule.keys for rule in rules]),
-        tags=np.concatenate([rule.tags for rule in rules]),
+        split_start=np.array([0, len(splits)]),
+        splits=records,
+        keys=np.concatenate([split.keys for split in splits]),
+        tags=np.concatenate([split.tags for split in splits]),
     )
     return _end_to_end([head, *branches], [-1] + [0] * len(branches))
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dtree.tree.branches import has_levels, levels_of
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import LARGEST, MISSING, float_keys, key_floats
 from dtree.tree.tree import HALF, WHOLE, integer_thresholds
 
-MAX_BRANCHES = 2**12
 _NANOSECONDS = {"": 86_400 * 10**9, "us": 1000, "ns": 1}
 
 
@@ -86,7 +86,7 @@ def values_at(feature: Feature, keys: np.ndarray, tags: np.ndarray) -> np.ndarra
 
 
 def _levels(feature: Feature) -> tuple[Any, ...]:
-    return (False, True) if feature.kind == "boolean" else feature.levels
+    return levels_of(feature) if has_levels(feature) else ()
 
 
 def _level_of(feature: Feature, value: Any) -> int:

@@ -14,14 +14,18 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dtree.data.blocks import DataChangedError
 from dtree.data.inputs import Request, Roles, is_lazy, open_source
-from dtree.data.schema import Schema
+from dtree.data.source import Source
+from dtree.data.tables import TableSource
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import Progress, reporting
-from dtree.engine.runner import Runner, choose_runner
+from dtree.engine.runner import Runner, ThreadRunner, choose_runner
+from dtree.estimators.by_class import class_weights
+from dtree.estimators.labels import as_column, assign_labels, class_labels
 from dtree.estimators.parameters import (
     ANYTHING,
     BOOLEAN,
+    BY_CLASS,
     LIST,
     NONE,
     Configurable,
@@ -30,16 +34,19 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
+from dtree.estimators.saving import save
 from dtree.grow.plan import Sample
 from dtree.grow.settings import weigh
-from dtree.predict.inputs import match_columns, run
+from dtree.predict.checking import check_predictor
+from dtree.predict.eager import run_table
+from dtree.predict.inputs import match_columns
 from dtree.predict.labelled import Summarise, summarise_rows
+from dtree.predict.lazy import run_lazily
 from dtree.predict.predictor import Predictor
 from dtree.tree.checking import require
-from dtree.tree.tree import Tree
 
 StorageOptions = dict[str, Any] | None
-_ATTEMPTS = 3
+_ATTEMPTS = 3  # At a fit whose rows change while they are read.
 # Kept beside the models, since predicting must not change a scikit-learn estimator's attributes.
 _PREDICTORS: "weakref.WeakKeyDictionary[Model, Predictor]" = weakref.WeakKeyDictionary()
 
@@ -134,13 +141,11 @@ class Model(Configurable, BaseEstimator):
         progress: Progress,
     ) -> None:
         source = open_source(X, runner.map, storage_options)
-        roles = Roles(source)
-        y, sample_weight = _as_column(y), _as_column(sample_weight)
+        roles, y = Roles(source), as_column(y)
         if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
-        target, weight = roles.assign("target", y), roles.assign("weight", sample_weight)
-        assert target is not None
+        target, weight = assign_labels(roles, y, sample_weight)
         options = self._request_options(roles)
         listed = self.categorical_features
         categorical = roles.resolve([] if listed is None else listed, "categorical")
@@ -168,7 +173,7 @@ class Model(Configurable, BaseEstimator):
         if source.named:
             self.feature_names_in_ = np.array(features, object)
         if request.classify:
-            self.classes_ = _class_labels(schema, y)
+            self.classes_ = class_labels(schema, y)
         self._fit(dataset, progress)
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
@@ -209,18 +214,7 @@ class Model(Configurable, BaseEstimator):
         require(isinstance(self.target_name_, str) and len(set(names)) == len(names), "names")
         require(self.n_features_in_ == len(names) > 0, "features")
         require(list(getattr(self, "feature_names_in_", names)) == names, "names")
-        width = predictor.values[0].shape[1]
-        n_scores = width if predictor.base is None else len(predictor.base)
-        first = np.asarray(predictor.first_output or [0] * len(predictor.trees))
-        require(len(first) == len(predictor.trees) and width > 0, "outputs")
-        require((first >= 0) & (first + width <= n_scores), "outputs")
-        for tree, values in zip(predictor.trees, predictor.values, strict=True):
-            require(isinstance(tree, Tree) and tree.features == predictor.features, "trees")
-            require(values.shape == (tree.n_nodes, width), "values")
-        scores = np.zeros((1, n_scores))
-        scores = predictor.link(scores) if predictor.link else scores
-        require(scores.shape[1] == predictor.empty("scores").shape[1], "classes")
-        require(predictor.classes is None or predictor.classes.ndim == 1, "classes")
+        check_predictor(predictor)
 
     @property
     def _predictor(self) -> Predictor:
@@ -229,16 +223,30 @@ class Model(Configurable, BaseEstimator):
             _PREDICTORS[self] = self._make_predictor()
         return _PREDICTORS[self]
 
+    def _match_columns(self, source: Source) -> None:
+        by_name = hasattr(self, "feature_names_in_")
+        match_columns(source, self._predictor, by_name, type(self).__name__)
+
+    def _open(self, X: Any, storage_options: StorageOptions) -> Source:
+        source = open_source(X, ThreadRunner(self.n_jobs).map, storage_options)
+        self._match_columns(source)
+        return source
+
+    def _open_labelled(
+        self, X: Any, y: Any, sample_weight: Any, storage_options: StorageOptions
+    ) -> tuple[Source, str, str | None, Runner]:
+        """The source, the names of its target and weights, and where to work on it."""
+        runner = choose_runner(is_lazy(X), self.n_jobs)
+        source = open_source(X, runner.map, storage_options)
+        target, weight = assign_labels(Roles(source), y, sample_weight)
+        self._match_columns(source)
+        return source, target, weight, runner
+
     def _run(self, method: str, X: Any, storage_options: StorageOptions) -> Any:
-        return run(
-            self._predictor,
-            method,
-            X,
-            by_name=hasattr(self, "feature_names_in_"),
-            model=type(self).__name__,
-            n_jobs=self.n_jobs,
-            storage_options=storage_options,
-        )
+        predictor, source = self._predictor, self._open(X, storage_options)
+        if isinstance(source, TableSource):
+            return run_table(predictor, method, source, self.n_jobs)
+        return run_lazily(predictor, method, source, self.n_jobs)
 
     def _summarise(
         self,
@@ -250,15 +258,8 @@ class Model(Configurable, BaseEstimator):
         merge: Callable[[list[Any]], Any],
     ) -> Any:
         """Reduce labelled rows to `merge([summarise(predictor, rows), ...])`."""
-        runner = choose_runner(is_lazy(X), self.n_jobs)
-        source = open_source(X, runner.map, storage_options)
-        roles, named = Roles(source), hasattr(self, "feature_names_in_")
-        target = roles.assign("target", _as_column(y))
-        weight = roles.assign("weight", _as_column(sample_weight))
-        if target is None:
-            raise ValueError("Give y: the target's name, or its values.")
-        match_columns(source, self._predictor, named, type(self).__name__)
-        return summarise_rows(self._predictor, source, target, weight, runner, summarise, merge)
+        rows = self._open_labelled(X, y, sample_weight, storage_options)
+        return summarise_rows(self._predictor, *rows, summarise, merge)
 
     def predict(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """Each row's class or value. Columns are matched by name.
@@ -274,8 +275,6 @@ class Model(Configurable, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, for `dtree.load`. It appears only when it is whole."""
-        from dtree.estimators.saving import save
-
         check_is_fitted(self)
         save(self, path)
 
@@ -288,7 +287,7 @@ class Model(Configurable, BaseEstimator):
 class Classifier(ClassifierMixin, Model):
     class_weight: Any = param(
         None,
-        instance(dict, "a dict by label") | LIST | one_of("balanced") | NONE,
+        BY_CLASS | one_of("balanced") | NONE,
         "Multiplies the weight of each class's rows. A list is in the order of `classes_`; "
         "'balanced' gives every class the same total.",
     )
@@ -303,26 +302,6 @@ class Classifier(ClassifierMixin, Model):
             return self.evaluate(X, y, sample_weight).accuracy
         return super().score(X, y, sample_weight)
 
-    def _by_class(self, name: str, given: Any, default: float | None = None) -> np.ndarray:
-        """A parameter's value for each class, from a list in their order or a dict by label."""
-        labels = self.classes_.tolist()
-        given = given.to_dict() if hasattr(given, "to_dict") else given
-        if isinstance(given, dict):
-            spelled = {str(label): label for label in labels}
-            given = {spelled.get(key, key): value for key, value in given.items()}
-            unknown = [key for key in given if key not in labels]
-            if unknown and len(given) - len(unknown) < len(labels):
-                raise ValueError(
-                    f"{name} names {unknown[0]!r}, which is not one of the classes {labels}."
-                )
-            if default is None and (absent := [label for label in labels if label not in given]):
-                raise ValueError(f"{name} has no value for the class {absent[0]!r}.")
-            given = [given.get(label, default) for label in labels]
-        values = np.asarray(given, float)
-        if values.shape != (len(labels),) or not np.isfinite(values).all():
-            raise ValueError(f"{name} needs a finite number for each of the classes {labels}.")
-        return values
-
     def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
         if self.class_weight is None:
             return None
@@ -330,10 +309,7 @@ class Classifier(ClassifierMixin, Model):
             schema = dataset.schema
             totals = weigh(dataset, Sample()) if schema.request.weight else schema.class_rows
             return totals.mean() / totals
-        weights = self._by_class("class_weight", self.class_weight, default=1.0)
-        if (weights < 0).any() or not weights.any():
-            raise ValueError("class_weight cannot be negative, or zero for every class.")
-        return weights
+        return class_weights(self.class_weight, self.classes_.tolist())
 
 
 class Regressor(RegressorMixin, Model):
@@ -349,22 +325,6 @@ class Regressor(RegressorMixin, Model):
 
 def _needs_a_pass(X: Any, y: Any, sample_weight: Any) -> bool:
     return is_lazy(X) or isinstance(y, str) or isinstance(sample_weight, str)
-
-
-def _as_column(values: Any) -> Any:
-    """Leave names and arrays as they are; make an array of anything else, keeping None as None."""
-    if isinstance(values, str | None) or hasattr(values, "shape") or hasattr(values, "null_count"):
-        return values
-    array = np.asarray(values)
-    return np.array(values, object) if array.dtype.kind == "U" else array
-
-
-def _class_labels(schema: Schema, y: Any) -> np.ndarray:
-    """The classes, of y's own type where that is a NumPy number or string."""
-    levels, dtype = schema.target.levels, getattr(y, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "iufbU":
-        return np.array(levels, dtype)
-    return np.array(levels, object if isinstance(levels[0], str) else None)
 
 
 def _release_data(error: BaseException | None) -> None:

@@ -1,20 +1,16 @@
 """Changes a fitted tree by hand."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dtree.data.inputs import Request, Roles, is_lazy, open_source
+from dtree.data.inputs import Request
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import reporting
-from dtree.engine.runner import choose_runner
-from dtree.estimators.base import StorageOptions, _as_column
-from dtree.estimators.single import SingleTree
-from dtree.estimators.sizing import Sizing
+from dtree.estimators.assessing import Assessing
+from dtree.estimators.base import StorageOptions
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings
-from dtree.predict.inputs import match_columns
 
 # The parameters that one step may replace. Others would change what the nodes' counts mean.
 _LIMITS = (
@@ -24,7 +20,7 @@ _LIMITS = (
 )  # fmt: skip
 
 
-class Editing(SingleTree):
+class Editing(Assessing):
     def edit(
         self, X: Any, y: Any, sample_weight: Any = None, *, storage_options: StorageOptions = None
     ) -> Any:
@@ -47,12 +43,12 @@ class Editing(SingleTree):
 
         dataset = self._load_for_editing(X, y, sample_weight, storage_options)
         weighing = self._editing_rules(dataset)[1]
-        model: Any = self._with_state(**weighing)
+        model = self._with_state(**weighing)
         session = Session(
             dataset,
             lambda **limits: model._editing_rules(dataset, **limits)[0],
             self._seed(),
-            medians=model.criterion == "absolute_error",
+            medians=self.criterion == "absolute_error",
         )
         tree = retype(self.tree_, dataset.schema.features)
         return Editor(session, tree, model._with_tree, self.verbose)
@@ -62,17 +58,14 @@ class Editing(SingleTree):
     ) -> Dataset:
         from dtree.editor.features import widen
 
-        predictor, runner = self._predictor, choose_runner(is_lazy(X), self.n_jobs)
-        source = open_source(X, runner.map, storage_options)
-        roles = Roles(source)
-        target = roles.assign("target", _as_column(y))
-        weight = roles.assign("weight", _as_column(sample_weight))
-        if target is None:
-            raise ValueError("Give y: the target's name, or its values.")
-        match_columns(source, predictor, hasattr(self, "feature_names_in_"), type(self).__name__)
+        predictor = self._predictor
+        source, target, weight, runner = self._open_labelled(X, y, sample_weight, storage_options)
         fitted = {feature.name: feature for feature in predictor.features}
+        for name, role in ((target, "target"), (weight, "weight")):
+            if name in fitted:
+                raise ValueError(f"Column {name!r} is a feature, and cannot be the {role}.")
         request = Request(
-            roles.features(list(fitted)),
+            tuple(fitted),
             target,
             predictor.classes is not None,
             weight,
@@ -98,11 +91,6 @@ class Editing(SingleTree):
         allowed = [name for name in _LIMITS if name in self.get_params(deep=False)]
         if unknown := [name for name in limits if name not in allowed]:
             raise TypeError(f"A step cannot set {unknown[0]}. It can set {', '.join(allowed)}.")
-        model: Any = self._with_state().set_params(**limits)
+        model = self._with_state().set_params(**limits)
         model._check_parameters()
-        settings = replace(
-            model._settings(dataset), max_competitors=getattr(self, "max_competitors", 0)
-        )
-        if isinstance(model, Sizing):
-            return model._weighing(dataset, settings, Sample())
-        return settings, {}
+        return model._weighing(dataset, model._settings(dataset), Sample())

@@ -9,23 +9,17 @@ from dtree.data.inputs import is_lazy
 from dtree.engine.runner import choose_runner
 from dtree.ensemble.permutation import Lottery, score_drops
 from dtree.estimators.base import StorageOptions
-from dtree.estimators.evaluation import Evaluation
 from dtree.estimators.exporting import Exporting
 from dtree.estimators.parameters import integer
 from dtree.tree.tree import Tree
 
 
-class Ensemble(Evaluation, Exporting):
+class Ensemble(Exporting):
     trees_: list[Tree]
 
     def _tree_gains(self) -> np.ndarray:
         """The impurity that each feature's splits remove, as (trees, features)."""
-        gains = np.zeros((len(self.trees_), self.n_features_in_))
-        for own, tree in zip(gains, self.trees_, strict=True):
-            primaries = tree.split_start[:-1][~tree.is_leaf]
-            features, removed = tree.splits["feature"][primaries], tree.splits["gain"][primaries]
-            own[:] = np.bincount(features, removed, len(own))
-        return gains
+        return np.array([tree.sum_by_feature(tree.gains) for tree in self.trees_])
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -52,10 +46,9 @@ class Ensemble(Evaluation, Exporting):
         """
         import pandas as pd
 
-        given = {"n_repeats": n_repeats, "max_rows": max_rows, "random_state": random_state}
-        for (name, value), rule in zip(given.items(), map(integer, (1, 2, 0)), strict=True):
-            if not rule.accepts(value):
-                raise ValueError(f"{name} must be {rule.text}, not {value!r}.")
+        integer(1).check("n_repeats", n_repeats)
+        integer(2).check("max_rows", max_rows)
+        integer(0).check("random_state", random_state)
         predictor, lottery = self._predictor, Lottery(max_rows, random_state)
         rows = self._summarise(X, y, sample_weight, storage_options, lottery.draw, lottery.merge)
         runner = choose_runner(is_lazy(X), self.n_jobs)
@@ -76,10 +69,7 @@ class Ensemble(Evaluation, Exporting):
 
         check_is_fitted(self)
         names = pd.Index([feature.name for feature in self.trees_[0].features], name="feature")
-        splits = sum(
-            np.bincount(tree.split_feature + 1, minlength=len(names) + 1)[1:]
-            for tree in self.trees_
-        )
+        splits = sum(tree.sum_by_feature() for tree in self.trees_)
         table = pd.DataFrame({"importance": self.feature_importances_, "splits": splits}, names)
         if X is not None:
             drops = self.permutation_importance(X, y, sample_weight, **options)

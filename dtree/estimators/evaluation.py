@@ -3,6 +3,7 @@
 from typing import Any
 
 from dtree.estimators.base import Model, StorageOptions
+from dtree.predict.classes import class_index
 
 
 class Evaluation(Model):
@@ -33,11 +34,17 @@ class Evaluation(Model):
 
         predictor, rows = self._predictor, (X, y, sample_weight, storage_options)
         target = y if isinstance(y, str) else self.target_name_
+        positive = None if pos_label is None else self._positive_class(pos_label)
         if predictor.classes is None:
-            if pos_label is not None:
-                raise ValueError("pos_label needs a classifier.")
-            sums = self._summarise(*rows, tally.tally_errors, tally.merge_errors)
+            sums = self._summarise(*rows, tally.tally_errors, tally.add_up)
             return measures.assess_errors(predictor, sums, target)
-        positive = None if pos_label is None else measures.class_index(self.classes_, pos_label)
         counts = self._summarise(*rows, tally.tally_classes, tally.merge_classes)
         return measures.assess_classes(predictor, counts, target, positive)
+
+    def _positive_class(self, pos_label: Any = None) -> int | None:
+        """The index of the class that rates are about, if one is given."""
+        if pos_label is None:
+            return None
+        if (classes := self._predictor.classes) is None:
+            raise ValueError("pos_label needs a classifier.")
+        return class_index(classes, pos_label)

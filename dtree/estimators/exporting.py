@@ -2,30 +2,19 @@
 
 import os
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from dtree.data.inputs import open_source
-from dtree.engine.runner import ThreadRunner
-from dtree.estimators.base import Model, StorageOptions
-from dtree.predict.inputs import match_columns
-from dtree.tree.file_format import replacing
+from dtree.estimators.base import StorageOptions
+from dtree.estimators.evaluation import Evaluation
+from dtree.extras import require_extra
+from dtree.tree.atomic import replacing
 
 REPORTED_LEAVES = 2000
 
 
-def require_extra(module: str, extra: str) -> None:
-    try:
-        import_module(module)
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            f"This needs {module}: run `pip install {module}`, or install dtree's `{extra}` extra."
-        ) from error
-
-
-class Exporting(Model):
+class Exporting(Evaluation):
     def to_sql(
         self,
         dialect: str = "duckdb",
@@ -80,6 +69,12 @@ class Exporting(Model):
                 draft.write_bytes(graph.SerializeToString())
         return graph
 
+    def onnx_inputs(self, X: Any) -> dict[str, np.ndarray]:
+        """A table's rows, all in memory, as the arrays that the model of `to_onnx` takes."""
+        from dtree.export.onnx_inputs import encode_source
+
+        return encode_source(self._predictor, self._open(X, None))
+
     def to_html(
         self,
         X: Any = None,
@@ -99,42 +94,33 @@ class Exporting(Model):
         X, y, sample_weight, pos_label, storage_options
             Rows to judge the model on, as for `evaluate`. The page holds only their totals.
         max_leaves
-            Only the top of a larger tree is listed. None lists all of it.
+            Only the top of a larger tree is listed, and its subtrees are plotted up to this size.
+            None takes all of it.
         """
         from dtree.report.page import Findings, report_html
 
         if (X is None) != (y is None) or (X is None and sample_weight is not None):
             raise ValueError("Give both X and y, or no rows at all. A file to write goes in path=.")
-        predictor, defaults = self._predictor, type(self)().get_params()
-        chosen = {k: v for k, v in self.get_params().items() if repr(v) != repr(defaults[k])}
         model: Any = self
+        chosen = {
+            name: value
+            for name, parameter in self._parameters.items()
+            if repr(value := getattr(self, name)) != repr(parameter.default)
+        }
         findings = Findings(
-            predictor, type(self).__name__, self.target_name_, chosen, model.importance()
+            self._predictor, type(self).__name__, self.target_name_, chosen, model.importance()
         )
         rows = {"X": X, "y": y, "sample_weight": sample_weight, "storage_options": storage_options}
         if X is not None:
-            findings.assessment = model.evaluate(**rows, pos_label=pos_label)
-        if not predictor.is_ensemble:
-            findings.cp_table, findings.subtrees = model.cp_table(), model.subtrees(**rows)
-        page = report_html(findings, title, pos_label, max_leaves)
+            findings.assessment = self.evaluate(**rows, pos_label=pos_label)
+        findings.positive = self._positive_class(
+            getattr(findings.assessment, "pos_label", pos_label)
+        )
+        if not self._predictor.is_ensemble:
+            findings.cp_table = model.cp_table()
+            findings.subtrees = model.subtrees(**rows, max_leaves=max_leaves)
+        page = report_html(findings, title, max_leaves)
         if path is not None:
             with replacing(path) as draft:
                 draft.write_bytes(page.encode())
         return page
-
-    def onnx_inputs(self, X: Any) -> dict[str, np.ndarray]:
-        """A table's rows, all in memory, as the arrays that the model of `to_onnx` takes."""
-        from dtree.export.onnx_inputs import model_inputs
-
-        source = open_source(X, ThreadRunner(self.n_jobs).map, None)
-        named = hasattr(self, "feature_names_in_")
-        match_columns(source, self._predictor, named, type(self).__name__)
-        inputs, chunk_rows = model_inputs(self._predictor), 2**20
-        names = [given.feature.name for given in inputs]
-        categories = frozenset(given.feature.name for given in inputs if given.feature.is_category)
-        parts = {given.name: [np.empty(0, given.dtype)] for given in inputs}
-        for piece in source.pieces(chunk_rows, 1):
-            for chunk in piece.chunks(names, categories, chunk_rows):
-                for given in inputs:
-                    parts[given.name].append(given.encode(chunk[given.feature.name]))
-        return {name: np.concatenate(arrays) for name, arrays in parts.items()}

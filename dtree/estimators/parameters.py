@@ -21,6 +21,10 @@ class Rule:
     def __or__(self, other: "Rule") -> "Rule":
         return Rule(lambda v: self.accepts(v) or other.accepts(v), f"{self.text} or {other.text}")
 
+    def check(self, name: str, value: Any) -> None:
+        if not self.accepts(value):
+            raise ValueError(f"{name} must be {self.text}, not {value!r}.")
+
 
 def one_of(*choices: Any) -> Rule:
     def accepts(value: Any) -> bool:
@@ -59,6 +63,9 @@ BOOLEAN = instance(bool | np.bool_, "True or False")
 FRACTION = Rule(lambda v: isinstance(v, float | np.floating) and 0 < float(v) <= 1, "a fraction")
 LIST = Rule(lambda v: hasattr(v, "__len__") and not isinstance(v, str | dict), "a list")
 ANYTHING = Rule(lambda value: True, "any value")
+BY_CLASS = instance(dict, "a dict by label") | LIST
+COLUMN = instance(str, "a column's name")
+HELD_OUT = Rule(lambda v: FRACTION.accepts(v) and v < 1, "a fraction") | COLUMN | NONE
 
 
 def features_to_draw(max_features: Any, n_features: int) -> int:
@@ -114,8 +121,7 @@ class Configurable:
 
     def _check_parameters(self) -> None:
         for name, parameter in self._parameters.items():
-            if not parameter.rule.accepts(value := getattr(self, name)):
-                raise ValueError(f"{name} must be {parameter.rule.text}, not {value!r}.")
+            parameter.rule.check(name, getattr(self, name))
 
 
 def _make_init(cls: type[Configurable]) -> Any:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dtree.estimators.exporting import require_extra
 from dtree.estimators.single import SingleTree
+from dtree.extras import require_extra
 from dtree.report.cards import Deck, visible_nodes
 from dtree.report.conditions import node_conditions
 from dtree.report.dot import tree_dot
@@ -74,7 +74,7 @@ class Presentation(SingleTree):
     def _pictured(
         self, node: int, max_depth: int | None, max_leaves: int | None
     ) -> tuple[Deck, list[int]]:
-        deck = Deck(self._predictor, self.target_name_)
+        deck = Deck(self._predictor, self.target_name_, self._positive_class())
         return deck, visible_nodes(deck.tree, node, max_depth, max_leaves)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Prunes a fitted tree, and explains its splits."""
+"""Prunes a fitted tree."""
 
 import math
 from typing import Any, Self
@@ -6,10 +6,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from dtree.estimators.assessing import Assessing
 from dtree.estimators.base import StorageOptions
 from dtree.estimators.parameters import NONE, Rule, integer, number, one_of
-from dtree.estimators.single import SingleTree
-from dtree.pruning import explaining
 from dtree.pruning.cp_table import (
     CpTable,
     choose_row,
@@ -18,22 +17,17 @@ from dtree.pruning.cp_table import (
     make_cp_table,
     training_gains,
 )
-from dtree.pruning.measures import RANKINGS, RISK, Assessor
-from dtree.pruning.statistics import Statistics, read_tally, tally_labelled
+from dtree.pruning.measures import RANKINGS, RISK
+from dtree.pruning.statistics import Statistics
 from dtree.pruning.subtrees import SubtreeSequence, same_decision_below
-from dtree.pruning.sums import merge_sums
 from dtree.pruning.weakest_link import count_leaves
 from dtree.tree.checking import require
-from dtree.tree.tree import Tree
 
-# State that describes one tree's nodes. A model has it only if its fit held rows out.
-_ABOUT_THE_TREE = ("cp_table_", "validation_")
 _TOP = Rule(lambda top: number(0, 1).accepts(top) and top > 0, "a fraction above 0")
 
 
-class Pruning(SingleTree):
+class Pruning(Assessing):
     cp_table_: dict[str, Any]
-    validation_: dict[str, np.ndarray]
 
     def cp_table(self) -> Any:
         """A DataFrame with a row for each subtree that some `cp` gives, from the root alone.
@@ -60,6 +54,7 @@ class Pruning(SingleTree):
         measure: str | None = None,
         pos_label: Any = None,
         top: float = 0.1,
+        max_leaves: int | None = None,
         storage_options: StorageOptions = None,
     ) -> Any:
         """A DataFrame with the best subtree of each size: `n_leaves`, `train` and `validation`.
@@ -73,13 +68,16 @@ class Pruning(SingleTree):
             For classes "misclassification", "squared_error", "loss", "profit", "lift" (in the
             `top` fraction of the rows) or "concordance"; the last two rank by `pos_label`, by
             default the rarest class. For numbers, "squared_error" or "absolute_error".
+        max_leaves
+            The largest size to list. The time is in this times the tree's leaves.
         """
         import pandas as pd
 
+        (integer(1) | NONE).check("max_leaves", max_leaves)
         measure = self._checked_measure(measure, top)
-        positive = self._positive_class(pos_label)
+        positive = self._positive_class(pos_label) or 0
         rows = self._held_out(X, y, sample_weight, storage_options)
-        sizes, trained, scores = self._sequence(rows, measure, positive, top).table()
+        sizes, trained, scores = self._sequence(rows, measure, positive, top).table(max_leaves)
         frame = pd.DataFrame({"n_leaves": sizes, "train": trained})
         frame["validation"] = np.nan if rows is None else scores
         frame.attrs["measure"] = measure
@@ -121,10 +119,10 @@ class Pruning(SingleTree):
             Also remove the splits whose leaves all predict the same.
         """
         check_is_fitted(self)
-        _check("cp", cp, number(0) | NONE)
-        _check("ccp_alpha", ccp_alpha, number(0) | NONE)
-        _check("n_leaves", n_leaves, integer(1) | NONE)
-        _check("rule", rule, one_of("min", "1se", "largest", None))
+        (number(0) | NONE).check("cp", cp)
+        (number(0) | NONE).check("ccp_alpha", ccp_alpha)
+        (integer(1) | NONE).check("n_leaves", n_leaves)
+        one_of("min", "1se", "largest", None).check("rule", rule)
         chooses = any(given is not None for given in (X, y, n_leaves, rule, measure))
         if (cp is not None) + (ccp_alpha is not None) + chooses > 1:
             raise ValueError(
@@ -137,7 +135,10 @@ class Pruning(SingleTree):
         elif merge_leaves and not chooses:
             model = self
         else:
-            checked, positive = self._checked_measure(measure, top), self._positive_class(pos_label)
+            checked, positive = (
+                self._checked_measure(measure, top),
+                self._positive_class(pos_label) or 0,
+            )
             rows = self._held_out(X, y, sample_weight, storage_options)
             by_size = rule == "largest" or (rule is None and n_leaves is not None)
             if rows is None and not by_size:
@@ -150,96 +151,14 @@ class Pruning(SingleTree):
             model = model._collapse(same_decision_below(model.tree_, decisions))
         return model
 
-    def summary(self, node: int = 0) -> Any:
-        """A DataFrame of a node's splits: the primary, its competitors, then its surrogates.
-
-        `condition` leads to the first branch and `otherwise` to the rest. `improvement` is rpart's:
-        the drop in weight x impurity, with entropy in nats, and for regression as a share of the
-        node's error. `worth` is what the criterion ranks by. `rows` have a value for the feature
-        and `missing` do not; a surrogate's `rows` are those that it routed. A leaf has no splits.
-        """
-        import pandas as pd
-
-        check_is_fitted(self)
-        tree, unit = self.tree_, self._gain_unit()
-        _check("node", node, integer(0, tree.n_nodes - 1))
-        if not self._assessor.classify:
-            unit /= tree.impurity[node] * tree.weight[node] or 1
-        return pd.DataFrame(explaining.split_summary(tree, node, unit))
-
-    def importance(
-        self,
-        X: Any = None,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        storage_options: StorageOptions = None,
-    ) -> Any:
-        """A DataFrame by feature name, the most important first.
-
-        `importance` is rpart's: the gains of the feature's `splits`, plus those of the splits for
-        which it is a surrogate, times its adjusted agreement. `sas` is the square root of the
-        squared error that its splits remove, relative to the largest. `sas_validation` is the
-        same on the rows given, or on the fit's `validation` rows if it had any.
-        """
-        import pandas as pd
-
-        assessor, tree = self._assessor, self.tree_
-        columns = {
-            "importance": explaining.credited_gains(tree) * self._gain_unit(),
-            "splits": np.bincount(tree.split_feature[~tree.is_leaf], minlength=len(tree.features)),
-            "sas": explaining.relative_importance(assessor, assessor.training),
-        }
-        if (rows := self._held_out(X, y, sample_weight, storage_options)) is not None:
-            columns["sas_validation"] = explaining.relative_importance(assessor, rows)
-        names = pd.Index([feature.name for feature in tree.features], name="feature")
-        return pd.DataFrame(columns, names).sort_values(
-            "importance", ascending=False, kind="stable"
-        )
-
-    @property
-    def _assessor(self) -> Assessor:
-        absolute = getattr(self, "criterion", None) == "absolute_error"
-        return Assessor(self._predictor, getattr(self, "prior_factors_", None), absolute)
-
-    def _gain_unit(self) -> float:
-        return math.log(2) if getattr(self, "criterion", None) == "entropy" else 1.0
-
-    def _with_state(self, **changes: Any) -> Self:
-        model = super()._with_state(**changes)
-        for name in _ABOUT_THE_TREE if "tree_" in changes else ():
-            if changes.get(name) is None and hasattr(model, name):
-                delattr(model, name)
-        return model
-
-    def _with_tree(self, tree: Tree) -> Self:
-        """A new model with another tree, and without what was measured on this one."""
-        return self._with_state(tree_=tree)
-
     def _collapse(self, collapsed: np.ndarray, table: CpTable | None = None) -> Self:
         rows = self._validation_rows()
         kept = self.tree_.nodes_left_by(collapsed)
-        return self._with_state(
-            tree_=self.tree_.collapse(collapsed),
+        return self._with_tree(
+            self.tree_.collapse(collapsed),
             cp_table_=table and table._asdict(),
             validation_=rows and Statistics(*(sums[kept] for sums in rows))._asdict(),
         )
-
-    def _validation_rows(self) -> Statistics | None:
-        return Statistics(**self.validation_) if hasattr(self, "validation_") else None
-
-    def _held_out(
-        self, X: Any, y: Any, sample_weight: Any, storage_options: StorageOptions
-    ) -> Statistics | None:
-        if X is None and (y is not None or sample_weight is not None):
-            raise ValueError("Give X as well: the rows that y and sample_weight belong to.")
-        if X is None:
-            return self._validation_rows()
-        tally = self._summarise(X, y, sample_weight, storage_options, tally_labelled, merge_sums)
-        rows = read_tally(tally, self.tree_, getattr(self, "class_weights_", None))
-        if not self._assessor.weight(rows):
-            raise ValueError("Every row given is of a class whose class_weight is 0.")
-        return rows
 
     def _cp_table(self) -> CpTable:
         if hasattr(self, "cp_table_"):
@@ -278,39 +197,15 @@ class Pruning(SingleTree):
         return self._assessor.default_measure if measure == RISK else measure
 
     def _checked_measure(self, measure: str | None, top: float) -> str:
-        _check("top", top, _TOP)
+        _TOP.check("top", top)
         measure = self._default_measure() if measure is None else measure
         self._assessor.check_measure(measure)
         return measure
 
-    def _positive_class(self, pos_label: Any) -> int:
-        if not self._assessor.classify:
-            return 0
-        if pos_label is not None:
-            from dtree.evaluation.measures import class_index
-
-            return class_index(self.classes_, pos_label)
-        weights = self.tree_.value[0]
-        factors, rarity = getattr(self, "class_weights_", 1), np.full(len(weights), np.inf)
-        np.divide(weights, factors, out=rarity, where=weights > 0)
-        return len(weights) - 1 - int(rarity[::-1].argmin())
-
     def _check_state(self) -> None:
         super()._check_state()
-        assessor, n_classes = self._assessor, self.tree_.value.shape[1]
-        for name in ("prior_factors_", "class_weights_"):
-            require(getattr(self, name, np.ones(n_classes)).shape == (n_classes,), "priors")
-        if (losses := self._predictor.losses) is not None:
-            require(losses.shape == (n_classes, n_classes), "losses")
-        shape = self.tree_.n_nodes, n_classes if assessor.classify else 4
-        require([sums.shape == shape for sums in self._validation_rows() or ()], "validation")
         if hasattr(self, "cp_table_"):
             table = self._cp_table()
-            require(table.measure in (RISK, assessor.smooth_measure), "cp table")
+            require(table.measure in (RISK, self._assessor.smooth_measure), "cp table")
             require([column.shape == (len(table.cp),) for column in table[1:]], "cp table")
             require(table.n_leaves[0] == 1, "cp table")
-
-
-def _check(name: str, value: Any, rule: Rule) -> None:
-    if not rule.accepts(value):
-        raise ValueError(f"{name} must be {rule.text}, not {value!r}.")

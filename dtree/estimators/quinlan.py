@@ -32,7 +32,6 @@ class QuinlanTree(Classifier, ReadableTree):
     max_depth: int | None = param(
         None, integer(1) | NONE, "The most splits from the root to a leaf."
     )
-    max_competitors: int = param(4, integer(0, 100), "The runner-up splits recorded at each node.")
     criterion = "entropy"  # The unit of the tree's gains and impurities.
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
@@ -54,6 +53,19 @@ class QuinlanTree(Classifier, ReadableTree):
             max_competitors=self.max_competitors,
             class_weights=self._class_weights(dataset),
         )
+
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
+    ) -> list[dict[str, Any]]:
+        settings, state = self._weighing(dataset, self._settings(dataset), Sample())
+        trees = self._grow_trees(dataset, settings, samples, progress)
+        return [{"tree_": tree, **state} for tree in trees]
+
+    def _grow_trees(
+        self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
+    ) -> list[Tree]:
+        settings = replace(settings, largest_factor=max(own.largest_factor for own in samples))
+        return grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
 
 
 class C45Classifier(QuinlanTree):
@@ -87,21 +99,18 @@ class C45Classifier(QuinlanTree):
         options = {"least_weight": self.min_samples_leaf, "averaged": ~many | many.all()}
         return self._settings_for(dataset, by_level, **options)
 
-    def _grow(
-        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
-    ) -> list[dict[str, Any]]:
-        settings = self._settings(dataset)
-        trees, weights = (
-            _grow_unpruned(dataset, settings, samples, progress),
-            settings.class_weights,
-        )
+    def _grow_trees(
+        self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
+    ) -> list[Tree]:
+        trees = super()._grow_trees(dataset, settings, samples, progress)
+        weights = settings.class_weights
         trees = lower_thresholds(dataset, list(map(collapse_useless, trees)), samples, weights)
         if self.confidence is not None:
             progress.stage("Pruning")
             trees = prune_by_error(
                 dataset, trees, samples, weights, self.confidence, self.subtree_raising
             )
-        return _states(trees, weights)
+        return trees
 
 
 class ID3Classifier(QuinlanTree):
@@ -139,21 +148,3 @@ class ID3Classifier(QuinlanTree):
                     f"most {MAX_LEVELS:,} branches. Use C45Classifier, which cuts it in two."
                 )
         return self._settings_for(dataset, np.ones(len(features), bool))
-
-    def _grow(
-        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
-    ) -> list[dict[str, Any]]:
-        settings = self._settings(dataset)
-        return _states(_grow_unpruned(dataset, settings, samples, progress), settings.class_weights)
-
-
-def _grow_unpruned(
-    dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
-) -> list[Tree]:
-    settings = replace(settings, largest_factor=max(sample.largest_factor for sample in samples))
-    return grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
-
-
-def _states(trees: Sequence[Tree], class_weights: np.ndarray | None) -> list[dict[str, Any]]:
-    shared = {} if class_weights is None else {"class_weights_": class_weights}
-    return [{"tree_": tree, **shared} for tree in trees]

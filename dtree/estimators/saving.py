@@ -4,14 +4,14 @@ import os
 from typing import Any
 
 import dtree
-from dtree.estimators.base import Model
+from dtree.estimators.parameters import Configurable
 from dtree.tree import file_format
 from dtree.tree.checking import require
 
 _MODEL = "dtree model"
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: str | os.PathLike[str]) -> None:
     file_format.write(path, _describe(model))
 
 
@@ -24,15 +24,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     return model
 
 
-def _describe(model: Model) -> dict[str, Any]:
-    public = next(kind for kind in type(model).__mro__ if kind.__name__ in dtree.__all__)
-    parameters = {name: _plain(getattr(model, name)) for name in public._parameters}  # type: ignore[attr-defined]
+def _describe(model: Any) -> dict[str, Any]:
+    public: Any = next(kind for kind in type(model).__mro__ if kind.__name__ in dtree.__all__)
+    parameters = {name: _plain(getattr(model, name)) for name in public._parameters}
     return {_MODEL: public.__name__, "parameters": parameters, "state": model._state()}
 
 
 def _plain(value: Any) -> Any:
     """A parameter as data. One that is code, such as a splitter, mattered only while fitting."""
-    if isinstance(value, Model):
+    if isinstance(value, Configurable):
         return _describe(value) | {"state": {}}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
@@ -50,7 +50,7 @@ def _plain(value: Any) -> Any:
 def _rebuild(content: dict[str, Any]) -> Any:
     require(content[_MODEL] in dtree.__all__, "kind of model")
     kind = getattr(dtree, content[_MODEL])
-    require(issubclass(kind, Model), "kind of model")
+    require(issubclass(kind, Configurable), "kind of model")
     parameters = {
         name: _rebuild(value) if isinstance(value, dict) and _MODEL in value else value
         for name, value in content["parameters"].items()

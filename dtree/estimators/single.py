@@ -8,15 +8,29 @@ from sklearn.utils.validation import check_is_fitted
 
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.estimators.evaluation import Evaluation
 from dtree.estimators.exporting import Exporting
+from dtree.estimators.parameters import integer, param
 from dtree.grow.plan import Sample
+from dtree.grow.settings import Settings
+from dtree.predict.classes import rarest_class
 from dtree.predict.predictor import Predictor
 from dtree.tree.tree import Tree
 
 
-class SingleTree(Evaluation, Exporting):
+class SingleTree(Exporting):
+    max_competitors: int = param(4, integer(0, 100), "The runner-up splits recorded at each node.")
+    criterion: str
     tree_: Tree
+
+    def _settings(self, dataset: Dataset) -> Settings:
+        raise NotImplementedError
+
+    def _weighing(
+        self, dataset: Dataset, settings: Settings, sample: Sample
+    ) -> tuple[Settings, dict[str, Any]]:
+        """The settings, and the fitted state, that say how much each class and mistake counts."""
+        weights = settings.class_weights
+        return settings, {} if weights is None else {"class_weights_": weights}
 
     def _grow(
         self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
@@ -33,10 +47,17 @@ class SingleTree(Evaluation, Exporting):
             return Predictor([self.tree_], [node_means(self.tree_)])
         return Predictor([self.tree_], [class_shares(self.tree_)], self.classes_)
 
+    def _positive_class(self, pos_label: Any = None) -> int | None:
+        """By default, the class that was rarest in training before classes were reweighted."""
+        if pos_label is not None or self._predictor.classes is None:
+            return super()._positive_class(pos_label)
+        factors = getattr(self, "class_weights_", 1)
+        return rarest_class(self.tree_.value[0] / np.where(factors > 0, factors, 1))
+
     def get_n_leaves(self) -> int:
         """The number of leaves."""
         check_is_fitted(self)
-        return int(self.tree_.is_leaf.sum())
+        return self.tree_.n_leaves
 
     def get_depth(self) -> int:
         """The most splits from the root to a leaf."""
@@ -47,7 +68,8 @@ class SingleTree(Evaluation, Exporting):
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the impurity that the tree's splits remove."""
         check_is_fitted(self)
-        return impurity_importances(self.tree_)
+        totals = self.tree_.sum_by_feature(self.tree_.gains)
+        return totals / (totals.sum() or 1)
 
 
 def _inherit(tree: Tree, values: np.ndarray) -> np.ndarray:
@@ -66,10 +88,3 @@ def class_shares(tree: Tree, factors: np.ndarray | None = None) -> np.ndarray:
     weights = tree.value if factors is None else tree.value * factors
     totals = weights @ np.ones((weights.shape[1], 1))
     return _inherit(tree, weights / np.where(totals > 0, totals, 1))
-
-
-def impurity_importances(tree: Tree) -> np.ndarray:
-    inner = ~tree.is_leaf
-    gains = tree.splits["gain"][tree.split_start[:-1][inner]]
-    totals = np.bincount(tree.split_feature[inner], gains, len(tree.features)).astype(float)
-    return totals / (totals.sum() or 1)

@@ -11,7 +11,16 @@ from dtree.data.inputs import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.estimators.growth import Growth
-from dtree.estimators.parameters import NONE, Rule, instance, integer, number, one_of, param
+from dtree.estimators.parameters import (
+    COLUMN,
+    HELD_OUT,
+    NONE,
+    Rule,
+    integer,
+    number,
+    one_of,
+    param,
+)
 from dtree.estimators.pruning import Pruning
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings, weigh
@@ -24,26 +33,16 @@ from dtree.pruning.cp_table import (
     training_gains,
 )
 from dtree.pruning.folds import (
-    DealtFold,
-    DrawnFold,
-    Fold,
-    MarkedFold,
     Training,
-    held_out_statistics,
-    listed_folds,
+    make_folds,
     validation_fold,
 )
+from dtree.pruning.held_out import held_out_statistics
 from dtree.pruning.measures import RISK, regrets
 from dtree.pruning.statistics import Statistics
 from dtree.tree.tree import Tree
 
-_AUTO_FOLDS = 10
-_AUTO_FRACTION = 0.25
-_MOST_MARKED_FOLDS = 1000
-_COLUMN = instance(str, "a column's name")
 _SPLITTER = Rule(lambda v: hasattr(v, "split") or isinstance(v, Iterable), "a splitter")
-_SHARE = Rule(lambda v: isinstance(v, float | np.floating) and 0 < float(v) < 1, "a fraction")
-HELD_OUT = _SHARE | _COLUMN | NONE
 
 
 class Sizing(Growth, Pruning):
@@ -58,7 +57,7 @@ class Sizing(Growth, Pruning):
     )
     cv: Any = param(
         None,
-        integer(2) | _COLUMN | _SPLITTER | NONE,
+        integer(2) | COLUMN | _SPLITTER | NONE,
         "Cross-validate the cp table: with this many folds, those in a column or, in memory, "
         "those of a scikit-learn splitter or a list of index pairs.",
     )
@@ -92,7 +91,7 @@ class Sizing(Growth, Pruning):
         for role, given in (("fold", self.cv), ("validation", self.validation)):
             if isinstance(given, str):
                 options["extras"] = options.get("extras", {}) | {role: roles.assign(role, given)}
-        if not (integer(2) | _COLUMN | NONE).accepts(self.cv) and not roles.source.in_memory:
+        if not (integer(2) | COLUMN | NONE).accepts(self.cv) and not roles.source.in_memory:
             raise ValueError(
                 "A splitter or index pairs need a table in memory. Give cv a number of folds, or "
                 "the name of a column."
@@ -101,19 +100,13 @@ class Sizing(Growth, Pruning):
             options["keep_raw"] = True
         return options
 
-    def _weighing(
-        self, dataset: Dataset, settings: Settings, sample: Sample
-    ) -> tuple[Settings, dict[str, Any]]:
-        """The settings, and the fitted state, that say how much each class and mistake counts."""
-        return settings, {}
-
-    def _grow_sized(
-        self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
     ) -> list[dict[str, Any]]:
         plain = len(samples) == 1 and type(samples[0]) is Sample
         validation = validation_fold(self.validation, dataset, samples[0].seed)
         weighed = Training(fold=validation) if plain and validation else Sample()
-        settings, state = self._weighing(dataset, settings, weighed)
+        settings, state = self._weighing(dataset, self._settings(dataset), weighed)
         if self.cp is not None:
             settings = replace(settings, needs_gain=True)
         if self.cp and plain and not self.max_leaf_nodes and self.criterion != "absolute_error":
@@ -183,7 +176,10 @@ class Sizing(Growth, Pruning):
     def _grow_with_folds(
         self, dataset: Dataset, settings: Settings, sample: Sample, progress: Progress
     ) -> Self:
-        parts = [Training(sample.seed, sample, fold) for fold in self._folds(dataset, sample.seed)]
+        parts = [
+            Training(sample.seed, sample, fold)
+            for fold in make_folds(self.cv, dataset, sample.seed)
+        ]
         if dataset.schema.is_small and settings.max_competitors:
             # Here competitors are exact, which is dear, and there are no passes to share.
             trees = self._grow_trees(dataset, settings, [sample], progress)
@@ -214,24 +210,3 @@ class Sizing(Growth, Pruning):
         if self.pruning:
             model = model._at_cp(table.cp[choose_row(table, self.pruning)])
         return model._with_state(cp_table_=table._asdict())
-
-    def _folds(self, dataset: Dataset, seed: int) -> list[Fold]:
-        schema = dataset.schema
-        if isinstance(self.cv, str):
-            column = schema.extras["fold"]
-            if not 2 <= len(column.levels) <= _MOST_MARKED_FOLDS or column.pooled_rows:
-                raise ValueError(
-                    f"The fold column {self.cv!r} must have from 2 to {_MOST_MARKED_FOLDS:,} "
-                    "distinct values."
-                )
-            place = list(schema.extras).index("fold")
-            return [MarkedFold(place, level) for level in range(len(column.levels))]
-        if self.cv is None and not schema.is_small:
-            return [DrawnFold(seed, _AUTO_FRACTION)]
-        if self.cv is None:
-            n_folds = min(_AUTO_FOLDS, schema.n_rows)
-        elif not integer(2).accepts(self.cv):
-            return listed_folds(dataset, self.cv)
-        elif (n_folds := int(self.cv)) > schema.n_used:
-            raise ValueError(f"cv={n_folds} is more folds than there are rows: {schema.n_used:,}.")
-        return [DealtFold(seed, number, n_folds) for number in range(n_folds)]

@@ -45,7 +45,7 @@ def compare(
             )
         )
         pos_label = getattr(results[0], "pos_label", None)
-        sizes.append(sum(int(tree.is_leaf.sum()) for tree in model._predictor.trees))
+        sizes.append(model._predictor.n_leaves)
     table = pd.DataFrame(
         [result.metrics["model"] for result in [*results, results[0].null]],
         index=pd.Index([*named, "null model"], name="model"),

@@ -6,7 +6,7 @@ to know only how many rows of each stratum come before it.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,10 @@ class Dealer(NamedTuple):
         ranks = self.ranks.copy() if ranks is None else ranks
         _deal(self.seed, numbers[strata.codes], self.ends.copy(), ranks, parts)
         return parts
+
+
+# `plan_dealers`, with all but the counts given.
+Planner = Callable[[Sequence[Counter[Any]]], list[Dealer]]
 
 
 def plan_dealers(

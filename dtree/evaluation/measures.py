@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,31 +11,22 @@ from dtree.evaluation import adding
 from dtree.evaluation.ranking import Ranking, ratio
 from dtree.evaluation.results import ClassificationAssessment, RegressionAssessment
 from dtree.evaluation.tally import ClassTally, Scores, null_scores, row_losses
+from dtree.predict.classes import rarest_class
 from dtree.predict.predictor import Predictor
-from dtree.tree.tree import STAY, Tree
-
-# The confusion matrix (predicted, true), the sums of `row_losses`, and each class's ranking.
-_Outcome = tuple[np.ndarray, np.ndarray, Callable[[int], Ranking]]
+from dtree.tree.tree import Tree
 
 
-def class_index(classes: np.ndarray, pos_label: Any) -> int:
-    """Find a class by its label or, as the command line gives it, by its spelling."""
-    labels = classes.tolist()
-    if pos_label in labels:
-        return labels.index(pos_label)
-    spellings = [str(label) if isinstance(label, str) else str(label).lower() for label in labels]
-    for spelled in (pos_label, str(pos_label).lower()):
-        if spelled in spellings:
-            return spellings.index(spelled)
-    raise ValueError(f"pos_label {pos_label!r} is not one of the classes {labels}.")
+class _Outcome(NamedTuple):
+    confusion: np.ndarray  # (predicted, true)
+    losses: np.ndarray  # The sums of `row_losses`.
+    rank: Callable[[int], Ranking]  # By one class's probability.
 
 
 def assess_classes(
     predictor: Predictor, tally: ClassTally, target: str, positive: int | None
 ) -> ClassificationAssessment:
     totals = tally.node_weights.sum(axis=0)
-    if positive is None:  # The rarest that is present; of equals the last, so 1 rather than 0.
-        positive = len(totals) - 1 - int(np.where(totals > 0, totals, np.inf)[::-1].argmin())
+    positive = rarest_class(totals) if positive is None else positive
     common = {"target": target, "rows": int(tally.node_rows.sum()), "weight": float(totals.sum())}
     if tally.scores is None:
         outcome = _of_groups(predictor, predictor.values[0], tally.node_weights)
@@ -49,6 +40,15 @@ def assess_classes(
     )
 
 
+def assess_training(
+    predictor: Predictor, target: str, positive: int | None
+) -> ClassificationAssessment:
+    """From a tree's own counts, which tell all if each row ends in one node."""
+    tree = predictor.trees[0]
+    tally = ClassTally(tree.ending(tree.rows)[:, None], tree.ending(tree.value))
+    return assess_classes(predictor, tally, target, positive)
+
+
 def _of_groups(predictor: Predictor, scores: np.ndarray, weights: np.ndarray) -> _Outcome:
     """For groups of rows that share their scores. Both arrays are (groups, classes)."""
     seen = weights.any(axis=1)
@@ -60,7 +60,7 @@ def _of_groups(predictor: Predictor, scores: np.ndarray, weights: np.ndarray) ->
     def rank(k: int) -> Ranking:
         return Ranking.exact(scores[:, k], weights[:, k], totals - weights[:, k])
 
-    return confusion, losses.sum(axis=(1, 2)), rank
+    return _Outcome(confusion, losses.sum(axis=(1, 2)), rank)
 
 
 def _of_rows(tally: ClassTally) -> _Outcome:
@@ -73,15 +73,15 @@ def _of_rows(tally: ClassTally) -> _Outcome:
         positive = kept.weights * (kept.target == k)
         return Ranking.exact(kept.scores[:, k], positive, kept.weights - positive)
 
-    return tally.confusion, tally.losses, rank
+    return _Outcome(tally.confusion, tally.losses, rank)
 
 
 def _class_figures(
     predictor: Predictor, outcome: _Outcome, positive: int, common: dict[str, Any]
 ) -> ClassificationAssessment:
     assert predictor.classes is not None
-    confusion, labels = outcome[0].T, predictor.classes.tolist()
-    rankings = [outcome[2](k) for k in range(len(labels))]
+    confusion, labels = outcome.confusion.T, predictor.classes.tolist()
+    rankings = [outcome.rank(k) for k in range(len(labels))]
     hits, actual, called = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     weight, mistakes = actual.sum(), confusion - np.diag(hits)
     by_class = {
@@ -106,8 +106,8 @@ def _class_figures(
         "auc": by_class["auc"][positive],
         "auc_error": ranking.auc_error(),
         "ks": ranking.ks(),
-        "average_squared_error": outcome[1][0] / weight / len(labels),
-        "log_loss": outcome[1][1] / weight,
+        "average_squared_error": outcome.losses[0] / weight / len(labels),
+        "log_loss": outcome.losses[1] / weight,
         "expected_loss": (confusion * losses).sum() / weight,
     }
     numbers: dict[str, Any] = common | {name: float(value) for name, value in figures.items()}
@@ -117,30 +117,23 @@ def _class_figures(
             confusion, pd.Index(labels, name="true"), pd.Index(labels, name="predicted")
         ),
         by_class=pd.DataFrame(by_class),
-        roc=ranking.roc(),
-        lift=ranking.lift(),
+        roc=pd.DataFrame(ranking.roc()),
+        lift=pd.DataFrame(ranking.lift()),
         **numbers,
     )
 
 
 def _ends(tree: Tree, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The leaves and the inner nodes where rows stopped, and the training rows that end in each."""
-    stops = tree.is_leaf.copy()
-    stops[~stops] = tree.splits["missing"][tree.split_start[:-1][~stops]] == STAY
-    trained = tree.rows - tree.sum_of_children(tree.rows).astype(np.int64)
-    nodes = np.flatnonzero(tree.is_leaf | (stops & (rows + trained > 0)))
+    trained = tree.ending(tree.rows)
+    nodes = np.flatnonzero(tree.is_leaf | (tree.can_stop & (rows + trained > 0)))
     return nodes, trained[nodes]
-
-
-def _own(tree: Tree, sums: np.ndarray) -> np.ndarray:
-    """The part of each node's sum that is from rows that went no further."""
-    return sums - tree.sum_of_children(sums)
 
 
 def _class_leaves(predictor: Predictor, tally: ClassTally, positive: int) -> pd.DataFrame:
     tree, rows = predictor.trees[0], tally.node_rows.sum(axis=1)
     nodes, train_rows = _ends(tree, rows)
-    trained = np.stack([_own(tree, column)[nodes] for column in tree.value.T], axis=1).clip(0)
+    trained = tree.ending(tree.value)[nodes]
     weights, decided = tally.node_weights[nodes], predictor.decide(predictor.values[0][nodes])
     train_weight, weight, each = trained.sum(axis=1), weights.sum(axis=1), np.arange(len(nodes))
     return pd.DataFrame(
@@ -197,7 +190,7 @@ def _regression_leaves(predictor: Predictor, sums: np.ndarray) -> pd.DataFrame:
             "node": nodes,
             "train_rows": train_rows,
             "rows": own[adding.ROWS].astype(np.int64),
-            "train_weight": _own(tree, tree.weight)[nodes].clip(0),
+            "train_weight": tree.ending(tree.weight)[nodes],
             "weight": weight,
             "prediction": predictor.node_predictions[nodes],
             "mean": null_scores(predictor)[0] + ratio(own[adding.DEVIATION], weight),

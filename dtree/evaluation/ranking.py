@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from dtree.evaluation.adding import HIGHEST, LOWEST, NEGATIVE, POSITIVE
 
@@ -53,32 +52,27 @@ class Ranking:
         false, true = self._rates()
         return float(np.abs(true - false).max())
 
-    def roc(self) -> pd.DataFrame:
+    def roc(self) -> dict[str, np.ndarray]:
         false, true = self._rates()
-        return pd.DataFrame(
-            {
-                "threshold": np.append(np.inf, self.scores),
-                "false_positive_rate": false,
-                "true_positive_rate": true,
-            }
-        )
+        thresholds = np.append(np.inf, self.scores)
+        return {"threshold": thresholds, "false_positive_rate": false, "true_positive_rate": true}
 
-    def lift(self, n_groups: int = 10) -> pd.DataFrame:
-        """Interpolating the gains curve shares a tie among the deciles that it spans."""
+    def positives_within(self, depths: np.ndarray) -> np.ndarray:
+        """The positive weight in these top fractions. A tie across a boundary is shared evenly."""
         weight = np.cumsum(np.append(0, self.positive + self.negative))
-        positive = np.cumsum(np.append(0, self.positive))
-        depth = np.arange(1, n_groups + 1) / n_groups
-        found, size = np.interp(depth * weight[-1], weight, positive), weight[-1] / n_groups
-        own = np.diff(found, prepend=0)
-        return pd.DataFrame(
-            {
-                "decile": np.arange(1, n_groups + 1),
-                "weight": size,
-                "positives": own,
-                "rate": own / size,
-                "lift": ratio(own * n_groups, positive[-1]),
-                "cumulative_rate": found / (depth * weight[-1]),
-                "cumulative_lift": ratio(found / depth, positive[-1]),
-                "gain": ratio(found, positive[-1]),
-            }
-        )
+        return np.interp(depths * weight[-1], weight, np.cumsum(np.append(0, self.positive)))
+
+    def lift(self) -> dict[str, np.ndarray]:
+        deciles = np.arange(1, 11)
+        found = self.positives_within(deciles / 10)
+        own, size = np.diff(found, prepend=0), (self.positive + self.negative).sum() / 10
+        return {
+            "decile": deciles,
+            "weight": np.full(10, size),
+            "positives": own,
+            "rate": own / size,
+            "lift": ratio(10 * own, found[-1]),
+            "cumulative_rate": found / (deciles * size),
+            "cumulative_lift": ratio(10 * found / deciles, found[-1]),
+            "gain": ratio(found, found[-1]),
+        }

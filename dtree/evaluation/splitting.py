@@ -1,26 +1,28 @@
 """Splits any kind of input into training, validation and test rows."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
 import dask
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from dtree.data.collections import CollectionSource, is_frame
 from dtree.data.files import is_path
-from dtree.data.inputs import is_lazy, open_source
-from dtree.data.source import Piece
+from dtree.data.inputs import is_lazy
 from dtree.data.tables import TableSource, is_instance
-from dtree.engine.loading import chunk_rows
-from dtree.engine.runner import choose_runner
-from dtree.evaluation.dealing import TEST, TRAIN, VALIDATION, Dealer, plan_dealers, strata_of
-
-_Planner = Callable[[Sequence[Counter[Any]]], list[Dealer]]
+from dtree.evaluation.dealing import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Dealer,
+    Planner,
+    plan_dealers,
+    strata_of,
+)
+from dtree.evaluation.split_files import split_files
 
 
 def train_test_split(
@@ -78,7 +80,7 @@ def train_test_split(
             )
         if is_frame(tables[0]):
             return _split_frame(tables[0], stratify, plan, wanted)
-        return _split_files(tables[0], stratify, plan, wanted, storage_options)
+        return split_files(tables[0], stratify, plan, wanted, storage_options)
     if any(map(is_lazy, tables)):
         return _split_arrays(tables, stratify, plan, wanted)
     return _split_tables(tables, stratify, plan, wanted)
@@ -98,7 +100,7 @@ def _check_lengths(lengths: Sequence[int]) -> None:
 
 
 def _split_tables(
-    tables: Sequence[Any], stratify: Any, plan: _Planner, wanted: list[int]
+    tables: Sequence[Any], stratify: Any, plan: Planner, wanted: list[int]
 ) -> list[Any]:
     tables = [t.collect() if is_instance(t, "polars", "LazyFrame") else t for t in tables]
     lengths = [TableSource(t).n_rows if isinstance(t, dict) else len(t) for t in tables]
@@ -123,7 +125,7 @@ def _take(table: Any, rows: np.ndarray) -> Any:
 
 
 def _split_arrays(
-    tables: Sequence[Any], stratify: Any, plan: _Planner, wanted: list[int]
+    tables: Sequence[Any], stratify: Any, plan: Planner, wanted: list[int]
 ) -> list[Any]:
     import dask.array as da
 
@@ -146,7 +148,7 @@ def _split_arrays(
     return [array[parts == part] for array in arrays[: len(tables)] for part in wanted]
 
 
-def _split_frame(frame: Any, stratify: str | None, plan: _Planner, wanted: list[int]) -> list[Any]:
+def _split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[int]) -> list[Any]:
     import dask.dataframe as dd
 
     if stratify is not None:
@@ -176,84 +178,3 @@ def _count_partition(frame: Any, stratify: str | None) -> Counter[Any]:
 def _take_partition(dealer: Dealer, stratify: str | None, part: int, frame: Any) -> Any:
     strata = strata_of(None if stratify is None else frame[stratify], len(frame))
     return frame[dealer.deal(strata) == part]
-
-
-def _split_files(
-    path: Any,
-    stratify: str | None,
-    plan: _Planner,
-    wanted: list[int],
-    storage_options: dict[str, Any] | None,
-) -> list[Any]:
-    import dask.dataframe as dd
-
-    runner = choose_runner(True, None)
-    source = open_source(path, runner.map, storage_options)
-    source.require([] if stratify is None else [stratify], "stratify")
-    source.require(source.names, "data")
-    max_rows = chunk_rows(source, source.names, runner.budget)
-    pieces = source.pieces(max_rows, len(runner.lanes()))
-    read = [source.names[0] if stratify is None else stratify]
-    counts = runner.gather(
-        [runner.submit(_count_piece, p, read, stratify, max_rows) for p in pieces]
-    )
-    runs = [
-        _FileRun(piece, dealer, stratify, source.names, max_rows)
-        for piece, dealer, found in zip(pieces, plan(counts), counts, strict=True)
-        if found
-    ]
-    meta = _to_pandas(next(runs[0].piece.batches(source.names, 1))[1], source.names).iloc[:0]
-    categories = meta.select_dtypes("category").columns
-    meta = dd.utils.clear_known_categories(meta, categories)
-    return [
-        dd.from_map(_read_part, runs, args=[part], meta=meta, enforce_metadata=False)
-        for part in wanted
-    ]
-
-
-def _count_piece(piece: Piece, read: list[str], stratify: str | None, max_rows: int) -> Any:
-    if stratify is None and piece.n_rows is not None:
-        return +Counter({None: piece.n_rows})
-    counts: Counter[Any] = Counter()
-    for _, batch in piece.batches(read, max_rows):
-        counts += strata_of(batch.get(stratify), len(batch[read[0]])).counts  # type: ignore[arg-type]
-    return counts
-
-
-class _FileRun:
-    """Not a tuple, which Dask would take apart."""
-
-    def __init__(
-        self, piece: Piece, dealer: Dealer, stratify: str | None, names: list[str], max_rows: int
-    ) -> None:
-        self.piece, self.dealer, self.stratify = piece, dealer, stratify
-        self.names, self.max_rows = names, max_rows
-
-
-def _read_part(run: _FileRun, part: int, columns: list[str] | None = None) -> pd.DataFrame:
-    """The index is each row's position in the whole data. Dask fills in `columns`."""
-    names = run.names if columns is None else list(columns)
-    read = list(dict.fromkeys([*names, *filter(None, [run.stratify])])) or run.names[:1]
-    frames, ranks = [], run.dealer.ranks.copy()
-    for _, batch in run.piece.batches(read, run.max_rows):
-        start = int(ranks.sum())
-        strata = strata_of(batch.get(run.stratify), len(batch[read[0]]))  # type: ignore[arg-type]
-        rows = np.flatnonzero(run.dealer.deal(strata, ranks) == part)
-        frame = _to_pandas({name: batch[name].take(rows) for name in read}, names)
-        frames.append(frame.set_axis(start + rows))
-    return pd.concat(frames)
-
-
-def _to_pandas(batch: dict[str, Any], names: list[str]) -> pd.DataFrame:
-    """Integers with nulls stay integers, and only an ordered dictionary becomes a Categorical."""
-
-    def decoded(array: Any) -> Any:
-        unordered = pa.types.is_dictionary(array.type) and not array.type.ordered
-        return array.cast(array.type.value_type) if unordered else array
-
-    def pandas_type(kind: pa.DataType) -> Any:
-        native = pa.types.is_floating(kind) or pa.types.is_dictionary(kind)
-        return None if native else pd.ArrowDtype(kind)
-
-    table = pa.table({name: decoded(array) for name, array in batch.items()})
-    return table.to_pandas(types_mapper=pandas_type)[names]

@@ -59,7 +59,7 @@ def _readonly(values: np.ndarray | None) -> np.ndarray:
 
 def tally_errors(predictor: Predictor, rows: Labelled) -> np.ndarray:
     """A regression's sums, (nodes, N_SUMS)."""
-    (nodes, n_nodes), by_node = _nodes(predictor, rows), predictor._ends_in_one_node
+    (nodes, n_nodes), by_node = _nodes(predictor, rows), predictor.ends_in_one_node
     predicted = predictor.node_predictions if by_node else predictor.predict(rows.chunk, len(nodes))
     sums, null = np.zeros((n_nodes, adding.N_SUMS)), float(null_scores(predictor)[0])
     target, weights = _readonly(rows.target.astype(float, copy=False)), _readonly(rows.weights)
@@ -67,7 +67,7 @@ def tally_errors(predictor: Predictor, rows: Labelled) -> np.ndarray:
     return sums
 
 
-def merge_errors(parts: list[np.ndarray]) -> np.ndarray:
+def add_up(parts: list[np.ndarray]) -> np.ndarray:
     return sum(parts[1:], parts[0])
 
 
@@ -75,7 +75,7 @@ def tally_classes(predictor: Predictor, rows: Labelled) -> ClassTally:
     assert predictor.classes is not None
     n_classes, (nodes, n_nodes) = len(predictor.classes), _nodes(predictor, rows)
     tally = ClassTally(*_cross(nodes, rows, (n_nodes, n_classes)))
-    if predictor._ends_in_one_node:
+    if predictor.ends_in_one_node:
         return tally
     scores = predictor.scores(rows.chunk, len(nodes))
     weights = np.ones(len(nodes)) if rows.weights is None else rows.weights
@@ -116,7 +116,7 @@ def _histogram(kept: Scores) -> np.ndarray:
 
 def merge_classes(parts: list[ClassTally]) -> ClassTally:
     def total(name: str) -> np.ndarray:
-        return merge_errors([getattr(part, name) for part in parts])
+        return add_up([getattr(part, name) for part in parts])
 
     merged = ClassTally(total("node_rows"), total("node_weights"))
     if parts[0].scores is not None:

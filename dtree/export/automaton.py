@@ -7,10 +7,11 @@ split, and an end state, which leads to itself, for each node.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from dtree.tree.branches import UNKNOWN, last_resort, level_branches, routing_splits
+from dtree.tree.branches import UNKNOWN, branch_shares, last_resort, level_branches, routing_splits
 from dtree.tree.keys import float_keys
 from dtree.tree.tree import COMPETITOR, SPREAD, Tree, integer_thresholds, offsets, runs
 
@@ -19,19 +20,19 @@ from dtree.tree.tree import COMPETITOR, SPREAD, Tree, integer_thresholds, offset
 class Automaton:
     """The next state is `targets[first + min(max(rank - skipped, min(rank, 1)), last)]`.
 
-    The end states come first: the trees' nodes, end to end, then one that means "spread".
+    The end states come first: the trees' nodes, end to end. A row that is shared out meets a state
+    for each child in turn, which sends on a `share` of it and passes a copy to its `twin`.
     """
 
     column: np.ndarray
     skipped: np.ndarray
     last: np.ndarray
+    share: np.ndarray
+    twin: np.ndarray  # 0 if there is none.
     first: np.ndarray
     targets: np.ndarray
-    entries: np.ndarray  # For each node, the state of its primary split, or else its end state.
-
-    @property
-    def spread(self) -> int:
-        return len(self.entries)
+    starts: np.ndarray  # For each tree.
+    n_ends: int
 
 
 class Ranks:
@@ -63,29 +64,38 @@ class Ranks:
         return skipped, 1 - passed if split["reverse"] else passed
 
 
-def build_automaton(trees: Sequence[Tree], ranks: Ranks, one_level: bool) -> Automaton:
-    """States that lead to the node that `apply` gives or, with `one_level`, only to a child."""
+def build_automaton(trees: Sequence[Tree], ranks: Ranks, shares_out: bool) -> Automaton:
+    """States that lead to the node that `apply` gives or, with `shares_out`, to all of a row's."""
     roots = offsets(np.array([tree.n_nodes for tree in trees]))
-    n_ends = int(roots[-1]) + 1
-    entries = np.arange(n_ends - 1)
-    fields = [(0, 0, 0)] * n_ends
-    tables = [np.arange(n_ends)]
+    entries = np.arange(n_ends := int(roots[-1]))  # Each node's first state.
+    states, tables = [(0, 0, 0, 1.0, 0)] * n_ends, [entries.copy()]
+
+    def add_state(
+        targets: Any, column: int = 0, skipped: int = 0, share: float = 1, twin: int = 0
+    ) -> int:
+        tables.append(targets)
+        states.append((column, skipped, len(targets) - 1, share, twin))
+        return len(states) - 1
+
     for tree, root in zip(trees, roots.tolist(), strict=False):
+        shares = branch_shares(tree)
         # Children and later surrogates go first, so that every target is already numbered.
         for node in np.flatnonzero(~tree.is_leaf)[::-1].tolist():
-            splits, children = routing_splits(tree, node), np.add(tree.children(node), root)
-            otherwise = root + last_resort(tree, node)
-            if not one_level:
-                children, otherwise = entries[children], entries[otherwise]
-            elif splits[0]["missing"] == SPREAD:
-                otherwise = n_ends - 1
+            splits, children = routing_splits(tree, node), tree.children(node)
+            below, otherwise = (
+                entries[np.add(children, root)],
+                entries[root + last_resort(tree, node)],
+            )
+            if shares_out and splits[0]["missing"] == SPREAD:
+                otherwise = 0
+                for target, share in zip(below, shares[children], strict=True):
+                    otherwise = add_state([target], share=share, twin=otherwise)
             for split in splits[::-1]:
                 skipped, branches = ranks.branches(tree, split)
                 branches = np.append(UNKNOWN, branches)
-                tables.append(np.where(branches == UNKNOWN, otherwise, children[branches]))
-                otherwise = len(fields)
-                fields.append((ranks.columns[int(split["feature"])], skipped, len(branches) - 1))
+                targets = np.where(branches == UNKNOWN, otherwise, below[branches])
+                otherwise = add_state(targets, ranks.columns[int(split["feature"])], skipped)
             entries[root + node] = otherwise
-    column, skipped_ranks, last = np.array(fields).T
-    first = offsets(last + 1)[:-1]
-    return Automaton(column, skipped_ranks, last, first, np.concatenate(tables), entries)
+    fields: Any = [np.array(field) for field in zip(*states, strict=True)]
+    first = offsets(fields[2] + 1)[:-1]
+    return Automaton(*fields, first, np.concatenate(tables), entries[roots[:-1]], n_ends)  # type: ignore[call-arg]

@@ -31,8 +31,8 @@ class Dialect:
         self,
         name: str,
         features: Sequence[Feature],
-        columns: Mapping[str, str] | None = None,
-        table: str | None = None,
+        columns: Mapping[str, str] | None,
+        table: str | None,
     ) -> None:
         self.name = _ALIASES.get(str(name).lower(), str(name).lower())
         if self.name not in DIALECTS:

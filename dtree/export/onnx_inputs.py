@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+import dask
 import numpy as np
 
 from dtree.data.columns import Column, conform, is_missing
+from dtree.data.source import Source
 from dtree.export.predicates import wide_integers
 from dtree.predict.predictor import Predictor
 from dtree.tree.features import Feature
 from dtree.tree.keys import MISSING
 from dtree.tree.routing import used_features
 
+_CHUNK_ROWS = 2**20
 _TICKS = {"us": "microseconds", "ns": "nanoseconds"}
 
 
@@ -83,3 +86,18 @@ def model_inputs(predictor: Predictor) -> list[Input]:
         name = feature.name or unused_name("", names)
         inputs.append(Input(index, feature, name, np.dtype(dtype)))
     return inputs
+
+
+def encode_source(predictor: Predictor, source: Source) -> dict[str, np.ndarray]:
+    """All of a source's rows, as the model's inputs."""
+    inputs = model_inputs(predictor)
+    names = [given.feature.name for given in inputs]
+    categories = {given.feature.name for given in inputs if given.feature.is_category}
+    parts = {given.name: [np.empty(0, given.dtype)] for given in inputs}
+    for piece in source.pieces(_CHUNK_ROWS, 1):
+        if dask.is_dask_collection(piece):
+            piece = piece.compute()
+        for chunk in piece.chunks(names, categories, _CHUNK_ROWS):
+            for given in inputs:
+                parts[given.name].append(given.encode(chunk[given.feature.name]))
+    return {name: np.concatenate(arrays) for name, arrays in parts.items()}

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dtree.evaluation.measures import class_index
-from dtree.export.decisions import base_scores, check_link, class_merits, first_outputs
+from dtree.export.decisions import class_merits
 from dtree.export.dialects import Dialect
 from dtree.export.predicates import Predicates
+from dtree.predict.classes import class_index
 from dtree.predict.links import logistic
 from dtree.predict.predictor import Predictor
-from dtree.tree.branches import branch_shares, last_resort, spreads
+from dtree.tree.branches import branch_shares, last_resort
 from dtree.tree.tree import SPREAD, Tree
 
 OUTPUTS = ("prediction", "probability", "leaf")
@@ -24,16 +24,15 @@ _MOST_NODES = 2_000_000
 def to_sql(
     predictor: Predictor,
     dialect: str,
-    output: str = "prediction",
-    label: Any = None,
-    columns: Mapping[str, str] | None = None,
-    table: str | None = None,
+    output: str,
+    label: Any,
+    columns: Mapping[str, str] | None,
+    table: str | None,
 ) -> str:
     if output not in OUTPUTS:
         raise ValueError(f"output must be one of {', '.join(OUTPUTS)}, not {output!r}.")
     if label is not None and output != "probability":
         raise ValueError("label chooses a class for output='probability' only.")
-    check_link(predictor)
     writer = _Writer(predictor, Dialect(dialect, predictor.features, columns, table))
     if output == "leaf":
         return writer.leaf()
@@ -48,17 +47,14 @@ def _class_index(predictor: Predictor, label: Any) -> int:
     if label is None:
         labels = predictor.classes.tolist()
         raise ValueError(f"Give the label of the class whose probability you want: {labels}.")
-    try:
-        return class_index(predictor.classes, label)
-    except ValueError as error:
-        raise ValueError(str(error).removeprefix("pos_")) from None
+    return class_index(predictor.classes, label, "label")
 
 
 class _Writer:
     def __init__(self, predictor: Predictor, dialect: Dialect) -> None:
         self.predictor, self.dialect = predictor, dialect
         self.predicates = Predicates(dialect, predictor.trees)
-        self.base = base_scores(predictor)
+        self.base = predictor.base_scores
         self.nodes_written = 0
 
     def leaf(self) -> str:
@@ -90,7 +86,7 @@ class _Writer:
         if predictor.classes is None:
             return self._sum(np.ones(1))
         labels = [dialect.literal(label) for label in predictor.classes.tolist()]
-        if not predictor.is_ensemble and not spreads(predictor.trees[0]):
+        if predictor.ends_in_one_node:
             chosen = predictor.decide(predictor.values[0])
             return self._case(predictor.trees[0], lambda node: labels[chosen[node]])
         matrix, handicaps = class_merits(predictor)
@@ -112,7 +108,7 @@ class _Writer:
         constant = offset + weights @ self.base
         terms = [dialect.computed_in_doubles(dialect.number(constant))] * bool(constant)
         for tree, values, first in zip(
-            predictor.trees, predictor.values, first_outputs(predictor), strict=True
+            predictor.trees, predictor.values, predictor.first_outputs, strict=True
         ):
             if (own := weights[first : first + values.shape[1]]).any():
                 terms.append(self._value(tree, values @ own))
@@ -125,7 +121,7 @@ class _Writer:
                 f"the expression would hold over {_MOST_NODES:,} nodes, more than a database "
                 "can plan. Fit fewer or smaller trees, or use ONNX."
             )
-        if spreads(tree):
+        if tree.spreads:
             return self._blend(tree, values)
         case = self._case(tree, lambda node: self.dialect.number(values[node]))
         return self.dialect.computed_in_doubles(case)

@@ -38,11 +38,9 @@ class _Job:
     merge: Callable[[list[Any]], Any]
 
     def __call__(self, piece: Piece, predictor: Predictor) -> Any:
-        categories = (
-            predictor.categories | {self.target}
-            if predictor.classes is not None
-            else predictor.categories
-        )
+        categories = predictor.categories
+        if predictor.classes is not None:
+            categories |= {self.target}
         total = None
         for chunk in piece.chunks(self.names, categories, self.max_rows):
             if len((rows := self._label(chunk, predictor)).target):
@@ -55,11 +53,9 @@ class _Job:
 
     def _label(self, chunk: Chunk, predictor: Predictor) -> Labelled:
         column, weights = chunk[self.target], weights_of(chunk, self.weight)
-        used = (
-            ~is_missing(column.values)
-            if weights is None
-            else ~is_missing(column.values) & (weights > 0)
-        )
+        used = ~is_missing(column.values)
+        if weights is not None:
+            used &= weights > 0
         if not used.all():
             chunk = {name: own.take(used) for name, own in chunk.items()}
             column, weights = chunk[self.target], None if weights is None else weights[used]

@@ -12,10 +12,11 @@ from dtree.data.columns import conform
 from dtree.data.source import Chunk
 from dtree.tree.features import Feature
 from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features
-from dtree.tree.tree import SPREAD, Tree
+from dtree.tree.tree import Tree
 
 # Classes whose scores are this close are tied. Exported models use the same margin.
 TIE_MARGIN = 1e-12
+_ROUTERS_KEPT = 4  # One serves each set of integer features that arrive as floats.
 
 
 @dataclass(eq=False)
@@ -45,6 +46,23 @@ class Predictor:
         """The features that a chunk must have."""
         return [self.features[i] for i in self._used]
 
+    @property
+    def read(self) -> list[Feature]:
+        """Those to read from a source: at least one, which tells the number of rows."""
+        return self.used or [self.features[0]]
+
+    @property
+    def n_leaves(self) -> int:
+        return sum(tree.n_leaves for tree in self.trees)
+
+    @property
+    def base_scores(self) -> np.ndarray:
+        return np.zeros(self.values[0].shape[1]) if self.base is None else self.base
+
+    @property
+    def first_outputs(self) -> Sequence[int]:
+        return [0] * len(self.trees) if self.first_output is None else self.first_output
+
     @cached_property
     def categories(self) -> frozenset[str]:
         return frozenset(feature.name for feature in self.used if feature.is_category)
@@ -57,9 +75,9 @@ class Predictor:
     def _routers(self) -> dict[tuple[int, ...], Router]:
         return {}
 
-    @cached_property
-    def _ends_in_one_node(self) -> bool:
-        return not self.is_ensemble and not (self.trees[0].splits["missing"] == SPREAD).any()
+    @property
+    def ends_in_one_node(self) -> bool:
+        return not self.is_ensemble and not self.trees[0].spreads
 
     def _prepare(self, chunk: Chunk) -> tuple[Router, list[np.ndarray]]:
         columns, as_floats = [], []
@@ -71,14 +89,12 @@ class Predictor:
                 as_floats += [i] * whole
             else:
                 columns.append(conform(column, feature, lossless=False))
-        if (key := tuple(as_floats)) not in self._routers:
-            if len(self._routers) > 3:
+        if (router := self._routers.get(key := tuple(as_floats))) is None:
+            if len(self._routers) >= _ROUTERS_KEPT:
                 self._routers.clear()
-            router = self._routers[key] = build_router(
-                self.trees, self.values, self.first_output, key
-            )
-            return router, columns
-        return self._routers[key], columns
+            router = build_router(self.trees, self.values, self.first_outputs, key)
+            self._routers[key] = router
+        return router, columns
 
     def apply(self, chunk: Chunk, n_rows: int) -> np.ndarray:
         """The node where each row ends; for an ensemble, in each tree."""
@@ -87,9 +103,8 @@ class Predictor:
         return ends if self.is_ensemble else ends[:, 0]
 
     def scores(self, chunk: Chunk, n_rows: int) -> np.ndarray:
-        base = np.zeros(self.values[0].shape[1]) if self.base is None else self.base
-        sums = np.empty((n_rows, len(base)))
-        sums[:] = base
+        sums = np.empty((n_rows, len(self.base_scores)))
+        sums[:] = self.base_scores
         add_predictions(*self._prepare(chunk), sums)
         return self.link(sums) if self.link else sums
 
@@ -111,7 +126,7 @@ class Predictor:
         return values[:, 0] if self.classes is None else self.classes[self.decide(values)]
 
     def predict(self, chunk: Chunk, n_rows: int) -> np.ndarray:
-        if self._ends_in_one_node:
+        if self.ends_in_one_node:
             return self.node_predictions.take(self.apply(chunk, n_rows))
         scores = self.scores(chunk, n_rows)
         return scores[:, 0] if self.classes is None else self.classes.take(self.decide(scores))

@@ -80,12 +80,11 @@ def make_cp_table(
             weight += other.weight(rows)
         scale = tree.weight[0] / weight / root
         xerror, xstd = np.maximum(sums[0], 0) * scale, deviation(sums[0], sums[1], weight) * scale
-    n_children = np.bincount(tree.parent[1:], minlength=tree.n_nodes)
     return CpTable(
         measure,
         levels / root,
         sums_above(prices, ~tree.is_leaf, levels),
-        1 + sums_above(prices, n_children - 1, levels),
+        1 + sums_above(prices, tree.n_children - 1, levels),
         np.maximum(1 - sums_above(prices, gains, levels) / root, 0),
         xerror,
         xstd,

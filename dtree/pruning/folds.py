@@ -1,7 +1,7 @@
-"""Holds rows out of a tree's growth, and then counts them in its nodes."""
+"""The ways to hold rows out of a tree's growth."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,10 @@ from dtree.grow.plan import Sample
 from dtree.native.jit import kernel
 from dtree.native.machine import signed
 from dtree.native.numerics import mix, uniform
-from dtree.pruning.statistics import Statistics, add_rows, new_tally, read_tally
-from dtree.pruning.sums import merge_sums
-from dtree.tree.routing import build_router, find_nodes, used_features
-from dtree.tree.tree import Tree
 
+_AUTO_FOLDS = 10
+_AUTO_FRACTION = 0.25
+_MOST_MARKED_FOLDS = 1000
 _SALT = 0x5EED_F01D  # Keeps these draws apart from a bootstrap's, which may have the same seed.
 
 
@@ -108,7 +107,30 @@ def validation_fold(validation: Any, dataset: Dataset, seed: int) -> Fold | None
     return MarkedFold(list(extras).index("validation"), levels.index(True))
 
 
-def listed_folds(dataset: Dataset, cv: Any) -> list[Fold]:
+def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
+    """The folds that `cv` stands for. None stands for those of automatic pruning."""
+    schema = dataset.schema
+    if isinstance(cv, str):
+        column = schema.extras["fold"]
+        if not 2 <= len(column.levels) <= _MOST_MARKED_FOLDS or column.pooled_rows:
+            raise ValueError(
+                f"The fold column {cv!r} must have from 2 to {_MOST_MARKED_FOLDS:,} "
+                "distinct values."
+            )
+        place = list(schema.extras).index("fold")
+        return [MarkedFold(place, level) for level in range(len(column.levels))]
+    if cv is None and not schema.is_small:
+        return [DrawnFold(seed, _AUTO_FRACTION)]
+    if cv is None:
+        n_folds = min(_AUTO_FOLDS, schema.n_rows)
+    elif not isinstance(cv, Integral):
+        return _listed_folds(dataset, cv)
+    elif (n_folds := int(cv)) > schema.n_used:
+        raise ValueError(f"cv={n_folds} is more folds than there are rows: {schema.n_used:,}.")
+    return [DealtFold(seed, number, n_folds) for number in range(n_folds)]
+
+
+def _listed_folds(dataset: Dataset, cv: Any) -> list[Fold]:
     """The folds of a scikit-learn splitter, or of pairs of training and test indices."""
     n_rows, folds = dataset.schema.n_rows, []
     if hasattr(cv, "split"):
@@ -138,39 +160,6 @@ def _targets_of(shard: Shard) -> list[tuple[int, np.ndarray]]:
 
 def _join_lists(parts: list[list[Any]]) -> list[Any]:
     return [item for part in parts for item in part]
-
-
-def held_out_statistics(
-    dataset: Dataset,
-    trees: Sequence[Tree],
-    samples: Sequence[Training],
-    class_weights: np.ndarray | None,
-) -> list[Statistics]:
-    """One pass that sends each tree the rows that its fold tests."""
-    tallies = dataset.reduce(_tally_shard, _merge, trees, samples, dataset.schema.request.classify)
-    return [read_tally(own, tree, class_weights) for own, tree in zip(tallies, trees, strict=True)]
-
-
-def _tally_shard(
-    shard: Shard, trees: Sequence[Tree], samples: Sequence[Training], classify: bool
-) -> list[np.ndarray]:
-    tallies = [new_tally(tree, classify) for tree in trees]
-    routers = [build_router([tree], [np.empty((tree.n_nodes, 0))]) for tree in trees]
-    for start, encoded, columns in shard.runs():
-        targets = encoded.labels if classify else encoded.targets
-        for tally, tree, router, sample in zip(tallies, trees, routers, samples, strict=True):
-            rows = np.flatnonzero(encoded.used & sample.fold.tested(encoded, start))
-            weights = encoded.weights[rows] if len(encoded.weights) else np.ones(len(rows))
-            if (factors := sample.whole.factors(encoded, start)) is not None:
-                weights *= factors[rows]
-            ends = np.empty((len(rows), 1), np.int64)
-            find_nodes(router, [columns[i].take(rows) for i in used_features([tree])], ends)
-            add_rows(tally, tree, ends[:, 0], targets[rows], weights)
-    return tallies
-
-
-def _merge(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return [merge_sums(list(tallies)) for tallies in zip(*parts, strict=True)]
 
 
 @kernel

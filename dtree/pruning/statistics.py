@@ -8,7 +8,7 @@ from dtree.native.jit import kernel
 from dtree.predict.labelled import Labelled
 from dtree.predict.predictor import Predictor
 from dtree.pruning.sums import add_to_sum, new_sums, read_sums
-from dtree.tree.tree import STAY, Tree
+from dtree.tree.tree import Tree
 
 # For regression, the weighted sums of these powers of the distance from the node's prediction.
 WEIGHT, ABSOLUTE, SQUARED, FOURTH = range(4)
@@ -24,18 +24,13 @@ class Statistics(NamedTuple):
 
 def training_statistics(tree: Tree, classify: bool, absolute: bool) -> Statistics:
     """Those that the tree itself records. Powers that it does not record are NaN."""
-    splits_stay = np.zeros(tree.n_nodes, bool)
-    splits_stay[~tree.is_leaf] = (
-        tree.splits["missing"][tree.split_start[:-1][~tree.is_leaf]] == STAY
-    )
-    keeps_rows = (splits_stay & (tree.rows > tree.sum_of_children(tree.rows)))[:, None]
+    keeps_rows = (tree.ending(tree.rows) > 0)[:, None] & ~tree.is_leaf[:, None]
     if classify:
-        sent = np.column_stack([tree.sum_of_children(column) for column in tree.value.T])
-        return Statistics(tree.value, np.maximum(tree.value - sent, 0) * keeps_rows)
+        return Statistics(tree.value, tree.ending(tree.value) * keeps_rows)
     reached, stayed = np.full((2, tree.n_nodes, 4), np.nan)
     error = tree.impurity * tree.weight
     reached[:, WEIGHT], reached[:, ABSOLUTE if absolute else SQUARED] = tree.weight, error
-    stayed[:, WEIGHT] = tree.weight - tree.sum_of_children(tree.weight)
+    stayed[:, WEIGHT] = tree.ending(tree.weight)
     if absolute:  # Not a function of the children's sums, so take the rows that stay as typical.
         stayed[:, ABSOLUTE] = stayed[:, WEIGHT] * tree.impurity
     else:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dtree.evaluation.ranking import Ranking
 from dtree.pruning.cp_table import deviation, first_within
 from dtree.pruning.knapsack import BestSubtrees
 from dtree.pruning.measures import HIGHER_IS_BETTER, RANKINGS, Assessor, Costs
@@ -14,25 +15,20 @@ class SubtreeSequence:
     """A ranking measure is no sum over leaves, so it scores the subtrees best by squared error."""
 
     def __init__(
-        self,
-        assessor: Assessor,
-        rows: Statistics,
-        measure: str,
-        positive: int = 0,
-        top: float = 0.1,
+        self, assessor: Assessor, rows: Statistics, measure: str, positive: int, top: float
     ) -> None:
         self.assessor, self.rows, self.measure = assessor, rows, measure
         self.positive, self.top = positive, top
         summed = "squared_error" if measure in RANKINGS else measure
         self._costs = assessor.costs(rows, summed)
         self._trained = assessor.costs(assessor.training, summed)
-        self._n_leaves = int(assessor.tree.is_leaf.sum())
+        self._n_leaves = assessor.tree.n_leaves
         if np.isnan(self._costs.leaf[0]):
             raise ValueError(f"The tree does not record its {measure}. Give X and y.")
 
-    def table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def table(self, max_leaves: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each size, and its best subtree's score on the training rows and on these."""
-        best = self._search(self._n_leaves)
+        best = self._search(min(max_leaves or self._n_leaves, self._n_leaves))
         trained = np.where(np.isnan(self._trained.leaf[0]), np.nan, best.second)
         scores = self._score(best, self.rows, best.first)
         return best.sizes, self._score(best, self.assessor.training, trained), scores
@@ -76,9 +72,8 @@ class SubtreeSequence:
             sign = -1 if self.measure == "profit" else 1
             return sign * totals / self.assessor.weight(rows, priors=True)
         # Nodes that give the same probability are one group, the likeliest first.
-        _, groups = np.unique(
-            -self.assessor.predictor.values[0][:, self.positive], return_inverse=True
-        )
+        shares = self.assessor.predictor.values[0][:, self.positive]
+        negated, groups = np.unique(-shares, return_inverse=True)
         reached, stayed = (self._positives_and_others(weights) for weights in rows)
         if not reached[:, 0].all():
             raise ValueError(
@@ -89,28 +84,17 @@ class SubtreeSequence:
             given = best.leaves_given(size)
             ended = reached * (given == 1) + stayed * (given > 1)
             hits, others = (np.bincount(groups, weights) for weights in ended)
-            scores[i] = (
-                _lift(hits, others, self.top)
-                if self.measure == "lift"
-                else _concordance(hits, others)
-            )
+            ranking = Ranking(-negated, hits, others, np.zeros(len(hits), bool))
+            if self.measure == "lift":
+                scores[i] = ranking.positives_within(np.array(self.top)) / hits.sum() / self.top
+            else:
+                scores[i] = ranking.auc()
         return scores
 
     def _positives_and_others(self, weights: np.ndarray) -> np.ndarray:
         weights = self.assessor.with_priors(weights)
         others = np.delete(weights, self.positive, axis=1).sum(axis=1)
         return np.stack([weights[:, self.positive], others])
-
-
-def _lift(hits: np.ndarray, others: np.ndarray, top: float) -> float:
-    """The rate of positives in the top fraction, over their rate in all. A group is cut evenly."""
-    depth, found = np.append(0, np.cumsum(hits + others)), np.append(0, np.cumsum(hits))
-    return np.interp(top * depth[-1], depth, found) / found[-1] / top
-
-
-def _concordance(hits: np.ndarray, others: np.ndarray) -> float:
-    """The chance that a positive outranks another row, a tie counting half."""
-    return others @ (np.cumsum(hits) - hits / 2) / (hits.sum() * others.sum())
 
 
 def same_decision_below(tree: Tree, decisions: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ def complexities(tree: Tree, gains: np.ndarray) -> np.ndarray:
     `gains` is what each split lowers the cost by. No node's value exceeds its parent's, and values
     that tie are made equal.
     """
-    added = np.maximum(np.bincount(tree.parent[1:], minlength=tree.n_nodes) - 1.0, 0)
+    added = np.maximum(tree.n_children - 1.0, 0)
     prices = np.zeros(tree.n_nodes)
     links = np.full((3, tree.n_nodes), -1, np.int64)
     _price_splits(np.array(tree.parent), np.array(gains, float), added, prices, links)

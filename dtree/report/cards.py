@@ -34,8 +34,7 @@ def visible_nodes(
         raise ValueError(f"node must be from 0 to {tree.n_nodes - 1}, not {root}.")
     if (max_depth or 0) < 0 or (max_leaves is not None and max_leaves < 1):
         raise ValueError("max_depth cannot be negative, and max_leaves must be at least 1.")
-    gains = np.zeros(tree.n_nodes)
-    gains[~tree.is_leaf] = tree.splits["gain"][tree.split_start[:-1][~tree.is_leaf]]
+    best_below = tree.over_subtrees(np.maximum, tree.gains)
     deepest = np.inf if max_depth is None else tree.depth[root] + max_depth
     room = np.inf if max_leaves is None else max_leaves - 1
     shown, waiting = [root], [(0.0, root)]
@@ -46,7 +45,7 @@ def visible_nodes(
             shown += children
             room -= len(children) - 1
             for child in children:
-                heapq.heappush(waiting, (-gains[child : child + tree.size[child]].max(), child))
+                heapq.heappush(waiting, (-best_below[child], child))
     return sorted(shown)
 
 
@@ -71,11 +70,11 @@ class Card:
 
 @dataclass(frozen=True, eq=False)
 class Deck:
-    """Makes a tree's cards. Of two classes, they give the rate of `positive`, or of the rarer."""
+    """Makes a tree's cards. Of two classes, they give the rate of `positive`."""
 
     predictor: Predictor
     target: str
-    positive: int | None = None
+    positive: int | None
 
     @property
     def tree(self) -> Tree:
@@ -89,10 +88,7 @@ class Deck:
     @cached_property
     def rated(self) -> int | None:
         """The one class whose rate is given, if there are two."""
-        if len(self.labels) != 2:
-            return None
-        rarer = 1 - int(self.predictor.values[0][0, ::-1].argmin())
-        return rarer if self.positive is None else self.positive
+        return self.positive if len(self.labels) == 2 else None
 
     @cached_property
     def colours(self) -> list[str]:
@@ -151,7 +147,7 @@ class Deck:
             rates,
             f"{counted(tree.rows[node], 'row')} · {share_text(tree.rows[node] / tree.rows[0])}",
             "" if tree.is_leaf[node] else _missing_note(tree, node),
-            int(tree.is_leaf[node : node + tree.size[node]].sum()) if folded else 0,
+            tree.n_leaves_below(node) if folded else 0,
             colour,
             tint(colour, 0.06 + 0.36 * strength),
             [(colour, share) for colour, share in bar.items() if share],

@@ -91,6 +91,11 @@ def value_conditions(
     ]
 
 
+def branch_texts(tree: Tree, split: np.void, most_levels: int | None = None) -> list[str]:
+    """Each branch of any split, in brief."""
+    return [text or "missing" for text in value_conditions(tree, split, most_levels)]
+
+
 def unknown_text(tree: Tree, split: np.void) -> str:
     """The values that a split cannot route."""
     feature = tree.features[split["feature"]]

@@ -145,7 +145,7 @@ def _draw_card(card: Card, centre: float, top: float) -> Group:
 def _heading(deck: Deck, cards: list[Card]) -> tuple[Group, float]:
     """The title and the legend, and their right edge."""
     tree, root = deck.tree, cards[0].node
-    size = counted(int(tree.is_leaf[root : root + tree.size[root]].sum()), "leaf", "leaves")
+    size = counted(tree.n_leaves_below(root), "leaf", "leaves")
     title = f"{shortened(quoted(deck.target), 60)}: {size}" + f" below node {root}" * bool(root)
     if len(cards) < tree.size[root]:
         title += f"; the top {len(cards):,} of {tree.size[root]:,} nodes"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dtree.report.cards import Card, Deck, tint, visible_nodes
-from dtree.report.conditions import missing_rule, value_conditions
+from dtree.report.conditions import branch_texts, missing_rule
 from dtree.report.drawing import Box, Drawing, Group, Words, draw_tree, text_width
 from dtree.report.rules import tree_rules
 from dtree.tree.tree import COMPETITOR, PRIMARY, SURROGATE, Tree
@@ -43,7 +43,7 @@ class Outline(NamedTuple):
 def _split_rows(tree: Tree, node: int, role: int) -> list[SplitRow]:
     return [
         SplitRow(
-            [text or "missing" for text in value_conditions(tree, split, _LEVELS_LISTED)],
+            branch_texts(tree, split, _LEVELS_LISTED),
             float(split["gain"]),
             float(split["worth"]),
             int(split["rows"]),

@@ -142,11 +142,8 @@ def _endings(tree: Tree, nodes: Iterable[int]) -> Iterator[tuple[int, list[_Allo
     paths: dict[int, dict[int, _Allowed]] = {0: {}}
 
     def narrowed(node: int, branch: int, destination: int) -> dict[int, _Allowed]:
-        feature, allowed = (
-            int(tree.split_feature[node]),
-            _allowed_by(tree, node, branch, destination),
-        )
-        path = paths[node]
+        feature, path = int(tree.split_feature[node]), paths[node]
+        allowed = _allowed_by(tree, node, branch, destination)
         return path | {feature: path[feature] & allowed if feature in path else allowed}
 
     for node in nodes:
@@ -163,7 +160,7 @@ def tree_rules(predictor: Predictor, nodes: Iterable[int] | None = None) -> Rule
     tree, rules = predictor.trees[0], []
     nodes = list(range(tree.n_nodes) if nodes is None else nodes)
     labels = None if predictor.classes is None else predictor.classes.tolist()
-    ending_rows = tree.rows - tree.sum_of_children(tree.rows).astype(np.int64)
+    ending_rows = tree.ending(tree.rows)
     for node, path in _endings(tree, nodes):
         conditions = tuple(
             f"({' or '.join(allowed.alternatives)})"

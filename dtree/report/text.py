@@ -25,8 +25,10 @@ def share_text(share: float) -> str:
 
 
 def tree_text(predictor: Predictor, target: str, max_depth: int | None = None) -> str:
+    if (max_depth or 0) < 0:
+        raise ValueError("max_depth cannot be negative.")
     tree = predictor.trees[0]
-    conditions, size = node_conditions(tree), counted(int(tree.is_leaf.sum()), "leaf", "leaves")
+    conditions, size = node_conditions(tree), counted(tree.n_leaves, "leaf", "leaves")
     lines = [f"{quoted(target)}: {size}, depth {tree.depth.max()}"]
     indents = {0: ""}
     for node in np.flatnonzero(tree.depth <= (np.inf if max_depth is None else max_depth)).tolist():

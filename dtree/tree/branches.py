@@ -77,8 +77,3 @@ def last_resort(tree: Tree, node: int) -> int:
     if missing == SPREAD:
         return children[int(tree.weight[children].argmax())]
     return children[missing] if missing >= 0 else node
-
-
-def spreads(tree: Tree) -> bool:
-    """Whether a row can end in several nodes."""
-    return bool((tree.splits["missing"][tree.split_start[:-1][~tree.is_leaf]] == SPREAD).any())

@@ -62,7 +62,7 @@ def check_tree(tree: Tree) -> None:
     require(len(counts) == n and tree.split_start[0] == 0, "splits")
     require((tree.split_start >= 0) & (tree.split_start <= len(splits)), "splits")
     require(tree.split_start[-1] == len(splits) and (counts >= 0).all(), "splits")
-    n_children, owner = np.bincount(parent[1:], minlength=n), np.repeat(np.arange(n), counts)
+    n_children, owner = tree.n_children, np.repeat(np.arange(n), counts)
     is_first = np.arange(len(splits)) == tree.split_start[owner]
     require(((n_children > 1) == (counts > 0)) & (n_children != 1), "children")
     require((splits["role"] == PRIMARY) == is_first, "roles")

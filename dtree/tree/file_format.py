@@ -4,16 +4,15 @@ import dataclasses
 import json
 import math
 import os
-import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from dtree.tree.atomic import replacing
 from dtree.tree.checking import ARRAY_TYPES, check_feature, check_tree, require
 from dtree.tree.features import Feature
 from dtree.tree.tree import SPLIT, Tree
@@ -21,24 +20,6 @@ from dtree.tree.tree import SPLIT, Tree
 FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 16 * 2**30  # Of arrays, once decompressed.
 _NUMBER_TYPES = {f"<{kind}{size}" for kind in "iuf" for size in (2, 4, 8)} | {"|i1", "|u1", "|b1"}
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary path beside this one, which takes its place only if the block succeeds."""
-    final = Path(path).resolve()
-    if not final.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {final.parent} does not exist.")
-    if final.exists() and not final.is_file():
-        raise ValueError(f"Cannot write {path}: it is a folder or a device. Give a file's name.")
-    draft = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        yield draft
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        draft.replace(final)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write(path: str | os.PathLike[str], content: Any) -> None:

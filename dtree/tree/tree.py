@@ -70,6 +70,14 @@ class Tree:
     def is_leaf(self) -> np.ndarray:
         return self.split_start[1:] == self.split_start[:-1]
 
+    @property
+    def n_leaves(self) -> int:
+        return int(np.count_nonzero(self.is_leaf))
+
+    @cached_property
+    def n_children(self) -> np.ndarray:
+        return np.bincount(self.parent[1:], minlength=self.n_nodes)
+
     @cached_property
     def _shape(self) -> np.ndarray:
         shape = np.zeros((3, self.n_nodes), np.int32)
@@ -98,15 +106,35 @@ class Tree:
     @cached_property
     def child_runs(self) -> tuple[np.ndarray, np.ndarray]:
         """`start` and `children`, where node i has children[start[i] : start[i + 1]]."""
-        counts = np.bincount(self.parent[1:], minlength=self.n_nodes)
-        return offsets(counts), 1 + np.argsort(self.parent[1:], kind="stable")
+        return offsets(self.n_children), 1 + np.argsort(self.parent[1:], kind="stable")
 
     @cached_property
     def split_feature(self) -> np.ndarray:
         """Each node's primary feature; -1 for a leaf."""
-        feature = np.full(self.n_nodes, -1, np.int32)
-        feature[~self.is_leaf] = self.splits["feature"][self.primaries]
-        return feature
+        return self._of_primaries("feature", -1)
+
+    @property
+    def gains(self) -> np.ndarray:
+        """The gain of each node's primary split; 0 for a leaf."""
+        return self._of_primaries("gain", 0)
+
+    @property
+    def can_stop(self) -> np.ndarray:
+        """A mask of the inner nodes that keep the rows which their splits cannot route."""
+        return self._of_primaries("missing", 0) == STAY
+
+    @cached_property
+    def spreads(self) -> bool:
+        """Whether a row can end in several nodes."""
+        return bool((self.splits["missing"][self.primaries] == SPREAD).any())
+
+    def _of_primaries(self, field: str, for_leaves: int) -> np.ndarray:
+        values = np.full(self.n_nodes, for_leaves, SPLIT[field])
+        values[~self.is_leaf] = self.splits[field][self.primaries]
+        return values
+
+    def n_leaves_below(self, node: int) -> int:
+        return int(np.count_nonzero(self.is_leaf[node : node + self.size[node]]))
 
     def children(self, node: int) -> list[int]:
         found, child = [], node + 1
@@ -135,6 +163,16 @@ class Tree:
     def sum_of_children(self, values: np.ndarray) -> np.ndarray:
         """For each node, the sum of a per-node quantity over its children."""
         return np.bincount(self.parent[1:], values[1:], minlength=self.n_nodes)
+
+    def ending(self, sums: np.ndarray) -> np.ndarray:
+        """Of sums over each node's rows, (nodes,) or (nodes, k), the part that goes no further."""
+        own = (sums - np.apply_along_axis(self.sum_of_children, 0, sums)).astype(sums.dtype).clip(0)
+        own[~(self.is_leaf | self.can_stop)] = 0
+        return own
+
+    def sum_by_feature(self, values: np.ndarray | None = None) -> np.ndarray:
+        """For each feature, the nodes that split on it, or their sum of a per-node quantity."""
+        return np.bincount(self.split_feature + 1, values, len(self.features) + 1)[1:]
 
     def over_subtrees(self, combine: np.ufunc, values: np.ndarray) -> np.ndarray:
         """For each node, a per-node quantity combined over it and its descendants."""

@@ -1,0 +1,32 @@
+"""The target and the weights, as a caller gives them."""
+
+from typing import Any
+
+import numpy as np
+
+from dtree.data.inputs import Roles
+from dtree.data.schema import Schema
+
+
+def assign_labels(roles: Roles, y: Any, sample_weight: Any) -> tuple[str, str | None]:
+    """The names of the target's and the weights' columns."""
+    target = roles.assign("target", as_column(y))
+    if target is None:
+        raise ValueError("Give y: the target's name, or its values.")
+    return target, roles.assign("weight", as_column(sample_weight))
+
+
+def as_column(values: Any) -> Any:
+    """Leave names and arrays as they are; make an array of anything else, keeping None as None."""
+    if isinstance(values, str | None) or hasattr(values, "shape") or hasattr(values, "null_count"):
+        return values
+    array = np.asarray(values)
+    return np.array(values, object) if array.dtype.kind == "U" else array
+
+
+def class_labels(schema: Schema, y: Any) -> np.ndarray:
+    """The classes, of y's own type where that is a NumPy number or string."""
+    levels, dtype = schema.target.levels, getattr(y, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufbU":
+        return np.array(levels, dtype)
+    return np.array(levels, object if isinstance(levels[0], str) else None)

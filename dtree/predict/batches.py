@@ -1,0 +1,96 @@
+"""Predictions as a stream of Arrow tables, in the order of the rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from dtree.data.columns import to_column
+from dtree.data.source import Piece, Source
+from dtree.engine.loading import chunk_rows
+from dtree.engine.progress import Progress
+from dtree.engine.runner import Runner
+from dtree.predict.kept import kept_types, with_types
+from dtree.predict.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class _Job:
+    names: Sequence[str]  # The columns to read.
+    keep: Sequence[str]
+    methods: Sequence[str]
+    max_rows: int
+
+
+def prediction_tables(
+    predictor: Predictor,
+    source: Source,
+    methods: Sequence[str],
+    keep: Sequence[str],
+    runner: Runner,
+    progress: Progress,
+) -> Iterator[pa.Table]:
+    """Tables of one schema, with the `keep` columns and then each method's results."""
+    source.require(keep, "kept")
+    source.expect(predictor.read)
+    names = tuple(dict.fromkeys([*keep, *(feature.name for feature in predictor.read)]))
+    n_outputs = sum(predictor.empty(method).shape[-1] + 1 for method in methods)
+    max_rows = chunk_rows(source, names + names[:1] * n_outputs, runner.budget)
+    job, types = _Job(names, keep, methods, max_rows), kept_types(source, keep)
+    tables = _in_waves(predictor, source, job, runner, progress)
+    return (with_types(table, types) for table in tables)
+
+
+def _in_waves(
+    predictor: Predictor, source: Source, job: _Job, runner: Runner, progress: Progress
+) -> Iterator[pa.Table]:
+    """A task for each lane at a time, so that results cannot pile up."""
+    shared, wave = runner.share(predictor), []
+    pieces = source.pieces(job.max_rows, n_lanes := len(runner.lanes()))
+    progress.stage("Predicting", len(pieces))
+    for i, piece in enumerate(pieces):
+        bounded = piece.n_rows is not None and piece.n_rows <= 4 * job.max_rows
+        if bounded:
+            wave.append(runner.submit(_list_tables, shared, piece, job))
+        if not bounded or len(wave) == n_lanes or i == len(pieces) - 1:
+            for tables in runner.gather(wave):
+                yield from tables
+                progress.advance()
+            wave = []
+        if not bounded:
+            yield from _tables(predictor, piece, job)
+            progress.advance()
+
+
+def _list_tables(predictor: Predictor, piece: Piece, job: _Job) -> list[pa.Table]:
+    return list(_tables(predictor, piece, job))
+
+
+def _tables(predictor: Predictor, piece: Piece, job: _Job) -> Iterator[pa.Table]:
+    for origin, batch in piece.batches(job.names, job.max_rows):
+        chunk = {
+            f.name: to_column(f.name, batch[f.name], origin, f.is_category) for f in predictor.used
+        }
+        columns = {name: _plain(batch[name]) for name in job.keep}
+        for method in job.methods:
+            values = getattr(predictor, method)(chunk, len(batch[job.names[0]]))
+            labels = _labels(predictor, method)
+            for label, column in zip(labels, values.reshape(len(values), -1).T, strict=True):
+                if label in columns:
+                    raise ValueError(f"Column {label!r} cannot be kept: a result has that name.")
+                columns[label] = column
+        yield pa.table(columns)
+
+
+def _labels(predictor: Predictor, method: str) -> list[str]:
+    if method == "scores" and predictor.classes is not None:
+        return [f"p_{label}" for label in predictor.classes]
+    if method == "apply" and predictor.is_ensemble:
+        return [f"node_{i}" for i in range(len(predictor.trees))]
+    return ["node" if method == "apply" else "prediction"]
+
+
+def _plain(array: Any) -> Any:
+    return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array

@@ -1,0 +1,87 @@
+"""The report's tables, as text that a template lays out."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dtree.report.cards import PALETTE, tint
+from dtree.report.conditions import quoted
+
+_FEATURES_SHOWN, _CLASSES_SHOWN, _LEAVES_SHOWN = 30, 25, 200
+_WORDS = {
+    "auc": "AUC",
+    "ks": "Kolmogorov-Smirnov",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "f1": "F1",
+}
+
+
+class Table(NamedTuple):
+    head: list[str]
+    rows: list[list[str]]
+    fills: list[list[str]] | None = None
+
+
+def words(name: str) -> str:
+    return _WORDS.get(name, name.replace("_", " "))
+
+
+def figure_text(value: Any) -> str:
+    if not isinstance(value, float):
+        return f"{value:,}" if type(value) is int else quoted(value)
+    if np.isnan(value):
+        return "-"
+    if 1000 <= abs(value) < 1e15 or (value.is_integer() and 1 < abs(value) < 1000):
+        return f"{value:,.0f}"
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 10 or not value else f"{value:.4g}"
+
+
+def importance_bars(table: pd.DataFrame) -> list[tuple[str, float, float, int]]:
+    """Each feature's name, share of the total, share of the largest, and splits."""
+    table = table[table["importance"] > 0]
+    total, most = table["importance"].sum(), table["importance"].max()
+    return [
+        (quoted(name), row["importance"] / total, row["importance"] / most, int(row["splits"]))
+        for name, row in table.head(_FEATURES_SHOWN).iterrows()
+    ]
+
+
+def metric_table(assessments: dict[str, Any]) -> Table:
+    """The last of the assessments gives the null model."""
+    *_, main = assessments.values()
+    columns = assessments | {"null model": main.null}
+    rows = [
+        [words(measure), *(figure_text(getattr(own, measure)) for own in columns.values())]
+        for measure in main.MEASURES
+    ]
+    return Table(["", *columns], rows)
+
+
+def confusion_table(confusion: pd.DataFrame) -> Table:
+    weights = confusion.to_numpy()
+    shown = np.sort(np.argsort(-weights.sum(axis=1), kind="stable")[:_CLASSES_SHOWN])
+    labels = [quoted(label) for label in confusion.index[shown].tolist()]
+    totals = weights.sum(axis=1)
+    shares = weights / np.where(totals > 0, totals, 1)[:, None]
+    whole = (weights == np.rint(weights)).all()
+    rows = [
+        [label, *(f"{w:,.0f}" if whole else figure_text(w) for w in weights[i, shown].tolist())]
+        for i, label in zip(shown, labels, strict=True)
+    ]
+    fills = [["", *(tint(PALETTE[int(i != j)], 0.45 * shares[i, j]) for j in shown)] for i in shown]
+    some = f" ({len(shown)} of {len(weights):,} classes)" * (len(shown) < len(weights))
+    return Table([f"true ↓  predicted →{some}", *labels], rows, fills)
+
+
+def leaf_table(leaves: pd.DataFrame) -> Table:
+    shown = leaves.nlargest(_LEAVES_SHOWN, "weight").sort_index()
+    if (shown["weight"] == shown["rows"]).all():
+        shown = shown.drop(columns=["weight", "train_weight"])
+    rows = [
+        [str(node), *map(figure_text, figures)]
+        for node, *figures in zip(*(shown[name].tolist() for name in shown), strict=True)
+    ]
+    return Table([words(name) for name in shown], rows)
