@@ -1,10 +1,10 @@
 """CART with surrogates and cross-validation against rpart, the cost of folds, and of pruning.
 
-python -m benchmarks.cart rpart|folds|pruning [ROWS]
+python -m benchmarks.cart rpart|folds|pruning [--rows N]
 """
 
+import argparse
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -114,10 +114,18 @@ def cost_of_pruning(n_rows: int = 50_001) -> None:
     )
 
 
-if __name__ == "__main__":
+def main() -> None:
     parts: dict[str, Any] = {
         "rpart": against_rpart,
         "folds": cost_of_folds,
         "pruning": cost_of_pruning,
     }
-    parts[sys.argv[1]](*map(int, sys.argv[2:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=list(parts))
+    parser.add_argument("--rows", type=int)
+    options = parser.parse_args()
+    parts[options.part](*filter(None, [options.rows]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,6 @@
 """`evaluate` against `predict`, and each step of the editor.
 
-python -m benchmarks.judge [evaluate | editor] [--rows N] [--shapes dense,mixed]
+python -m benchmarks.judge [evaluate | editor] [--rows N] [--shapes dense,mixed] [--missing RULE]
 """
 
 import argparse
@@ -61,11 +61,11 @@ def _steps(editor: Any) -> dict[str, Callable[[], Any]]:
     }
 
 
-def editor_times(shape: str, n_rows: int, depth: int) -> dict[str, float]:
-    model = _fit(shape, max_depth=depth)
+def editor_times(shape: str, n_rows: int, **parameters: Any) -> dict[str, float]:
+    model = _fit(shape, **parameters)
     for step in _steps(model.edit(shapes.held_out(shape), "y")).values():
         step()  # Loads the kernels.
-    opening, editor = best_of(1, model.edit, shapes.parquet(shape, n_rows), "y")
+    opening, editor = best_of(2, model.edit, shapes.parquet(shape, n_rows), "y")
     times = {name: best_of(2, step)[0] for name, step in _steps(editor).items()}
     return {"`edit`: read, encode and recount": opening} | times
 
@@ -76,13 +76,15 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--shapes", default="dense,mixed,regression")
     parser.add_argument("--depth", type=int, default=10, help="Of the tree that is edited.")
+    parser.add_argument("--missing", default="learn", help="Of the tree that is edited.")
     options = parser.parse_args()
     names = options.shapes.split(",")
     if options.part != "editor":
         header = ["table", "model", "input", "`predict`", "`evaluate`", "ratio"]
         print_table(header, (row for own in names for row in evaluation_rows(own, options.rows)))
     if options.part != "evaluate":
-        columns = [editor_times(name, options.rows, options.depth) for name in names]
+        parameters = {"max_depth": options.depth, "missing": options.missing}
+        columns = [editor_times(name, options.rows, **parameters) for name in names]
         rows = ([step, *(f"{own[step]:.2f} s" for own in columns)] for step in columns[0])
         print_table(["step", *names], rows)
 

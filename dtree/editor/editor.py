@@ -19,7 +19,7 @@ from dtree.tree.tree import Tree
 
 
 class Editor:
-    """Changes a tree step by step. Every step recounts the rows that it moves.
+    """Changes a tree step by step. Every step recounts the rows of its node.
 
     Nodes have the numbers that `print(editor)` shows. They are in preorder, so a step that adds or
     removes nodes renumbers the later ones. Steps return the editor, and one that fails changes
