@@ -128,7 +128,11 @@ class Stored:
             self._file.stream.fileno(), self._length, access=mmap.ACCESS_READ, offset=self._start
         )
         mapping.owner = self  # The extent must not be reused while it is mapped.
-        return [np.ndarray(shape, dtype, mapping, at) for shape, dtype, at in self._layout]
+        # An empty array is passed on uncopied, and would keep all the others' pages resident.
+        return [
+            np.ndarray(shape, dtype, mapping, at) if all(shape) else np.empty(shape, dtype)
+            for shape, dtype, at in self._layout
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, (self.arrays(), self.budget)

@@ -29,16 +29,17 @@ from dtree.splits.surrogates import keep_surrogates
 from dtree.tree.tree import HEAVIEST, SPREAD, STAY, offsets, runs
 
 
-class LevelGrower:
+def grow_levels(
+    dataset: Dataset, plan: Plan, samples: Sequence[Sample], progress: Progress
+) -> Grown:
+    # An attempt that is given up must let go of its tasks, or Dask would compute them again.
+    return dataset.in_lanes(lambda: _LevelGrower(dataset, plan, samples).grow(progress))
+
+
+class _LevelGrower:
     def __init__(self, dataset: Dataset, plan: Plan, samples: Sequence[Sample]) -> None:
-        self.dataset, self.plan, self.samples = dataset, plan, samples
-
-    def grow(self, progress: Progress) -> Grown:
-        return self.dataset.in_lanes(lambda: self._grow(progress))
-
-    def _plant(self) -> None:
-        plan, samples = self.plan, self.samples
-        self.frontier = Frontier(self.dataset, plan, samples)
+        self.plan = plan
+        self.frontier = Frontier(dataset, plan, samples)
         self.search = LevelSearch(self.frontier, plan)
         self.nodes = Nodes(plan.rules, plan.primary.layout, plan.layout)
         planted = self.frontier.outcome()
@@ -48,8 +49,7 @@ class LevelGrower:
         self.ids = self.nodes.append(roots, planted.totals)  # The frontier's nodes.
         self.families = Families(*np.full((2, len(roots)), -1))
 
-    def _grow(self, progress: Progress) -> Grown:
-        self._plant()
+    def grow(self, progress: Progress) -> Grown:
         while True:
             items, totals = self.nodes.items[self.ids], self.nodes.totals[self.ids]
             rows, _ = decode(self.plan.layout, totals)

@@ -7,7 +7,7 @@ from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.grow.assembly import assemble
 from dtree.grow.finishing import task_rows
-from dtree.grow.levels import LevelGrower
+from dtree.grow.levels import grow_levels
 from dtree.grow.nodes import Nodes, new_roots
 from dtree.grow.passes import Members, Outcome, describe_nodes
 from dtree.grow.plan import Plan, Sample
@@ -31,7 +31,7 @@ def grow_trees(
         trees = []
         for start in range(0, len(samples), _TREES_IN_A_PASS):
             some = samples[start : start + _TREES_IN_A_PASS]
-            trees += assemble(plan, LevelGrower(dataset, plan, some).grow(progress), len(some))
+            trees += assemble(plan, grow_levels(dataset, plan, some, progress), len(some))
         return trees
     block, shared, spare = dataset.joined(), runner.share(plan), runner.budget.working // 4
     most = max(50_000 // schema.n_rows, _TREES_IN_A_TASK)
