@@ -1,3 +1,5 @@
+from unittest import mock
+
 import dask
 import numpy as np
 import pyarrow.parquet as pq
@@ -51,6 +53,21 @@ def test_equals_scikit_learn_where_bins_lose_nothing(n_classes, weighted):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(("n_classes", "share"), [(0, 0), (2, 0.5), (2, 0.001), (3, 0)])
+def test_packed_gradients_give_nearly_the_same_model(n_classes, share):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 30, (40_000, 4)).astype(float)
+    y = np.sin(X[:, 0] / 5) + X[:, 1] * X[:, 2] / 400 + rng.normal(size=len(X))
+    y = np.digitize(y, np.quantile(y, [1 - share] if share else [0.3, 0.8])) if n_classes else y
+    model = (Classifier if n_classes else Regressor)(n_estimators=5, max_depth=2)
+    method = "predict_proba" if n_classes else "predict"
+    packed = getattr(model.fit(X, y), method)(X)
+    with mock.patch("dtree.splits.statistics._FEWEST_ROUNDED", 10**9):
+        precise = getattr(model.fit(X, y), method)(X)
+    assert not np.array_equal(packed, precise)
+    np.testing.assert_allclose(packed, precise, rtol=1e-3, atol=1e-6)
+
+
 def test_absolute_error_steps_to_each_leafs_median():
     frame = awkward_table(0, 901, 0)
     model = Regressor(loss="absolute_error", n_estimators=1, learning_rate=1, max_depth=2).fit(
@@ -62,7 +79,11 @@ def test_absolute_error_steps_to_each_leafs_median():
 
 
 @pytest.mark.parametrize(("kind", "n_classes", "loss"), CASES)
-def test_one_model_in_memory_and_from_disk(kind, n_classes, loss, tmp_path):
+@pytest.mark.parametrize("fewest_rounded", [0, 10**9])
+def test_one_model_in_memory_and_from_disk(
+    kind, n_classes, loss, fewest_rounded, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dtree.splits.statistics._FEWEST_ROUNDED", fewest_rounded)
     frame = awkward_table(1, 1500, n_classes)
     model = kind(
         loss=loss, n_estimators=4, max_depth=3, subsample=0.7, max_features=3, validation=0.2

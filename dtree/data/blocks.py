@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from dtree.data.store import Stored
 from dtree.data.survey import numbers_of, used_rows, weights_of
 from dtree.native.jit import kernel
 from dtree.native.machine import unsigned
-from dtree.native.struct import Bytes2D, Codes, Floats, Struct
+from dtree.native.struct import Bytes2D, Codes, Floats, Ints, Struct
 from dtree.native.vectors import aligned
 from dtree.tree.keys import Columns
 
@@ -33,8 +33,9 @@ class Rows(Struct):
     targets: Floats
     weights: Floats
     raw: Columns
-    # Boosting's stand-in for weights and weighted targets: row i's pair is number first + i.
-    gradients: Annotated[np.ndarray, np.float32, 1]
+    # Boosting's stand-in for weights and weighted targets: row i's is number first + i. It is two
+    # float32s, or as the layout packs them.
+    gradients: Ints
     first_gradient: int
 
 

@@ -13,7 +13,7 @@ from dask.utils import format_bytes
 from dtree.engine.dataset import Dataset
 from dtree.engine.memory import MEGABYTE, Budget
 from dtree.engine.progress import Progress
-from dtree.engine.runner import Handle
+from dtree.engine.runner import Handle, ThreadRunner
 from dtree.ensemble.boosting_rows import (
     STEP,
     Counted,
@@ -26,7 +26,7 @@ from dtree.ensemble.boosting_rows import (
     summarise_residuals,
 )
 from dtree.ensemble.boosting_search import RoundSearch
-from dtree.ensemble.losses import ABSOLUTE, LARGEST_GRADIENT, LOGISTIC, SOFTMAX
+from dtree.ensemble.losses import ABSOLUTE, LOGISTIC, SOFTMAX, largest_gradient
 from dtree.grow.assembly import assemble
 from dtree.grow.medians import exact_medians
 from dtree.grow.plan import Plan, Sample
@@ -92,7 +92,8 @@ class _Booster:
         base = self._log_priors(settings) if classify else np.zeros(1)
 
         most_nodes, most_slots = _round_sizes(plan, len(base), budget := self.runner.budget)
-        self.search = RoundSearch(plan, most_nodes, most_slots)
+        here = self.runner if self.runner.is_local else ThreadRunner()
+        self.search = RoundSearch(plan, most_nodes, most_slots, here)
         row_bytes = 2 * schema.bins.row_bytes + 40 + 20 * len(base)
         in_place = dataset.whole is not None and schema.n_rows * row_bytes <= budget.resident
         self.job = Job(
@@ -126,9 +127,9 @@ class _Booster:
         self.search.begin([part.histograms for part in self.begin(0)], np.zeros(1, np.int64))
         totals = decode(self.plan.layout, self.search.nodes.totals[:1])[1][0]
         _require_rows(totals[WEIGHT], "fit")
-        stump = Steps(nodes=np.zeros(1, STEP), values=[totals[SUM] / totals[WEIGHT]])
+        stump = Steps(nodes=np.zeros(1, STEP), branches=[0], values=[totals[SUM] / totals[WEIGHT]])
         if self.options.loss == ABSOLUTE:
-            stump.values = self._medians(stump, np.array([-1]), 0)
+            stump.values = self._medians(stump, np.array([-1]))
         self.history, self.shared = [stump], self.runner.share(self.job)
         return stump.values / self.scale + self.centre
 
@@ -157,6 +158,7 @@ class _Booster:
 
     def begin(self, seed: int) -> list[Counted]:
         if (workers := self.runner.lanes()) != self.workers:
+            self.states = []  # Or Dask would compute them again while the lanes are laid.
             self.lanes, self.workers = self.dataset.plan_lanes(), workers
             earlier = tuple(self.history[:-1])
             self.states = [
@@ -183,7 +185,7 @@ class _Booster:
         grown = search.nodes.grown()
         totals, steps = decode(self.plan.layout, grown.totals)[1], copy.copy(search.round.steps)
         if options.loss == ABSOLUTE:
-            values = self._medians(steps, grown.nodes["parent"], seed)
+            values = self._medians(steps, grown.nodes["parent"])
         else:
             curvature = totals[:, WEIGHT] + options.l2
             values = np.divide(
@@ -195,11 +197,11 @@ class _Booster:
         grown.nodes["constant"] = steps.values / self.scale
         return assemble(self.reported, grown, n_outputs)
 
-    def _medians(self, steps: Steps, parents: np.ndarray, seed: int) -> np.ndarray:
+    def _medians(self, steps: Steps, parents: np.ndarray) -> np.ndarray:
         """The median residual of each node's rows."""
 
         def one_pass(summarise: Any, merge: Any) -> Any:
-            parts = self._each_lane(summarise_residuals, steps, seed, summarise)
+            parts = self._each_lane(summarise_residuals, steps, summarise)
             return merge(self.runner.gather(self.runner.reduce(merge, parts)))
 
         schema = self.dataset.schema
@@ -238,6 +240,6 @@ def _reported_plan(plan: Plan, scale: float) -> Plan:
 def _gradient_plan(dataset: Dataset, settings: Settings, options: Boosting) -> Plan:
     plan = make_plan(dataset.schema, settings)
     heaviest = 1.0 if settings.class_weights is None else settings.class_weights.max()
-    layout = gradient_layout(dataset.schema, heaviest, LARGEST_GRADIENT)
+    layout = gradient_layout(dataset.schema, heaviest, largest_gradient(options.loss))
     plan.rules.l2 = options.l2
     return replace(plan, layout=layout, primary=replace(plan.primary, layout=layout))

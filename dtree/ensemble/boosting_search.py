@@ -1,20 +1,25 @@
 """Chooses a boosting round's splits, a level at a time, from histograms summed over all rows."""
 
+import copy
+
 import numpy as np
 
 from dtree.data.bins import bin_of
 from dtree.data.blocks import Rows
+from dtree.engine.runner import Runner
 from dtree.ensemble.boosting_rows import STEP, Steps
 from dtree.grow.batches import open_slot
 from dtree.grow.nodes import Nodes, add_child, can_split, new_roots
 from dtree.grow.plan import Plan
 from dtree.grow.subtrees import subtract
 from dtree.native.jit import kernel, subroutine
-from dtree.native.machine import signed
+from dtree.native.machine import peek, signed
 from dtree.native.struct import Indices, Ints, Ints2D, Struct
 from dtree.splits.search import Search
 from dtree.splits.statistics import rows_of, weight_of
 from dtree.tree.tree import HEAVIEST
+
+_BINS_IN_A_TASK = 40_000  # Fewer are searched sooner than a thread wakes.
 
 
 class _Round(Struct):
@@ -31,10 +36,15 @@ class _Round(Struct):
 class RoundSearch:
     """Reused from round to round."""
 
-    def __init__(self, plan: Plan, most_nodes: int, most_slots: int) -> None:
+    def __init__(self, plan: Plan, most_nodes: int, most_slots: int, threads: Runner) -> None:
         shape = plan.primary.describe(plan.schema).histogram_shape
-        self.plan, self.most_nodes = plan, most_nodes
+        self.plan, self.threads = plan, threads
         self.search = plan.primary.start(plan.schema, np.empty((most_slots, *shape), np.int64))
+        self.most_bins = self.search.most_bins
+        # Each thread's search shares the slots, and has its own scratch.
+        self.searches = [copy.copy(self.search) for _ in threads.lanes()]
+        for search in self.searches:
+            search.add_scratch()
         self.round = _Round(
             nodes=Nodes(plan.rules, plan.layout, plan.layout),
             slots=np.empty(most_nodes, np.int64),
@@ -50,34 +60,38 @@ class RoundSearch:
     def begin(self, counted: list[np.ndarray], seeds: np.ndarray) -> np.ndarray:
         """Split the roots, given their histograms. Returns the moves of the next pass."""
         nodes, layout = self.nodes, self.plan.layout
-        nodes.n = nodes.splits.n = nodes.splits.n_parts = self.round.n_moves = self.n_slots = 0
-        self.round.n_branches, self.round.slots[: len(seeds)] = 1, range(len(seeds))
+        nodes.n = nodes.splits.n = nodes.splits.n_parts = self.round.n_moves = 0
+        self.round.n_branches, self.n_slots, self.n_searched = 1, 0, 0
         self.round.steps = Steps(nodes=np.zeros(0, STEP), branches=np.zeros(1, np.uint8))
-        totals = np.zeros((len(seeds), layout.n_lanes), np.int64)
-        first_feature = self._store(counted)[:, : self.plan.schema.bins.start[1]]
-        totals[:, : layout.bin_lanes] = first_feature.sum(axis=1)
+        totals, stop = (
+            np.zeros((len(seeds), layout.n_lanes), np.int64),
+            self.plan.schema.bins.start[1],
+        )
+        totals[:, : layout.bin_lanes] = sum(part[:, :stop].sum(axis=1) for part in counted)
         nodes.append(
             new_roots(layout, seeds.tolist(), totals, np.full((len(seeds), 2), np.nan)), totals
         )
-        return self._search(0)
+        return self.go_on(counted)
 
     def go_on(self, counted: list[np.ndarray]) -> np.ndarray:
-        """Split the children of the last moves, given the counted ones' histograms."""
-        first = self.n_slots
-        self._store(counted)
-        return self._search(first)
+        """Split the children of the last moves, given each lane's histograms of counted ones."""
+        n_counted, n_bins, _ = counted[0].shape
+        counted = [np.ascontiguousarray(part) for part in counted]
+        lanes = np.array([part.ctypes.data for part in counted])
+        n_tasks = min(len(self.searches), n_counted, 1 + n_counted * n_bins // _BINS_IN_A_TASK)
+        arguments = lanes, self.n_slots, n_counted
+        self.threads.wait(
+            [
+                self.threads.submit(_open_nodes, self.round, search, *arguments, task, n_tasks)
+                for task, search in enumerate(self.searches[:n_tasks])
+            ]
+        )
+        self.n_slots += n_counted
+        return self._split()
 
-    def _store(self, counted: list[np.ndarray]) -> np.ndarray:
-        own = self.search.histograms[self.n_slots :][: len(counted[0])]
-        self.n_slots += len(own)
-        np.add(counted[0], counted[1] if len(counted) > 1 else 0, out=own)
-        for more in counted[2:]:
-            own += more
-        return own
-
-    def _search(self, first_slot: int) -> np.ndarray:
+    def _split(self) -> np.ndarray:
         # The steps that earlier passes were given stay as they were, in case those run again.
-        state, most_bins, before = self.round, self.search.most_bins, self.round.steps
+        state, most_bins, before = self.round, self.most_bins, self.round.steps
         n_open = 2 * state.n_moves or self.nodes.n
         self.nodes.reserve(0, 0, n_open * most_bins)
         steps = state.steps = Steps(
@@ -88,7 +102,8 @@ class RoundSearch:
         steps.nodes["child"] = np.arange(len(steps.nodes))
         steps.nodes[: self.nodes.n][: len(before.nodes)] = before.nodes[: self.nodes.n]
         steps.branches[: state.n_branches] = before.branches[: state.n_branches]
-        _search_level(state, self.search, first_slot, np.empty(n_open, np.int64))
+        first, self.n_searched = self.n_searched, self.nodes.n
+        _split_nodes(state, self.search, first)
         return state.moves[: state.n_moves].copy()
 
 
@@ -149,29 +164,52 @@ def _add_split(state: _Round, search: Search, node: int) -> None:
         state.n_moves += 1
 
 
+@subroutine
+def _open_node(state: _Round, search: Search, node: int) -> None:
+    nodes, slot = state.nodes, state.slots[node]
+    if can_split(nodes, node):
+        for lane in range(nodes.totals.shape[1]):
+            search.totals[slot, lane] = nodes.totals[node, lane]
+        search.seeds[slot] = nodes.items[node].seed
+        open_slot(search, slot)
+
+
 @kernel
-def _search_level(state: _Round, search: Search, first_slot: int, opened: np.ndarray) -> None:
-    nodes, histograms, slots = state.nodes, search.histograms, state.slots
-    for root in range(0 if state.n_moves else len(opened)):
-        opened[root] = root
-    for move in range(state.n_moves):
-        parent, counted = state.moves[move, 0], state.moves[move, 1]
-        child, size = signed(state.steps.nodes[parent].child), histograms[0].size
-        slots[child + counted], slots[child + 1 - counted] = first_slot + move, slots[parent]
-        subtract(
-            histograms[slots[parent]].reshape(size), histograms[first_slot + move].reshape(size)
-        )
-        opened[2 * move], opened[2 * move + 1] = child, child + 1
-    state.n_moves = 0
-    for node in opened:
+def _open_nodes(
+    state: _Round, search: Search, lanes: np.ndarray, first_slot: int, n_counted: int, task: int,
+    n_tasks: int,
+) -> None:  # fmt: skip
+    """For one task's share of the counted nodes, sum the histograms at the addresses `lanes`, and
+    score the node's cuts and its sibling's."""
+    histograms, slots, size = search.histograms, state.slots, search.histograms[0].size
+    for i in range(task, n_counted, n_tasks):
+        own, node = histograms[first_slot + i].reshape(size), i
+        for lane in range(len(lanes)):
+            source = lanes[lane] + 8 * size * i
+            for at in range(size):
+                own[at] = peek(source + 8 * at, np.int64) + (own[at] if lane else 0)
+        if state.n_moves:
+            parent, counted = state.moves[i, 0], state.moves[i, 1]
+            child = signed(state.steps.nodes[parent].child)
+            node, sibling = child + counted, child + 1 - counted
+            subtract(histograms[slots[parent]].reshape(size), own)
+            slots[sibling] = slots[parent]
+            _open_node(state, search, sibling)
+        slots[node] = first_slot + i
+        _open_node(state, search, node)
+
+
+@kernel
+def _split_nodes(state: _Round, search: Search, first: int) -> None:
+    """Split the open nodes, which are those from `first` on that may be split."""
+    nodes, state.n_moves = state.nodes, 0
+    for node in range(first, nodes.n):
         if can_split(nodes, node):
-            item, slot = nodes.items[node], slots[node]
-            for lane in range(nodes.totals.shape[1]):
-                search.totals[slot, lane] = nodes.totals[node, lane]
-            search.seeds[slot], item.first_split = item.seed, nodes.splits.n
-            open_slot(search, slot)
+            item = nodes.items[node]
+            item.first_split = nodes.splits.n
             item.n_splits = search.commit(
-                search, slot, state.no_rows, state.no_entries, search.bars[:0], nodes.splits
-            )
+                search, state.slots[node], state.no_rows, state.no_entries, search.bars[:0],
+                nodes.splits,
+            )  # fmt: skip
             if item.n_splits:
                 _add_split(state, search, node)

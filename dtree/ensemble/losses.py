@@ -10,8 +10,12 @@ from dtree.native.machine import choose
 from dtree.native.numerics import exp
 
 LOGISTIC, SOFTMAX, SQUARED, ABSOLUTE = range(4)
-# No gradient is larger than this times its row's weight, which fixes the scale of their sums.
-LARGEST_GRADIENT = 4.0
+_LARGEST_RESIDUAL = 4.0
+
+
+def largest_gradient(loss: int) -> float:
+    """Per unit of a row's weight. It fixes the scale of their sums."""
+    return _LARGEST_RESIDUAL if loss == SQUARED else 1.0
 
 
 @inline
@@ -29,10 +33,10 @@ def find_gradients(
     spare: np.ndarray,
     gradients: np.ndarray,
 ) -> None:
-    """For the rows from `start` on, fill `gradients` (outputs, 2 x rows) with pairs of the
+    """For the rows from `start` on, fill `gradients` (outputs, 2 x len(targets)) with pairs of the
     curvature and the negative gradient. `scores` is (outputs, rows) and `spare` (2, len(targets)).
     """
-    n, own, out = len(targets), scores[0][start:], gradients[0][2 * start :]
+    n, own, out = len(targets), scores[0][start:], gradients[0]
     if loss == LOGISTIC:
         for i in range(n):
             p = 1 / (1 + exp(-own[i]))
@@ -52,13 +56,13 @@ def find_gradients(
         # The classes' steps are taken together, so each is damped by (classes - 1) / classes.
         damping = n_classes / (n_classes - 1)
         for k in range(n_classes):
-            own, out = scores[k][start:], gradients[k][2 * start :]
+            own, out = scores[k][start:], gradients[k]
             for i in range(n):
                 p = exp(own[i] - top[i]) / total[i]
                 _put(out, i, weights[i], (targets[i] == k) - p, damping * p * (1 - p))
     else:
         for i in range(n):
-            residual = min(max(targets[i] - own[i], -LARGEST_GRADIENT), LARGEST_GRADIENT)
+            residual = min(max(targets[i] - own[i], -_LARGEST_RESIDUAL), _LARGEST_RESIDUAL)
             sign = choose(residual > 0, 1.0, 0.0) - choose(residual < 0, 1.0, 0.0)
             _put(out, i, weights[i], choose(loss == SQUARED, residual, sign), 1.0)
 

@@ -13,7 +13,7 @@ from numba.core import imputils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import models, register_model
 
-from dtree.native.machine import intrinsic
+from dtree.native.machine import call_llvm, intrinsic
 
 WIDTH = 8
 _INDEX, _WORD = ir.IntType(32), ir.IntType(64)
@@ -175,6 +175,18 @@ def where(typing: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
         return builder.select(args[0], *(_spread(context, builder, *own, kind) for own in given))
 
     return kind(mask, if_true, if_false), build
+
+
+@intrinsic
+def compress(typing: Any, vector: Any, mask: Any) -> Any:
+    """The chosen lanes of a vector of integers, in order, and then anything."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        name = f"llvm.experimental.vector.compress.v{WIDTH}{kind.element}"
+        return call_llvm(builder, name, kind, [*args, kind(ir.Undefined)])
+
+    return vector(vector, mask), build
 
 
 @intrinsic

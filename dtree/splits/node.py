@@ -82,7 +82,7 @@ def search_node(
         if slot == SCRATCH_SLOT:
             count(lens.counter, rows, entries, shares, features, search.histograms[slot])
         if search.marked:
-            mark_bins(lens.counter, len(entries), features, search.marks)
+            mark_bins(search.bins, rows, entries, features, search.marks)
         found = search.open(search, slot, first)
     while search.windows.n:
         if ask(search, lens.asked, len(lens.found.low), len(search.windows.items)):

@@ -21,6 +21,8 @@ WEIGHT, SUM, SQUARES = range(3)
 # With one lane, a sum's step must be this much finer than the target's usual spread.
 _RESOLUTION = 2.0**-30
 _CURVATURE_BITS = 16
+_FEWEST_ROUNDED = 20_000  # Rows from which gradients are rounded to be packed.
+_PACKED_BITS = 12  # Of the count of the rows whose gradients are summed in one word.
 
 
 class Layout(Struct):
@@ -32,6 +34,11 @@ class Layout(Struct):
     bin_width: int  # And in a bin.
     counts_only: bool  # Whether every row adds exactly 1 to its class.
     count_mask: int
+    # If a bin's two lanes can share a word: for how many rows, and the bits that the count and
+    # the whole first lane take there.
+    packed_rows: int
+    packed_count_bits: int
+    packed_low_bits: int
     centre: float
     target_scale: float  # A power of two that brings the centred target into [-1, 1].
     # By quantity: value = ((low >> shift) + high * carry) * unit.
@@ -70,24 +77,42 @@ def plan_layout(
         wide = wide or step > _RESOLUTION * (schema.target_spread or reach)
     with_bounds = schema.is_exact if with_bounds is None else with_bounds
     layout = _lanes(count_bits, n_classes, wide, unweighted, weight_bits, with_bounds)
+    if layout.counts_only and n_classes == 2 and _can_pack(schema):
+        layout.packed_rows, layout.packed_count_bits, layout.packed_low_bits = 2**15, 32, 32
     layout.centre = schema.target_centre
     layout.target_scale = 2.0 ** -max(math.frexp(reach)[1], -1000)
     return layout
+
+
+def _can_pack(schema: Schema) -> bool:
+    """Packing is slower for two-byte codes."""
+    return 3 * int(np.count_nonzero(schema.bins.mask > 0xFF)) <= len(schema.features)
 
 
 def gradient_layout(schema: Schema, largest_factor: float, largest_gradient: float) -> Layout:
     """The lanes for boosting, where a weight is a curvature and a sum is of gradients.
 
     A curvature needs few digits, so one lane does unless rows are many or their weights differ.
+    On a large table, rounding to fewer still adds far less noise than the rows have, and lets a
+    row's count, curvature and gradient share one word.
     """
     count_bits = schema.n_used.bit_length()
     wide = plan_layout(schema).words == 2 or schema.largest_weight * largest_factor != 1
-    wide = wide or 62 - 2 * count_bits < _CURVATURE_BITS
+    # A classifier's curvatures are below 1/2, and a regressor's are 1.
+    bits, largest_curvature = (_PACKED_BITS, 0.5) if schema.n_classes else (0, 1.0)
+    packed = schema.n_used >= _FEWEST_ROUNDED and 2 * count_bits + bits <= 62
+    packed = packed and not wide and _can_pack(schema)
+    wide = wide or (not packed and 62 - 2 * count_bits < _CURVATURE_BITS)
     weight_bits = math.frexp(schema.largest_weight * largest_factor)[1]
     layout = _lanes(count_bits, 0, wide, False, weight_bits, False)
     if not wide:
         layout.step[WEIGHT] = 2.0 ** (weight_bits + 2 * count_bits - 62)
     layout.step[SUM] *= largest_gradient
+    if packed:
+        layout.packed_rows, layout.packed_count_bits = 2**_PACKED_BITS - 1, _PACKED_BITS
+        layout.packed_low_bits = 2 * _PACKED_BITS + bits
+        layout.step[WEIGHT] = largest_curvature * 2.0**-bits
+        layout.step[SUM] = largest_gradient * 2.0 ** (layout.packed_low_bits + _PACKED_BITS - 63)
     layout.unit, layout.target_scale = layout.step, 1.0
     return layout
 
@@ -158,7 +183,7 @@ def _store(layout: Layout, quantity: int, values: np.ndarray, out: np.ndarray, l
 @subroutine
 def _load_gradients(layout: Layout, rows: Rows, entries: np.ndarray, amounts: Amounts) -> int:
     n, words, gathered = len(entries), amounts.words, amounts.words[7 * TILE :]
-    first, pairs = address_of(rows.gradients) + 8 * rows.first_gradient, address_of(gathered)
+    first, pairs = amounts_source(rows)[0], address_of(gathered)
     for i in range(n):
         gathered[i] = peek(first + 8 * entries[i], np.int64)
     if layout.words == 1:
@@ -177,6 +202,16 @@ def _load_gradients(layout: Layout, rows: Rows, entries: np.ndarray, amounts: Am
     _store(layout, signed(WEIGHT), weights, words, signed(1))
     _store(layout, signed(SUM), sums, words[2:], signed(0))
     return 8 * layout.width
+
+
+@inline
+def amounts_source(rows: Rows) -> tuple[int, int]:
+    """The address of row 0's label, target or gradients, and the bytes from row to row."""
+    if len(rows.gradients):
+        return address_of(rows.gradients) + 8 * rows.first_gradient, 8
+    if len(rows.labels):
+        return address_of(rows.labels), 2
+    return address_of(rows.targets), 8
 
 
 @subroutine

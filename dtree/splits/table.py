@@ -87,7 +87,9 @@ def set_node(table: Table, layout: Layout, totals: np.ndarray) -> None:
     if layout.n_classes:
         table.negligible = 1e-15 * weight
     else:
-        error = 2 * table.node[ROWS] * layout.unit[1] + 2e-15 * abs(table.node[FIRST])
+        # Packed gradients are rounded at random, so their errors mostly cancel.
+        n_errors = np.sqrt(table.node[ROWS]) if layout.packed_rows else table.node[ROWS]
+        error = 2 * n_errors * layout.unit[1] + 2e-15 * abs(table.node[FIRST])
         table.negligible = error * error / weight
 
 
