@@ -188,10 +188,8 @@ def _find_bins(
     feature: Feature, survey: Survey, n_bins: int, fill: Any, every_value: bool
 ) -> tuple[np.ndarray, int | None]:
     """The lowest key of each bin and, unless each holds one value, the sample's largest key."""
-    if feature.kind == "empty" or (feature.is_category and len(feature.levels) < 2**16):
+    if feature.kind == "empty" or feature.is_category:
         return np.arange(len(feature.levels)), None
-    if feature.is_category:
-        raise ValueError(f"Column {feature.name!r} has over 65,535 ordered levels, the limit.")
     filled = np.array([] if fill is None else [fill], feature.dtype)
     distinct = survey.columns[feature.name].distinct
     if distinct is not None:

@@ -75,6 +75,8 @@ class Runner(ABC):
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         """Apply a function to many small items, in a few tasks."""
         items = list(items)
+        if self.is_local and min(len(items), len(self.lanes())) < 2:
+            return _map_batch(function, items)
         size = max(-(-len(items) // (4 * len(self.lanes()))), 1 if self.is_local else 8)
         batches = [items[start : start + size] for start in range(0, len(items), size)]
         found = self.gather([self.submit(_map_batch, function, batch) for batch in batches])

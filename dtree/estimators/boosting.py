@@ -14,6 +14,7 @@ from dtree.estimators.ensemble import Ensemble
 from dtree.estimators.growth import Growth
 from dtree.estimators.parameters import (
     FRACTION,
+    HELD_OUT,
     NONE,
     features_to_draw,
     integer,
@@ -21,7 +22,6 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
-from dtree.estimators.sizing import HELD_OUT
 from dtree.grow.settings import Settings
 from dtree.predict.links import logistic, softmax
 from dtree.predict.predictor import Predictor

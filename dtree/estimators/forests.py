@@ -29,6 +29,9 @@ from dtree.tree.checking import require
 
 _SHARED_STATE = ("target_name_", "n_features_in_", "feature_names_in_", "classes_")
 _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
+# The best of all a category's subsets fits noise so well that it crowds out every other feature.
+# A tree with depth to spare does better to cut a random order of the levels, and cut again later.
+_ROWS_TO_RANK_LEVEL = 1000
 _MEMBERS: "weakref.WeakKeyDictionary[Model, list[SingleTree]]" = weakref.WeakKeyDictionary()
 
 
@@ -257,6 +260,13 @@ class RandomForest(Forest, Growth):
         kind = dtree.DecisionTreeClassifier if is_classifier(self) else dtree.DecisionTreeRegressor
         shared = {name: getattr(self, name) for name in self._parameters.keys() & kind._parameters}
         return kind(**shared, max_competitors=0)
+
+    def _settings(self, dataset: Dataset) -> Settings:
+        settings = super()._settings(dataset)
+        is_random = self.bootstrap or settings.max_features not in (None, self.n_features_in_)
+        if is_random and self.max_depth is None and self.max_leaf_nodes is None:
+            return replace(settings, rows_to_rank_level=_ROWS_TO_RANK_LEVEL)
+        return settings
 
     def _grow(
         self, dataset: Dataset, samples: Sequence[Sample], progress: Progress

@@ -164,7 +164,7 @@ def _search_levels(state: _Deep, feature: int) -> float:
     for g in range(n):
         levels[1 + g] = table.groups[g]
     if n + table.n_sides > 2 and n:
-        seed = mix(search.seeds[0], -1 - feature) if search.rules.random_cuts else 0
+        seed = mix(search.seeds[0], -1 - feature)
         gain, side = best_subset(table, search.layout, search.rules, histogram, n, seed)
     for g in range(n + 1):
         at = unsigned(levels[g] if g else first)

@@ -38,6 +38,7 @@ class Settings:
     needs_squares: bool = False  # Whether a regression's bins hold squares even if not exact.
     max_features: int | None = None
     random_cuts: bool = False
+    rows_to_rank_level: int = 0
     max_competitors: int = 0
     max_surrogates: int = 0
     largest_factor: int = 1  # The most that a sample multiplies a row's weight by.
@@ -70,6 +71,7 @@ def make_plan(schema: Schema, settings: Settings) -> Plan:
             "n_ranked": min(1 + settings.max_competitors, n_features),
             "max_features": min(settings.max_features or n_features, n_features),
             "random_cuts": settings.random_cuts,
+            "rows_to_rank_level": settings.rows_to_rank_level,
             "needs_gain": settings.needs_gain or settings.criterion == criteria.MISCLASSIFICATION,
             "max_depth": min(settings.max_depth or UNLIMITED, (max_leaves or UNLIMITED) - 1),
             "min_rows_split": settings.min_samples_split,

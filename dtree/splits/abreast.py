@@ -24,6 +24,7 @@ from dtree.native.vectors import (
     view,
     where,
 )
+from dtree.splits.criteria import count_terms, mean_gap
 from dtree.splits.search import Search
 from dtree.splits.subsets import TIE
 from dtree.splits.table import FIRST, ROWS, WEIGHT
@@ -81,6 +82,8 @@ class Abreast(Struct):
     codes: Codes2D  # (rows, WIDTH) Those of the features at hand.
     # By candidate.
     sums: Ints2D  # (bin_lanes, candidates x WIDTH) Zero between searches.
+    counts: Ints
+    values: Floats2D  # (measures from WEIGHT on, candidates x WIDTH)
     gains: Floats2D  # (sides, candidates x WIDTH)
     tried: Ints
     every_code: Ints
@@ -96,8 +99,6 @@ class Abreast(Struct):
     offsets: Ints
     short: Codes2D
     any_missing: bool
-    own: Floats2D  # (measures, WIDTH)
-    missing: Floats2D
 
     def __init__(self, search: Search, max_rows: int) -> None:
         # An odd number of cache lines, so that the classes' sums do not evict each other.
@@ -108,6 +109,8 @@ class Abreast(Struct):
             search=search,
             codes=aligned((max_rows, WIDTH), np.uint16),
             sums=aligned((search.layout.bin_lanes, size), np.int64),
+            counts=aligned((size,), np.int64),
+            values=aligned((len(search.table.node) - WEIGHT, size), np.float64),
             gains=aligned((2, size), np.float64),
             tried=aligned((size,), np.int64),
             every_code=np.add(np.arange(size) // WIDTH, 0, out=aligned((size,), np.int64)),
@@ -120,8 +123,6 @@ class Abreast(Struct):
             eighths=middles[:, ::WIDTH],
             offsets=np.zeros(WIDTH, np.int64),
             short=np.zeros((4, WIDTH), np.uint16),
-            own=aligned((len(search.table.node), WIDTH), np.float64),
-            missing=aligned((len(search.table.node), WIDTH), np.float64),
         )
 
 
@@ -220,10 +221,10 @@ def _sum_candidate(abreast: Abreast, candidate: int) -> None:
 
 
 @inline
-def _sum_bins(abreast: Abreast, n_features: int, n_bins: int) -> None:
-    """Add every row to its bins, and then each bin to the next."""
+def _sum_bins(abreast: Abreast, n_features: int) -> None:
+    """Add every row to its bins."""
     sums, stride, layout = address_of(abreast.sums), abreast.sums.strides[0], abreast.search.layout
-    size, n, table = abreast.record_bytes, abreast.n, abreast.search.table
+    size, n = abreast.record_bytes, abreast.n
     for word in range(layout.bin_width):
         record, codes = abreast.records, address_of(abreast.codes)
         for _ in range(n):
@@ -234,12 +235,6 @@ def _sum_bins(abreast: Abreast, n_features: int, n_bins: int) -> None:
                     at = own + 8 * lane + VECTOR * peek(codes + 2 * lane, np.uint16)
                     store(at, peek(at, np.int64) + amount)
             record, codes = record + size, codes + CODES
-    for m in range(FIRST if layout.n_classes else WEIGHT, table.n_measures):
-        for word in range(layout.words):
-            own, total = sums + stride * (table.quantities[m] * layout.words + word), spread(0)
-            for code in range(n_bins):
-                total += load(own + code * VECTOR, np.int64)
-                store(own + code * VECTOR, total)
 
 
 @inline
@@ -260,79 +255,77 @@ def _draw_cuts(abreast: Abreast, first: int, n_features: int) -> None:
 
 
 @inline
-def _score(
-    abreast: Abreast, n_candidates: int, side: int, is_last: bool, n_missing: np.ndarray,
-    n_quantities: int, words: int,
-) -> np.ndarray:  # fmt: skip
-    """Fill one side's gains, as `score_cuts` would, and return the best. The last clears `sums`."""
-    search, stride = abreast.search, abreast.sums.strides[0]
-    table, layout, rules = search.table, search.layout, search.rules
-    classify = layout.n_classes > 0
-    start = unsigned(FIRST if classify else WEIGHT)
-    quantities, totals = table.quantities[start:], table.node[start:]
-    shifts, carries, units, mask = layout.shift, layout.carry, layout.unit, layout.count_mask
-    sums, gains = address_of(abreast.sums), address_of(abreast.gains[side])
-    owns, missing = address_of(abreast.own), address_of(abreast.missing)
+def _measure(abreast: Abreast, n_candidates: int, by_bin: bool, words: int) -> None:
+    """Turn `sums` into `values` and `counts`, as `accumulate` would, and clear them.
+
+    Candidate 0 gets the rows that lack a value, and the others leave them out. Sums `by_bin` are
+    of one code each; otherwise they are of all up to the candidate's.
+    """
+    table, layout, stride = abreast.search.table, abreast.search.layout, abreast.sums.strides[0]
+    counts, weights, mask = (
+        address_of(abreast.counts),
+        address_of(abreast.values),
+        layout.count_mask,
+    )
+    first = FIRST if layout.n_classes else WEIGHT
+    for m in range(first, table.n_measures):
+        quantity = unsigned(table.quantities[unsigned(m)])
+        shift, carry, unit = layout.shift[quantity], layout.carry[quantity], layout.unit[quantity]
+        sums = address_of(abreast.sums) + stride * words * signed(quantity)
+        values, is_weight = weights + stride * (m - WEIGHT), m == WEIGHT or layout.n_classes > 0
+        low = high = missing_low = missing_high = spread(0)
+        at = 0
+        while at < n_candidates * VECTOR:
+            low = load(sums + at, np.int64) + (low if by_bin else missing_low)
+            store(sums + at, spread(0))
+            value = convert(low >> shift, np.float64)
+            if words == 2:
+                high = load(sums + stride + at, np.int64) + (high if by_bin else missing_high)
+                store(sums + stride + at, spread(0))
+                value += convert(high, np.float64) * carry
+            store(values + at, value * unit)
+            if m == first:
+                store(counts + at, low & mask)
+                store(weights + at, value * unit)
+            elif is_weight:
+                store(counts + at, load(counts + at, np.int64) + (low & mask))
+                store(weights + at, load(weights + at, np.float64) + value * unit)
+            if at == 0:
+                low, high, missing_low, missing_high = spread(0), spread(0), 0 - low, 0 - high
+            at += VECTOR
+
+
+@inline
+def _score(abreast: Abreast, n_candidates: int, side: int, n_terms: int) -> np.ndarray:
+    """Fill one side's gains, as `score_cuts` would, and return the best."""
+    table, rules, stride = abreast.search.table, abreast.search.rules, abreast.sums.strides[0]
+    counts, weights = address_of(abreast.counts), address_of(abreast.values)
+    gains, totals = address_of(abreast.gains[side]), table.node[FIRST:]
     whole, negligible = table.node[WEIGHT], table.negligible
-    factor = (2 if classify and n_quantities == 2 else 1) / whole
-    first_term, n_terms = signed(not classify), 1 if n_quantities == 2 else n_quantities
-    more_rows = n_missing * side
-    more = load(missing + n_quantities * VECTOR, np.float64) if side else spread(0.0)
+    factor = (2 if abreast.search.layout.n_classes and n_terms == 1 else 1) / whole
+    more_rows, more = load(counts, np.int64) * side, load(weights, np.float64) * float(side)
     fewest = rules.min_rows_leaf - more_rows
     most = signed(table.node[ROWS]) - rules.min_rows_leaf - more_rows
     fewest, most = where(fewest > 1, fewest, 1), where(more_rows >= side, most, 0)
     least = rules.min_weight_leaf if rules.min_weight_leaf else -np.inf
-    lightest, heaviest, best = least - more, whole - least - more, spread(-1.0)
-    for candidate in range(1, n_candidates):
-        rows, weight = spread(0), spread(0.0)
-        for m in range(n_quantities):
-            quantity = unsigned(quantities[m])
-            base = sums + stride * words * signed(quantity)
-            at = base + candidate * VECTOR
-            low = load(at, np.int64) - load(base, np.int64)
-            value = convert(low >> shifts[quantity], np.float64)
-            if words == 2:
-                high = load(at + stride, np.int64) - load(base + stride, np.int64)
-                value += convert(high, np.float64) * carries[quantity]
-            value = value * units[quantity]
-            if classify or m == 0:
-                rows, weight = rows + (low & mask), weight + value if m else value
-            if side:
-                value += load(missing + m * VECTOR, np.float64)
-            store(owns + m * VECTOR, value)
-            for word in range(words if is_last else 0):
-                store(at + word * stride, spread(0))
+    lightest, heaviest, best, at = least - more, whole - least - more, spread(-1.0), VECTOR
+    while at < n_candidates * VECTOR:
+        rows, weight = load(counts + at, np.int64), load(weights + at, np.float64)
         left = weight + more
-        right = whole - left
-        both, gain = left * right, spread(0.0)
+        right, squares, values = whole - left, spread(0.0), weights
         for term in range(n_terms):
-            own = load(owns + (first_term + term) * VECTOR, np.float64)
-            gap = own * right - (totals[unsigned(first_term + term)] - own) * left
-            gain += factor * gap * gap / both
+            values += stride
+            own = load(values + at, np.float64)
+            gap = mean_gap(
+                own + load(values, np.float64) if side else own, totals[term], left, right
+            )
+            squares += gap * gap
+        gain = factor * squares / (left * right)
         allowed = (rows >= fewest) & (rows <= most) & (weight >= lightest) & (weight <= heaviest)
-        gain = where(allowed, where((both > 0) & (gain > negligible), gain, 0.0), -1.0)
-        store(gains + candidate * VECTOR, gain)
-        best = where(gain > best, gain, best)
+        gain = where(allowed, where((left * right > 0) & (gain > negligible), gain, 0.0), -1.0)
+        store(gains + at, gain)
+        best, at = where(gain > best, gain, best), at + VECTOR
     return best
-
-
-@inline
-def _measure_missing(abreast: Abreast, start: int) -> np.ndarray:
-    """Fill `missing` with candidate 0's quantities and then its weight; returns its rows."""
-    table, layout, stride = abreast.search.table, abreast.search.layout, abreast.sums.strides[0]
-    rows, weight, out = spread(0), spread(0.0), address_of(abreast.missing)
-    for m in range(start, table.n_measures):
-        quantity = unsigned(table.quantities[unsigned(m)])
-        at = address_of(abreast.sums) + stride * layout.words * signed(quantity)
-        value = convert(load(at, np.int64) >> layout.shift[quantity], np.float64)
-        if layout.words == 2:
-            value += convert(load(at + stride, np.int64), np.float64) * layout.carry[quantity]
-        value = value * layout.unit[quantity]
-        if layout.n_classes or m == WEIGHT:
-            rows, weight = rows + (load(at, np.int64) & layout.count_mask), weight + value
-        store(out + (m - start) * VECTOR, value)
-    store(out + (table.n_measures - start) * VECTOR, weight)
-    return rows
 
 
 @inline
@@ -344,7 +337,7 @@ def _coarse(gains: np.ndarray) -> np.ndarray:
 def search_abreast(abreast: Abreast, first: int, n_features: int) -> None:
     """Find the best cuts of up to WIDTH of `features`. The search's table has the node."""
     search, tried, n_candidates = abreast.search, address_of(abreast.tried), signed(2)
-    table, layout = search.table, search.layout
+    by_bin = False
     gather_codes(abreast, first, n_features)
     if search.rules.random_cuts:
         _draw_cuts(abreast, first, n_features)
@@ -359,28 +352,26 @@ def search_abreast(abreast: Abreast, first: int, n_features: int) -> None:
         tried = address_of(abreast.every_code)
         for lane in range(n_features):
             n_candidates = max(n_candidates, abreast.short[_HIGHEST, lane] + 1)
-        _sum_bins(abreast, n_features, n_candidates)
+        _sum_bins(abreast, n_features)
+        by_bin = True
 
-    start = signed(FIRST if layout.n_classes else WEIGHT)
-    n_quantities, n_sides, best = table.n_measures - start, 1 + abreast.any_missing, spread(-1.0)
-    n_missing = _measure_missing(abreast, start) if abreast.any_missing else spread(0)
+    # With constants, the usual cases have no inner loops or branches.
+    if search.layout.words == 2:
+        _measure(abreast, n_candidates, by_bin, signed(2))
+    elif by_bin:
+        _measure(abreast, n_candidates, np.bool_(True), signed(1))
+    else:
+        _measure(abreast, n_candidates, np.bool_(False), signed(1))
+    n_terms, n_sides = count_terms(search.table, search.rules.criterion), 1 + abreast.any_missing
+    best = spread(-1.0)
     for side in range(n_sides):
-        # With constants, the usual case has no inner loops.
-        if n_sides == 1 and n_quantities == 2 and layout.words == 1:
-            own = _score(
-                abreast, n_candidates, signed(0), n_sides == 1, n_missing, signed(2), signed(1)
-            )
+        if n_terms == 1:
+            own = _score(abreast, n_candidates, side, signed(1))
+        elif side == 0:
+            own = _score(abreast, n_candidates, signed(0), n_terms)
         else:
-            is_last = side == n_sides - 1
-            own = _score(
-                abreast, n_candidates, side, is_last, n_missing, n_quantities, layout.words
-            )
+            own = _score(abreast, n_candidates, signed(1), n_terms)
         best = where(own > best, own, best)
-    for m in range(start, table.n_measures):
-        for word in range(layout.words):
-            lane = unsigned(table.quantities[unsigned(m)] * layout.words + word)
-            store(address_of(abreast.sums[lane]), spread(0))
-
     # As `first_tie`: the lowest cut, and then the side, whose gain ties with the best.
     bar, cut, gain = _coarse(best) * (1 - TIE), spread(2**62), best
     for side in range(n_sides):
@@ -393,4 +384,4 @@ def search_abreast(abreast: Abreast, first: int, n_features: int) -> None:
     store(address_of(abreast.best) + 8 * first, best)
     store(address_of(abreast.gain) + 8 * first, gain)
     store(address_of(abreast.cut) + 8 * first, cut)
-    store(address_of(abreast.n_missing) + 8 * first, n_missing)
+    store(address_of(abreast.n_missing) + 8 * first, load(address_of(abreast.counts), np.int64))

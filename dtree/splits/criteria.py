@@ -4,6 +4,8 @@ Gains are in units of weight x impurity. Most criteria are sums, over the classe
 depends only on the left child's weight and its weight of that class, and is convex in the two.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dtree.native.jit import inline, subroutine
@@ -28,6 +30,7 @@ class Rules(Struct):
     n_ranked: int  # Splits recorded for a node: the primary and its competitors.
     max_features: int
     random_cuts: bool
+    rows_to_rank_level: int  # With fewer for each level on average, levels are shuffled instead.
     needs_gain: bool  # Whether a split that gains nothing is no split.
     max_depth: int
     min_rows_split: int
@@ -49,11 +52,34 @@ def _surprise(observed: float, expected: float) -> float:
 
 
 @inline
-def _n_terms(table: Table, criterion: int) -> int:
+def count_terms(table: Table, criterion: int) -> int:
     """Two classes have proportional quadratic terms, so one stands for both."""
     if criterion in (SQUARED_ERROR, NEWTON) or (criterion != ENTROPY and table.n_measures == 4):
         return 1
     return table.n_measures - FIRST
+
+
+@inline
+def mean_gap(own: Any, total: float, left: Any, right: Any) -> Any:
+    """The difference of the children's means, times both their weights."""
+    return own * right - (total - own) * left
+
+
+@subroutine
+def _square_gains(table: Table, criterion: int, side: int, first: int, out: np.ndarray) -> None:
+    """The sum of the terms of Gini or squared error, with one division for all the classes."""
+    whole, weight = table.whole[WEIGHT], table.below[WEIGHT][first:]
+    more = table.missing[WEIGHT] if side else 0.0
+    for m in range(FIRST, FIRST + count_terms(table, criterion)):
+        own, total = table.below[m][first:], table.whole[m]
+        more_own = table.missing[m] if side else 0.0
+        for g in range(len(out)):
+            gap = mean_gap(own[g] + more_own, total, weight[g] + more, whole - (weight[g] + more))
+            out[g] += gap * gap
+    factor = (2 if table.n_measures == 4 and criterion == GINI else 1) / whole
+    for g in range(len(out)):
+        both = (weight[g] + more) * (whole - (weight[g] + more))
+        out[g] = choose(both > 0, factor * out[g] / both, 0.0)
 
 
 @subroutine
@@ -84,7 +110,7 @@ def _add_terms(
             a, b = own[g] + more_own, total - (own[g] + more_own)
             out[g] += (a * a * right + b * b * left) / (left * right) - total * total / (whole + l2)
     else:
-        factor, pair = 1 / whole, table.n_measures == 4 and criterion != SQUARED_ERROR
+        factor, pair = 1 / whole, table.n_measures == 4
         if criterion == CHI_SQUARE:
             spread = total * (whole - total) / whole if pair else total
             factor = 1 / spread if spread > 0 else 0.0
@@ -93,8 +119,7 @@ def _add_terms(
         for g in range(len(out)):
             left, left_own = weight[g] + more, own[g] + more_own
             right = whole - left
-            # The difference of the children's means, times both their weights.
-            gap = left_own * right - (total - left_own) * left
+            gap = mean_gap(left_own, total, left, right)
             out[g] += choose(left * right > 0, factor * gap * gap / (left * right), 0.0)
 
 
@@ -141,9 +166,12 @@ def score_cuts(table: Table, rules: Rules, first: int, last: int) -> float:
         gains = table.gains[side][first : last + 1]
         if rules.criterion >= MISCLASSIFICATION:
             _majority_gains(table, rules, side, signed(0), table.gains[side][: last + 1])
+        elif rules.criterion in (GINI, SQUARED_ERROR):
+            _fill(gains, 0.0)
+            _square_gains(table, rules.criterion, side, first, gains)
         else:
             _fill(gains, 0.0)
-            for m in range(FIRST, FIRST + _n_terms(table, rules.criterion)):
+            for m in range(FIRST, FIRST + count_terms(table, rules.criterion)):
                 _add_terms(table, rules, m, side, table.below[m][first:], weight, gains)
         joins = side and rules.learn_missing
         more_rows, more = (table.missing[ROWS], table.missing[WEIGHT]) if joins else (0.0, 0.0)
@@ -178,7 +206,7 @@ def _class_bounds(table: Table, rules: Rules, side: int, out: np.ndarray) -> Non
     n, weight = len(out), table.below[WEIGHT]
     corner, terms, peak = table.spare[0][:n], table.spare[1][: n + 1], table.spare[2][: n + 1]
     _fill(out, 0.0)
-    for m in range(FIRST, FIRST + _n_terms(table, rules.criterion)):
+    for m in range(FIRST, FIRST + count_terms(table, rules.criterion)):
         own = table.below[m]
         _fill(terms, 0.0)
         _add_terms(table, rules, m, side, own, weight, terms)

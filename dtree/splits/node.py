@@ -8,6 +8,7 @@ from dtree.native.machine import address_of, lowest_bit, nonzero_bits, signed, u
 from dtree.native.struct import Struct
 from dtree.splits.counting import Counter, count, mark_bins
 from dtree.splits.refinement import RESERVE, Found, ask, clear, collect, found_capacity, resolve
+from dtree.splits.screening import Screen, screen_features, worth_screening
 from dtree.splits.search import Search, Splits, Windows, draw_features
 from dtree.splits.statistics import TILE
 
@@ -21,6 +22,7 @@ class Lens(Struct):
     counter: Counter
     asked: Windows
     found: Found
+    screen: Screen
 
     def __init__(self, search: Search) -> None:
         n_bins, n_lanes = search.histogram_shape
@@ -31,6 +33,7 @@ class Lens(Struct):
             counter=Counter(search.bins, search.layout),
             asked=Windows(n_windows, n_lanes),
             found=Found(capacity, n_windows, search.histogram_shape),
+            screen=Screen(search),
         )
 
 
@@ -83,6 +86,10 @@ def search_node(
             count(lens.counter, rows, entries, shares, features, search.histograms[slot])
         if search.marked:
             mark_bins(search.bins, rows, entries, features, search.marks)
+        search.screened = worth_screening(lens.screen, search, slot, len(entries), len(features))
+        if search.screened:
+            amounts = lens.counter.amounts
+            screen_features(lens.screen, search, rows, entries, shares, amounts, features)
         found = search.open(search, slot, first)
     while search.windows.n:
         if ask(search, lens.asked, len(lens.found.low), len(search.windows.items)):

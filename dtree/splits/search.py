@@ -105,7 +105,7 @@ def _score_feature(search: "Search", slot: int, feature: int) -> tuple[int, floa
     n = load_feature(search, slot, feature)
     if n == 0 or (n == 1 and table.n_sides == 1 and not (rules.exact and bins.lossy[feature])):
         return 0, -1.0, 0
-    seed = mix(search.seeds[slot], -1 - feature) if rules.random_cuts else 0
+    seed = mix(search.seeds[slot], -1 - feature)
     if bins.nominal[feature]:
         gain, side = best_subset(table, search.layout, rules, lanes, n, seed)
         return n, gain, side
@@ -228,6 +228,15 @@ def note_groups(
             windows.n += 1
 
 
+@inline
+def _outranked(search: "Search", slot: int, turn: int) -> bool:
+    """Whether the features before this one in `by_offer` leave it no rank."""
+    offer, n_better = search.offers[search.by_offer[turn]], 0
+    for feature in search.by_offer[:turn]:
+        n_better += search.edge[slot, feature] * (1 - 4 * TIE) > offer
+    return n_better >= search.rules.n_ranked
+
+
 @subroutine
 def _open(search: "Search", slot: int, first: int) -> bool:
     """Score the features drawn from `first` on, and list windows. Says if any splits."""
@@ -236,11 +245,18 @@ def _open(search: "Search", slot: int, first: int) -> bool:
     set_node(table, search.layout, search.totals[slot])
     found, hidden = False, False
     for feature in features:
+        search.edge[slot, feature] = search.best[slot, feature] = search.ceilings[feature] = -1.0
+        search.refined[slot, feature] = False
+    for turn in range(len(features)):
+        if search.screened and _outranked(search, slot, turn):
+            break
+        feature = search.by_offer[turn] if search.screened else features[turn]
         n, gain, _ = _score_feature(search, slot, feature)
         search.edge[slot, feature] = search.best[slot, feature] = gain
-        search.refined[slot, feature], search.ceilings[feature] = False, -1.0
         if rules.exact and bins.lossy[feature] and n and table.below[ROWS, n] > n:
-            search.ceilings[feature] = bound_groups(table, rules, n, step)
+            search.ceilings[feature] = (
+                search.offers[feature] if search.screened else bound_groups(table, rules, n, step)
+            )
         found |= gain >= 0
         hidden |= search.ceilings[feature] >= 0
     if not hidden:
@@ -356,6 +372,9 @@ class Search(Struct):
     whole_range: Annotated[np.ndarray, WINDOW, 1]
     marked: bool  # Whether `marks` says which bins are occupied, to spare a look at them all.
     marks: Bytes
+    screened: bool  # Whether `offers` has the most that each feature can gain.
+    offers: Floats
+    by_offer: Ints
 
     worth = staticmethod(_worth)  # Ranks features. It must not fall as the gain rises.
     open = staticmethod(_open)
@@ -381,7 +400,8 @@ class Search(Struct):
 
     def add_scratch(self) -> None:
         self.table = Table(self.layout, self.most_bins)
-        self.ceilings = np.empty(len(self.bins.mask))
+        self.ceilings, self.offers = np.empty((2, len(self.bins.mask)))
+        self.by_offer = np.empty(len(self.bins.mask), np.int64)
         self.whole_range = np.zeros(1, WINDOW)
         self.marks = np.zeros(len(self.bins.low) + 64, np.uint8)
 

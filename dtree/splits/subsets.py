@@ -3,12 +3,12 @@
 import numpy as np
 
 from dtree.native.jit import inline, subroutine
-from dtree.native.machine import bits_of, float_of, lowest_bit, signed
-from dtree.native.numerics import mix, sort_order
+from dtree.native.machine import bits_of, float_of, lowest_bit, signed, unsigned
+from dtree.native.numerics import mix, sort_order, sort_spread, uniform
 from dtree.splits.criteria import AGREEMENT, Rules, score_cuts
 from dtree.splits.statistics import Layout, value_of
 from dtree.splits.table import FIRST, ROWS, WEIGHT, Table, accumulate
-from dtree.tree.keys import float_key
+from dtree.tree.keys import LARGEST, float_key
 
 TIE = 1e-10
 ALL_SUBSETS_UP_TO = 12
@@ -52,30 +52,51 @@ def best_subset(
         table.levels[g] = table.groups[g]
     if rules.criterion == AGREEMENT:
         return _follow_majorities(table, layout, lanes, n), 0
+    if rules.random_cuts:
+        return _random_subset(table, layout, rules, lanes, n, seed)
     n_classes = table.n_measures - FIRST if layout.n_classes else 1
-    if n_classes > 2 and n <= ALL_SUBSETS_UP_TO and not rules.random_cuts:
+    shuffled = table.node[ROWS] < rules.rows_to_rank_level * n
+    if n_classes > 2 and n <= ALL_SUBSETS_UP_TO and not shuffled:
         return _all_subsets(table, layout, rules, lanes, n)
-    n_orders = 1 if n_classes <= 2 or rules.random_cuts else 1 + min(n_classes, _CLASS_ORDERS)
+    n_orders = 1 if n_classes <= 2 or shuffled else 1 + min(n_classes, _CLASS_ORDERS)
     best, best_side = -1.0, 0
     for attempt in range(n_orders):
-        if rules.random_cuts:
+        if shuffled:
             for g in range(n):
-                table.keys[g] = mix(seed, table.levels[g])
+                table.groups[g] = mix(seed, table.levels[g])
+            sort_spread(table.groups[:n], table.keys, table.order)
         else:
             _rank_levels(table, layout, lanes, n, attempt if n_classes > 2 else 1)
-        sort_order(table.keys, table.order, n)
+            sort_order(table.keys, table.order, n)
         for g in range(n):
             table.groups[g] = table.levels[table.order[g]]
         accumulate(table, layout, lanes, table.zeros, n)
         gain = score_cuts(table, rules, signed(1), n)
-        if rules.random_cuts:
-            gain = keep_one_cut(table, n, 1 + seed % max(n - 1, 1))
         if gain >= 0 and not ties(best, gain):
             cut, best_side = first_tie(table, gain)
             best = gain
             for g in range(n):
                 table.sides[table.order[g]] = g >= cut
     return best, best_side
+
+
+@subroutine
+def _random_subset(
+    table: Table, layout: Layout, rules: Rules, lanes: np.ndarray, n: int, seed: int
+) -> tuple[float, int]:
+    """Give each level a random number, and cut those at a uniform draw from their range."""
+    keys, low, high = table.keys, LARGEST, 0
+    for g in range(n):
+        keys[g] = mix(seed, table.levels[g]) >> 11
+        low, high = min(low, keys[g]), max(high, keys[g])
+    threshold, cut, last = low + signed(uniform(seed, signed(-1)) * (high - low)), 0, n - 1
+    for g in range(n):
+        table.sides[g] = side = keys[g] > threshold
+        table.groups[unsigned(cut)] = table.groups[unsigned(last)] = table.levels[g]
+        cut, last = cut + 1 - side, last - side
+    accumulate(table, layout, lanes, table.zeros, cut)
+    gain = score_cuts(table, rules, cut, cut)
+    return gain, signed(gain >= 0 and not ties(table.gains[0, cut], gain))
 
 
 @subroutine

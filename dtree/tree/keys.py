@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import bits_of, choose, float_of, peek, prefetch, signed
+from dtree.native.machine import bits_of, choose, float_of, peek, prefetch, signed, unsigned
 from dtree.native.struct import Ints, Ints3D, Struct
 from dtree.tree.features import Feature
 
@@ -123,14 +123,13 @@ def gather_keys(columns: Columns, column: int, rows: np.ndarray, out: np.ndarray
 @inline
 def count_at_most(ascending: np.ndarray, key: int) -> int:
     """How many of the sorted keys are at most this one."""
-    low, high = 0, len(ascending)
-    while low < high:
-        middle = (low + high) >> 1
-        if ascending[middle] <= key:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    low, n = 0, len(ascending)
+    while n > 1:  # A mask, since LLVM would turn a choice back into a branch.
+        low, n = (
+            low + (n >> 1 & -signed(ascending[unsigned(low + (n >> 1) - 1)] <= key)),
+            n - (n >> 1),
+        )
+    return low + (n > 0 and ascending[unsigned(low)] <= key)
 
 
 @inline
