@@ -11,14 +11,14 @@ from dtree.estimators.growth import ClassificationGrowth, RegressionGrowth
 from dtree.estimators.parameters import BY_CLASS, NONE, one_of, param
 from dtree.estimators.readable import ReadableTree
 from dtree.estimators.single import class_shares
-from dtree.estimators.sizing import Sizing
+from dtree.estimators.validating import Validating
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings, weigh
 from dtree.predict.predictor import Predictor
 from dtree.pruning.measures import regrets
 
 
-class DecisionTree(Sizing, ReadableTree):
+class DecisionTree(Validating, ReadableTree):
     def _settings(self, dataset: Dataset) -> Settings:
         return replace(super()._settings(dataset), max_competitors=self.max_competitors)
 

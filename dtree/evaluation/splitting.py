@@ -55,6 +55,7 @@ def train_test_split(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> table = pd.DataFrame({"x": range(100), "y": [1] * 20 + [0] * 80})
     >>> parts = train_test_split(table, validation_size=0.1, test_size=0.2, stratify="y")
     >>> [(len(part), int(part["y"].sum())) for part in parts]

@@ -45,7 +45,7 @@ from dtree.tree.tree import Tree
 _SPLITTER = Rule(lambda v: hasattr(v, "split") or isinstance(v, Iterable), "a splitter")
 
 
-class Sizing(Growth, Pruning):
+class Validating(Growth, Pruning):
     cp: float | None = param(
         None,
         number(0) | NONE,
