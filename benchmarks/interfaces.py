@@ -1,139 +1,185 @@
-"""An exact depth-10 tree through every interface and on awkward tables, beside the fastest peer.
+"""Each feature through each interface and on awkward tables, beside the fastest peer.
 
-The peer is LightGBM's one binned tree or, where that is faster, scikit-learn's. Each side starts
-from the same input, and pays for any conversion that it needs.
+Each side starts from the same input, and pays for any conversion that it needs.
 """
 
 import argparse
+import pickle
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask.dataframe as dd
 import numpy as np
-import polars as pl
-import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet as pq
+from sklearn import ensemble, metrics
 from sklearn.tree import DecisionTreeClassifier
 
 import dtree
 from benchmarks import peers, shapes
-from benchmarks.harness import best_of, print_table
+from benchmarks.clusters import workers
+from benchmarks.harness import N_CORES, best_of, print_table
+from benchmarks.inputs import INTERFACES, SHAPES, Given
 
-Case = tuple[Any, Callable[[], pa.Table]]  # What dtree is given, and how the peer gets a table.
-
-
-def _stored(table: pa.Table, folder: Path, n_files: int = 1, **options: Any) -> Case:
-    size = -(-len(table) // n_files)
-    for i in range(0, len(table), size):
-        pq.write_table(table[i : i + size], folder / f"{i:09}.parquet", **options)
-    text = [field.name for field in table.schema if pa.types.is_string(field.type)]
-    return folder, lambda: pq.read_table(folder, read_dictionary=text)
+Calls = tuple[Callable[[], Any], dict[str, Callable[[], Any]]]  # dtree's, and its peers' by name.
+_FEW_VALUES = 200_000  # Above this, scikit-learn is far from the fastest at fitting.
 
 
-def _with_features(table: pa.Table, change: Callable[[int, np.ndarray], Any]) -> pa.Table:
-    columns = [change(i, column.to_numpy()) for i, column in enumerate(table.columns[:-1])]
-    return pa.table([*columns, table["y"]], names=table.column_names)
+def _labelled(given: Given) -> tuple[Any, Any]:
+    return given.data if isinstance(given.data, tuple) else (given.data, "y")
 
 
-def cases(table: pa.Table) -> dict[str, Callable[[Path], Case]]:
-    n_rows, rng = len(table), np.random.default_rng(0)
-
-    def csv(folder: Path) -> Case:
-        pyarrow.csv.write_csv(table, folder / "data.csv")
-        return folder / "data.csv", lambda: pyarrow.csv.read_csv(folder / "data.csv")
-
-    def frame(folder: Path) -> Case:
-        lazy = dd.read_parquet(_stored(table, folder, 4)[0])
-        return lazy, lambda: pa.Table.from_pandas(lazy.compute(), preserve_index=False)
-
-    def in_memory(data: Any, to_arrow: Callable[[Any], pa.Table]) -> Case:
-        return data, lambda: to_arrow(data)
-
-    def wide(folder: Path) -> Case:
-        rows = table[: max(n_rows // 70, 1000)]
-        noise = {f"n{i}": rng.standard_normal(len(rows), np.float32) for i in range(1972)}
-        return _stored(
-            pa.table(noise | dict(zip(rows.column_names, rows.columns, strict=True))), folder
-        )
-
-    def changed(change: Callable[[int, np.ndarray], Any]) -> Callable[[Path], Case]:
-        return lambda folder: _stored(_with_features(table, change), folder)
-
-    def classes(folder: Path) -> Case:
-        rows = table[: max(n_rows // 20, 1000)]
-        score = rows["x0"].to_numpy() + rng.normal(size=len(rows))
-        return _stored(
-            rows.set_column(28, "y", [score.argsort().argsort() * 100 // len(rows)]), folder
-        )
-
-    words = pa.array([f"{'long' * 50} {i}" for i in range(200)])
-    return {
-        "parquet": lambda folder: _stored(table, folder),
-        "CSV": csv,
-        "Dask DataFrame": frame,
-        "pandas": lambda _: in_memory(table.to_pandas(), pa.Table.from_pandas),
-        "Polars": lambda _: in_memory(pl.from_arrow(table), pl.DataFrame.to_arrow),
-        "NumPy": lambda _: (
-            (np.ascontiguousarray(peers.as_matrix(table)[:, :-1]), table["y"].to_numpy()),
-            lambda: table,
-        ),
-        "sorted rows": lambda folder: _stored(table.sort_by("x0"), folder),
-        "float64 and int64": changed(
-            lambda i, x: x.astype(float) if i % 2 else (x * 1e12).astype(int)
-        ),
-        "90% null": changed(lambda i, x: pa.array(x, mask=rng.random(n_rows) < 0.9)),
-        "long strings": changed(
-            lambda i, x: x if i % 7 else words.take(np.clip(30 * x + 100, 0, 199).astype(int))
-        ),
-        "zstd": lambda folder: _stored(table, folder, compression="zstd"),
-        "200 rows a file": lambda folder: _stored(table, folder, min(n_rows // 200, 5000)),
-        "2,000 columns": wide,
-        "100 classes": classes,
-    }
+def _matrix(given: Given) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(given.data, tuple):
+        return given.data
+    X, y, _ = peers.as_numbers(given.read())
+    return peers.as_matrix(X), y
 
 
-def _fit_dtree(data: Any) -> Any:
-    return dtree.DecisionTreeClassifier().fit(*data if isinstance(data, tuple) else (data, "y"))
+def _lightgbm(given: Given, rounds: int, depth: int) -> Any:
+    X, y, categories = peers.as_numbers(given.read())
+    options = {"objective": "binary", "force_col_wise": rounds == 1}
+    if y.max() > 1:
+        options |= {"objective": "multiclass", "num_class": y.max() + 1}
+    return peers.lightgbm(X, y, categories, X.column_names, rounds, depth, **options)
 
 
-def _fit_lightgbm(read: Callable[[], pa.Table]) -> None:
-    X, y, categories = peers.as_numbers(read())
-    options = {"objective": "multiclass", "num_class": y.max() + 1} if y.max() > 1 else {}
-    peers.lightgbm(X, y, categories, X.column_names, 1, 10, force_col_wise=True, **options)
+def tree(given: Given, is_tiny: bool) -> Calls:
+    rivals = {"LightGBM": partial(_lightgbm, given, 1, 10)}
+    if is_tiny:
+        rivals["scikit-learn"] = lambda: DecisionTreeClassifier(max_depth=10).fit(*_matrix(given))
+    return lambda: dtree.DecisionTreeClassifier().fit(*_labelled(given)), rivals
 
 
-def _fit_scikit_learn(read: Callable[[], pa.Table]) -> None:
-    X, y, _ = peers.as_numbers(read())
-    DecisionTreeClassifier(max_depth=10).fit(peers.as_matrix(X), y)
+def boosting(given: Given, is_tiny: bool) -> Calls:
+    rivals = {"LightGBM": partial(_lightgbm, given, 100, 6)}
+    return lambda: dtree.GradientBoostingClassifier().fit(*_labelled(given)), rivals
 
 
-def compare(n_rows: int, only: list[str] | None) -> Iterator[list[str]]:
-    for name, make in cases(shapes.make("dense", n_rows)).items():
-        if only and name not in only:
-            continue
-        with tempfile.TemporaryDirectory() as folder:
-            data, read = make(Path(folder))
-            ours, model = best_of(2, _fit_dtree, data)
-            used = int(model.tree_.rows[0])
-            rivals = {"LightGBM": _fit_lightgbm}
-            if used * model.n_features_in_ <= 200_000:
-                rivals["scikit-learn"] = _fit_scikit_learn
-            theirs, peer = min(
-                (best_of(1 + (n_rows < 10**5), fit, read)[0], n) for n, fit in rivals.items()
+def forest(given: Given, is_tiny: bool) -> Calls:
+    from sklearnex.ensemble import RandomForestClassifier
+
+    def fit(kind: Any) -> Any:
+        return kind(n_estimators=10, n_jobs=N_CORES).fit(*_matrix(given))
+
+    rivals = {"intelex": partial(fit, RandomForestClassifier)}
+    if is_tiny:
+        rivals["scikit-learn"] = partial(fit, ensemble.RandomForestClassifier)
+    return lambda: dtree.RandomForestClassifier(n_estimators=10).fit(*_labelled(given)), rivals
+
+
+def _fitted_pair(named: bool) -> tuple[Any, Any]:
+    table = shapes.make("dense", 20_000, seed=1)
+    X, y = peers.as_matrix(table)[:, :-1], table["y"].to_numpy()
+    ours = dtree.DecisionTreeClassifier().fit(*((table, "y") if named else (X, y)))
+    return ours, DecisionTreeClassifier(max_depth=10).fit(X, y)
+
+
+def predict(given: Given, is_tiny: bool) -> Calls:
+    ours, theirs = _fitted_pair(not isinstance(given.data, tuple))
+    rivals = {"scikit-learn": lambda: theirs.predict(_matrix(given)[0])}
+    return lambda: np.asarray(ours.predict(_labelled(given)[0])), rivals
+
+
+def evaluate(given: Given, is_tiny: bool) -> Calls:
+    ours, theirs = _fitted_pair(not isinstance(given.data, tuple))
+
+    def by_hand() -> None:
+        X, y = _matrix(given)
+        scores = theirs.predict_proba(X)[:, 1]
+        metrics.confusion_matrix(y, scores > 0.5)
+        metrics.roc_auc_score(y, scores)
+
+    return lambda: ours.evaluate(*_labelled(given)), {"scikit-learn": by_hand}
+
+
+_PEER_FIT = """
+import sys, lightgbm, pyarrow.parquet as pq
+table = pq.read_table(sys.argv[1])
+data = lightgbm.Dataset(table.drop_columns("y"), table["y"].to_numpy())
+options = dict(objective="binary", max_depth=10, num_leaves=1024, force_col_wise=True, verbose=-1)
+lightgbm.train(options, data, 1).save_model(sys.argv[2])
+"""
+_PEER_PREDICT = """
+import sys, pickle, numpy as np, pyarrow as pa, pyarrow.parquet as pq
+table, model = pq.read_table(sys.argv[1]), pickle.load(open(sys.argv[2], "rb"))
+X = np.array([column.to_numpy() for column in table.columns[:-1]]).T
+shares = model.predict_proba(X)
+pq.write_table(pa.table([shares.argmax(axis=1), *shares.T], ["y", "p0", "p1"]), sys.argv[3])
+"""
+
+
+def _commands(feature: Callable[..., Calls], given: Given) -> Calls:
+    """Whole processes. The peer is the shortest script that does the same."""
+    data = given.data
+    model, other, out = (data.parent / name for name in ("model", "other", "out"))
+
+    def command(*words: Any) -> Callable[[], Any]:
+        return partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True)
+
+    if feature is tree:
+        rivals = {"LightGBM": command("-c", _PEER_FIT, data, other)}
+        return command("-m", "dtree", "fit", data, "--target", "y", "-o", model), rivals
+    ours, theirs = _fitted_pair(named=True)
+    ours.save(model)
+    other.write_bytes(pickle.dumps(theirs))
+    rivals = {"scikit-learn": command("-c", _PEER_PREDICT, data, other, out)}
+    return command("-m", "dtree", "predict", model, data, "-o", f"{out}.parquet"), rivals
+
+
+JOBS = [
+    *((tree, name) for name in INTERFACES | SHAPES),
+    *((predict, name) for name in INTERFACES),
+    *((evaluate, name) for name in ("parquet", "CSV", "Dask DataFrame", "pandas", "cluster")),
+    (forest, "parquet"),
+    (boosting, "parquet"),
+]
+
+
+def _time(feature: Any, name: str, n_rows: int, with_peers: bool) -> tuple[float, float, str]:
+    """dtree's seconds, and the fastest peer's, with its name."""
+    repeats = 9 if n_rows < 10**4 and name != "command line" else 2
+    with tempfile.TemporaryDirectory() as folder:
+        (data := Path(folder, "data")).mkdir()
+        given = (INTERFACES | SHAPES)[name](shapes.make("dense", n_rows), data)
+        n_values = n_rows * {"2,000 columns": 2000, "100 classes": 28 / 20}.get(name, 28)
+        if name == "command line":
+            ours, rivals = _commands(feature, given)
+        else:
+            ours, rivals = feature(given, n_values <= _FEW_VALUES)
+        with workers() if name == "cluster" else nullcontext():
+            seconds = best_of(repeats + (name == "cluster"), ours)[0]
+        times = []
+        for rival, call in rivals.items() if with_peers else ():
+            first = best_of(1, call)[0]
+            times.append(
+                (min(first, best_of(repeats - 1, call)[0]) if first < 30 else first, rival)
             )
-        yield [name, f"{used:,}", f"{ours:.3f}", peer, f"{theirs:.3f}", f"{theirs / ours:.1f}x"]
+    return seconds, *min(times, default=(0.0, ""))
+
+
+def compare(given: argparse.Namespace) -> Iterator[list[str]]:
+    for feature, name in JOBS:
+        if name in (given.inputs or [name]) and feature.__name__ in given.features:
+            found = [_time(feature, name, n_rows, with_peers=True) for n_rows in given.rows]
+            tenth = _time(feature, name, given.rows[-1] // 10, with_peers=False)[0]
+            cells = [f"{a:.3g} s, **{b / a:.1f}x** {peer}" for a, b, peer in found]
+            yield [feature.__name__, name, *cells, f"{found[-1][0] / tenth:.1f}x"]
+
+
+def main() -> None:
+    features = list(dict.fromkeys(feature.__name__ for feature, _ in JOBS))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 100_000, 10**7])
+    parser.add_argument("--features", nargs="+", default=features, choices=features)
+    parser.add_argument("--inputs", nargs="+", choices=list(INTERFACES | SHAPES))
+    given = parser.parse_args()
+    sizes = [f"{n_rows:,} rows" for n_rows in given.rows]
+    print_table(["feature", "input", *sizes, "against a tenth of the rows"], compare(given))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 100_000, 10**7])
-    parser.add_argument("--only", nargs="+", help="names of cases")
-    given = parser.parse_args()
-    _fit_dtree(shapes.make("dense", 200_000))
-    print_table(
-        ["input", "rows", "dtree, s", "fastest peer", "its s", "ratio"],
-        (row for n_rows in given.rows for row in compare(n_rows, given.only)),
-    )
+    main()
