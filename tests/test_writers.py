@@ -13,7 +13,7 @@ import pytest
 from helpers import assert_same_tree
 
 from dtree import DecisionTreeClassifier as Classifier
-from dtree.data.inputs import MAX_FEATURES
+from dtree.data.roles import MAX_FEATURES
 from dtree.data.schema import MAX_CLASSES
 from dtree.datasets import make_loans
 

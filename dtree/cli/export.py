@@ -11,7 +11,7 @@ from dtree.cli.options import model_argument
 from dtree.export.dialects import DIALECTS
 from dtree.export.sql import OUTPUTS
 from dtree.predict.writing import refuse_overwriting
-from dtree.tree.file_format import replacing
+from dtree.tree.atomic import replacing
 
 _FORMATS = ("sql", "rules", "dot", "svg", "onnx")
 _SUFFIXES = {f".{name}": name for name in _FORMATS} | {".txt": "rules", ".gv": "dot"}

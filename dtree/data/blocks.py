@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.data.bins import encode_rows
-from dtree.data.columns import Column, conform, is_missing
+from dtree.data.columns import Column, is_missing
+from dtree.data.conforming import conform
 from dtree.data.schema import Schema
 from dtree.data.source import Chunk
 from dtree.data.store import Stored

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtree.data.bins import Bins, keys_of, make_bins, quantile_bins
-from dtree.data.columns import conform, is_missing, to_column
-from dtree.data.inputs import Request
+from dtree.data.columns import is_missing, to_column
+from dtree.data.conforming import conform
 from dtree.data.levels import choose_levels, look_alikes
+from dtree.data.request import Request
 from dtree.data.survey import ColumnSurvey, Survey, numbers_of, value_bins
 from dtree.tree.features import Feature
 

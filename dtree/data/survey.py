@@ -6,9 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from dtree.data.columns import Column, common_feature, conform, is_missing
-from dtree.data.inputs import Request
+from dtree.data.columns import Column, is_missing
+from dtree.data.conforming import common_feature, conform
 from dtree.data.levels import LevelCounts, count_levels, merge_counts
+from dtree.data.request import Request
 from dtree.data.source import Chunk
 from dtree.native.jit import kernel
 from dtree.native.machine import unsigned

@@ -19,9 +19,9 @@ from dtree.data.blocks import (
     encode_chunks,
     fingerprint,
 )
-from dtree.data.columns import level_indices
-from dtree.data.inputs import Request
+from dtree.data.conforming import level_indices
 from dtree.data.levels import count_dictionary
+from dtree.data.request import Request
 from dtree.data.schema import Schema, check_limits, check_survey, conclude
 from dtree.data.source import Chunk, Piece, Source
 from dtree.data.store import Stored

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtree.data.columns import Column, conform
+from dtree.data.columns import Column
+from dtree.data.conforming import conform
 from dtree.engine.runner import Runner
 from dtree.predict.labelled import Labelled
 from dtree.predict.predictor import Predictor

@@ -13,7 +13,9 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dtree.data.blocks import DataChangedError
-from dtree.data.inputs import Request, Roles, is_lazy, open_source
+from dtree.data.inputs import is_lazy, open_source
+from dtree.data.request import Request
+from dtree.data.roles import Roles
 from dtree.data.source import Source
 from dtree.data.tables import TableSource
 from dtree.engine.dataset import Dataset

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.inputs import Roles
+from dtree.data.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.ensemble import losses

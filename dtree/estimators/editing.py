@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from dtree.data.inputs import Request
+from dtree.data.request import Request
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import reporting

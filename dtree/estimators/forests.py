@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 import dtree
-from dtree.data.inputs import Roles
+from dtree.data.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.ensemble.bootstrap import Bootstrap, draw_samples

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.inputs import Roles
 from dtree.data.levels import MAX_LEVELS
+from dtree.data.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.estimators.base import Classifier

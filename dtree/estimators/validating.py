@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Bunch
 
-from dtree.data.inputs import Roles
+from dtree.data.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.estimators.growth import Growth

@@ -6,7 +6,8 @@ from typing import Any
 import dask
 import numpy as np
 
-from dtree.data.columns import Column, conform, is_missing
+from dtree.data.columns import Column, is_missing
+from dtree.data.conforming import conform
 from dtree.data.source import Source
 from dtree.export.predicates import wide_integers
 from dtree.predict.predictor import Predictor

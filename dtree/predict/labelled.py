@@ -8,7 +8,8 @@ import dask
 import numpy as np
 
 from dtree.data.collections import CollectionSource
-from dtree.data.columns import conform, is_missing
+from dtree.data.columns import is_missing
+from dtree.data.conforming import conform
 from dtree.data.source import Chunk, Piece, Source
 from dtree.data.survey import numbers_of, weights_of
 from dtree.engine.loading import chunk_rows

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.columns import conform
+from dtree.data.conforming import conform
 from dtree.data.source import Chunk
 from dtree.tree.features import Feature
 from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features

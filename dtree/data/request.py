@@ -1,0 +1,36 @@
+"""The columns that a fit reads, and how."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dtree.tree.features import Feature
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a fit needs from a source."""
+
+    features: tuple[str, ...]
+    target: str
+    classify: bool
+    weight: str | None = None
+    # Other columns that are not features, such as folds, by role. They are read as categories.
+    extras: dict[str, str] = field(default_factory=dict)
+    categorical: frozenset[str] = frozenset()
+    max_bins: int | None = None
+    missing: str = "learn"
+    fill_values: Any = None  # For missing="impute": a constant, or constants by feature name.
+    keep_unused_levels: bool = False
+    keep_raw: bool = False  # Even when only bin edges are searched.
+    # Widens a feature as scanned, for one to the type and levels that a fitted tree also needs.
+    widen: Callable[[Feature], Feature] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        others = [self.target, self.weight, *self.extras.values()]
+        return list(dict.fromkeys([*self.features, *filter(None, others)]))
+
+    @property
+    def categories(self) -> frozenset[str]:
+        return self.categorical | {*self.extras.values(), *[self.target] * self.classify}
