@@ -274,3 +274,9 @@ def test_bagging_other_kinds_of_tree(estimator, tmp_path):
     forest.save(tmp_path / "bag.dtree")
     each = [tree.predict_proba(frame) for tree in dtree.load(tmp_path / "bag.dtree").estimators_]
     np.testing.assert_allclose(forest.predict_proba(frame), np.mean(each, axis=0), atol=1e-12)
+
+
+def test_members_know_the_class_weights():
+    frame = awkward_table(0)
+    forest = dtree.RandomForestClassifier(n_estimators=2, class_weight={0: 1, 1: 5}).fit(frame, "y")
+    assert forest.estimators_[1].class_weights_.tolist() == [1, 5]

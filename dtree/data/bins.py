@@ -168,28 +168,41 @@ def _prepare(bins: Bins, coder: _Coder, feature: int) -> None:
     guess[_CELLS] = 0
 
 
+@inline
+def _guess_codes(bins: Bins, coder: _Coder, feature: int, tile: np.ndarray) -> None:
+    """Put the codes of `keys` in `cells`, and their low bytes in the tile."""
+    keys, cells = coder.keys[: len(tile)], coder.cells
+    centre, nearest = coder.scale[feature, 0], coder.scale[feature, 1]
+    dropped, is_float = signed(coder.scale[feature, 2]), bins.is_float[feature] > 0
+    for i in range(len(keys)):
+        cell = _cell(key_number(keys[i], is_float), centre, nearest, dropped)
+        cells[i] = choose(keys[i] == MISSING, _CELLS, cell)
+    first, byte = bins.start[feature], unsigned(bins.byte[feature])
+    guess, above = coder.guess[feature], coder.above[first:]
+    for i in range(len(keys)):
+        code = unsigned(guess[unsigned(cells[i])])
+        code += unsigned(keys[i] > above[code])
+        if keys[i] > above[code]:
+            code = unsigned(bin_of(bins, feature, keys[i]) - first)
+        tile[i, byte], cells[i] = code, code
+
+
 @kernel
 def _encode(bins: Bins, coder: _Coder, columns: Columns, codes: np.ndarray) -> None:
-    for feature in range(len(bins.mask)):
+    guessing = len(codes) > _TILE  # Fewer rows would not repay the table.
+    for feature in range(len(bins.mask) * guessing):
         _prepare(bins, coder, feature)
     for start in range(0, len(codes), _TILE):
         tile = codes[start : start + _TILE]
         keys, cells = coder.keys[: len(tile)], coder.cells
         for feature in range(len(bins.mask)):
             read_keys(columns, signed(0), feature, start, keys)
-            centre, nearest = coder.scale[feature, 0], coder.scale[feature, 1]
-            dropped, is_float = signed(coder.scale[feature, 2]), bins.is_float[feature] > 0
-            for i in range(len(keys)):
-                cell = _cell(key_number(keys[i], is_float), centre, nearest, dropped)
-                cells[i] = choose(keys[i] == MISSING, _CELLS, cell)
             first, byte = bins.start[feature], unsigned(bins.byte[feature])
-            guess, above = coder.guess[feature], coder.above[first:]
-            for i in range(len(keys)):
-                code = unsigned(guess[unsigned(cells[i])])
-                code += unsigned(keys[i] > above[code])
-                if keys[i] > above[code]:
-                    code = unsigned(bin_of(bins, feature, keys[i]) - first)
-                tile[i, byte], cells[i] = code, code
+            if guessing:
+                _guess_codes(bins, coder, feature, tile)
+            for i in range(0 if guessing else len(keys)):
+                code = (bin_of(bins, feature, keys[i]) - first) * (keys[i] != MISSING)
+                tile[i, byte] = cells[i] = code
             if bins.mask[feature] > 0xFF:
                 for i in range(len(keys)):
                     tile[i, byte + unsigned(1)] = cells[i] >> 8

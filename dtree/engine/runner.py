@@ -5,6 +5,7 @@ alone or in a list. It is freed when the last reference to it is dropped.
 """
 
 import sys
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +22,7 @@ from dtree.engine.memory import Budget, configured_limit, machine_limit, return_
 
 Handle = Any
 _FAN_IN = 8
+_BRIEF_SECONDS = 0.002  # A task this quick has freed too little to look for.
 
 
 class Runner(ABC):
@@ -114,10 +116,12 @@ class _Call:
 
     def run(self) -> None:
         assert self.function is not None
+        started = time.perf_counter()
         value = self.function(*map(_resolve, self.args))
         self.value = None if self.is_released else value
         self.function = self.args = None
-        return_freed_memory(self.limit)
+        if time.perf_counter() - started > _BRIEF_SECONDS:
+            return_freed_memory(self.limit)
         if self.on_done:
             self.on_done()
 

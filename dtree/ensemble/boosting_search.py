@@ -19,7 +19,7 @@ from dtree.splits.search import Search
 from dtree.splits.statistics import rows_of, weight_of
 from dtree.tree.tree import HEAVIEST
 
-_BINS_IN_A_TASK = 40_000  # Fewer are searched sooner than a thread wakes.
+_BINS_IN_A_TASK = 75_000  # Fewer are searched sooner than a thread wakes.
 
 
 class _Round(Struct):

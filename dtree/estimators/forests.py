@@ -271,8 +271,10 @@ class RandomForest(Forest, Growth):
     def _grow(
         self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
     ) -> list[dict[str, Any]]:
-        trees = self._grow_trees(dataset, self._settings(dataset), samples, progress)
-        return [{"tree_": tree} for tree in trees]
+        settings = self._settings(dataset)
+        state = self._member({})._weighing(dataset, settings, Sample())[1]
+        trees = self._grow_trees(dataset, settings, samples, progress)
+        return [{"tree_": tree, **state} for tree in trees]
 
 
 class ExtraTrees(RandomForest):

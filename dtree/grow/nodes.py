@@ -63,10 +63,13 @@ class Nodes(Struct):
     def reserve(self, n_nodes: int, n_splits: int = 0, n_parts: int = 0) -> None:
         """Make room for this many more."""
         splits = self.splits
-        self.items = _with_room(self.items, self.n, n_nodes)
-        self.totals = _with_room(self.totals, self.n, n_nodes)
-        splits.items = _with_room(splits.items, splits.n, n_splits)
-        splits.parts = _with_room(splits.parts, splits.n_parts, n_parts)
+        if self.n + n_nodes > len(self.items):
+            self.items = _enlarged(self.items, self.n, n_nodes)
+            self.totals = _enlarged(self.totals, self.n, n_nodes)
+        if splits.n + n_splits > len(splits.items):
+            splits.items = _enlarged(splits.items, splits.n, n_splits)
+        if splits.n_parts + n_parts > len(splits.parts):
+            splits.parts = _enlarged(splits.parts, splits.n_parts, n_parts)
 
     def append(self, nodes: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """Add nodes, and return their numbers."""
@@ -100,9 +103,7 @@ class Nodes(Struct):
         return Grown(self.items[: self.n], self.totals[: self.n], splits.items[: splits.n], parts)
 
 
-def _with_room(array: np.ndarray, used: int, more: int) -> np.ndarray:
-    if used + more <= len(array):
-        return array
+def _enlarged(array: np.ndarray, used: int, more: int) -> np.ndarray:
     larger = np.zeros((max(used + more, 2 * len(array)), *array.shape[1:]), array.dtype)
     larger[:used].view(np.uint8)[:] = array[:used].view(np.uint8)
     return larger

@@ -41,7 +41,8 @@ class _Field:
 
     def __init__(self, name: str, hint: Any, word: int) -> None:
         self.name, self.hint, self.word, self.size = name, hint, word, 1
-        if hint in _SCALARS:
+        self.is_number = hint in _SCALARS
+        if self.is_number:
             self.type: Any = _SCALARS[hint]
         elif get_args(hint):
             _, dtype, ndim = get_args(hint)
@@ -55,14 +56,14 @@ class _Field:
             return self
         if self.hint is float:
             return struct._words.view(np.float64).item(self.word)
-        if self.hint in _SCALARS:
+        if self.is_number:
             return self.hint(struct._words.item(self.word))
         return struct.__dict__[self.name]
 
     def __set__(self, struct: Any, value: Any) -> None:
         if self.hint is float:
             struct._words.view(np.float64)[self.word] = value
-        elif self.hint in _SCALARS:
+        elif self.is_number:
             struct._words[self.word] = value
         elif self.size == 1:
             struct.__dict__[self.name] = value
@@ -83,6 +84,7 @@ class Struct:
     """
 
     _fields: ClassVar[dict[str, _Field]]
+    _n_words: ClassVar[int]
     _numba_type_: ClassVar[StructType]
 
     def __init_subclass__(cls) -> None:
@@ -92,10 +94,10 @@ class Struct:
                 field = cls._fields[name] = _Field(name, hint, word)
                 setattr(cls, name, field)
                 word += field.size
-        cls._numba_type_ = StructType(cls)
+        cls._n_words, cls._numba_type_ = word, StructType(cls)
 
     def __init__(self, **values: Any) -> None:
-        self._words = np.zeros(sum(field.size for field in self._fields.values()), np.int64)
+        self._words = np.zeros(self._n_words, np.int64)
         self._address = self._words.ctypes.data
         for name, value in values.items():
             self._fields[name].__set__(self, value)
@@ -104,7 +106,7 @@ class Struct:
         return {
             name: getattr(self, name)
             for name, field in self._fields.items()
-            if field.hint in _SCALARS or name in self.__dict__
+            if field.is_number or name in self.__dict__
         }
 
     def __setstate__(self, values: dict[str, Any]) -> None:
