@@ -173,6 +173,17 @@ def test_demo(tmp_path):
     assert float(said.split("AUC ")[1][:5]) > 0.7
 
 
+def test_a_process_leaves_with_its_output_and_status(loans):
+    def process(line):
+        command = [sys.executable, "-X", "importtime", "-m", "dtree", *line.split()]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    fitted = process("fit loans -t status -o model")
+    assert fitted.returncode == 0 and fitted.stdout.endswith("Saved to model.\n")
+    assert "dtree.engine.memory" in fitted.stderr and " distributed" not in fitted.stderr
+    assert process("predict model nowhere -o out").returncode == 1
+
+
 def test_help_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "dtree", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

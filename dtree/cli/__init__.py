@@ -1,5 +1,6 @@
 """The `dtree` command. Each subcommand is a module, imported only when it is run."""
 
+import atexit
 import gc
 import os
 import sys
@@ -19,7 +20,7 @@ _COMMANDS = {
     "prune": "Cut a tree back to a smaller one.",
     "evaluate": "Score models on labelled data.",
     "report": "Write a model's report as one HTML file.",
-    "export": "Write a model as SQL, rules, DOT or ONNX.",
+    "export": "Write a model as SQL, rules, DOT, SVG or ONNX.",
 }
 
 
@@ -76,11 +77,21 @@ def main() -> None:
 
 def run() -> None:
     """`main` as a process of its own."""
-    # Importing makes many objects that last. Python would search them for cycles several
-    # times over, and again on leaving, which together is a quarter of a short command's time.
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 100)
+    # Most of a short command's time goes on importing, which makes many objects that last. Python
+    # would search them for cycles, until `reads_data` lets it, and take them apart on leaving.
+    gc.disable()
+    atexit.register(_leave)  # First, so that it runs after the libraries have tidied up.
+    # Each copy of OpenBLAS would start threads that spin, and that dtree never uses.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         main(prog_name="dtree")
-    finally:
-        gc.freeze()
+    except BaseException as ending:
+        if not isinstance(ending, SystemExit) or ending.code:
+            atexit.unregister(_leave)
+        raise
+
+
+def _leave() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)

@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
 import functools
+import gc
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
+from importlib import import_module
 from typing import Any
 
 import click
@@ -69,6 +71,14 @@ def takes_labels(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _start_collecting() -> None:
+    """Work on data needs the garbage collector, which `run` stops while libraries are imported."""
+    if not gc.isenabled():
+        import_module("dtree.estimators.trees")
+        gc.freeze()
+        gc.enable()
+
+
 def reads_data(function: Callable[..., None]) -> Callable[..., None]:
     """Add the options that say where work runs, and run the command there.
 
@@ -96,6 +106,7 @@ def reads_data(function: Callable[..., None]) -> Callable[..., None]:
 
         if scheduler and workers:
             raise click.UsageError("Give --scheduler or --workers, not both.")
+        _start_collecting()
         with ExitStack() as stack:
             if memory_limit:
                 stack.enter_context(dask.config.set({"dtree.memory-limit": memory_limit}))

@@ -10,8 +10,7 @@ from dtree.report.conditions import quoted
 
 
 def summarise(model: Any) -> str:
-    trees = model._predictor.trees
-    leaves = sum(int(tree.is_leaf.sum()) for tree in trees)
+    trees, leaves = model._predictor.trees, model._predictor.n_leaves
     size = (
         f"{len(trees):,} trees with " * (len(trees) > 1)
         + f"{leaves:,} {'leaves' if leaves > 1 else 'leaf'}"

@@ -5,6 +5,9 @@ import os
 import platform
 from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from typing import Any
 
 import dask.config
 import psutil
@@ -66,6 +69,8 @@ def configured_limit() -> int | None:
 @cache
 def machine_limit() -> int:
     """Most of the machine's or container's memory."""
-    from distributed.system import memory_limit
-
-    return int(0.8 * memory_limit())
+    # Only this module of `distributed` is run: importing the package takes a tenth of a second.
+    package: Any = find_spec("distributed")
+    spec: Any = PathFinder.find_spec("system", package.submodule_search_locations)
+    spec.loader.exec_module(system := module_from_spec(spec))
+    return int(0.8 * system.memory_limit())

@@ -36,7 +36,10 @@ class KernelCache(NullCache):
         return self.folder / f"{function.__name__}-{digest.hexdigest()[:32]}"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        """Unlike numba's, this does not refresh the context, which imports all of its compiler.
+
+        Kernels do not use its runtime, so their machine code needs nothing from there.
+        """
         try:
             parts = pickle.loads(self._path(sig, target_context.codegen()).read_bytes())
         except (OSError, EOFError, pickle.UnpicklingError):
