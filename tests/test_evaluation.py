@@ -11,6 +11,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 import dtree
 from dtree.cli import main
+from dtree.evaluation.ranking import aucs
 
 MODELS = {
     "tree": ("DecisionTree", {"max_depth": 4}),
@@ -153,6 +154,17 @@ def test_every_kind_of_input_gives_the_same_figures(n_classes, tmp_path, client)
         result = model.evaluate(X, y)
         pd.testing.assert_frame_equal(result.metrics, expected.metrics)
         pd.testing.assert_frame_equal(result.leaves, expected.leaves)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_all_classes_areas_equal_a_count_of_pairs(seed):
+    rng = np.random.default_rng(seed)
+    scores, positive, negative = rng.integers(0, 4, (3, 5, rng.integers(1, 9))) / 3
+    wins = (np.sign(scores[:, :, None] - scores[:, None, :]) + 1) / 2
+    pairs = positive[:, :, None] * negative[:, None, :]
+    with np.errstate(invalid="ignore"):
+        expected = (wins * pairs).sum(axis=(1, 2)) / pairs.sum(axis=(1, 2))
+    np.testing.assert_allclose(aucs(scores, positive, negative), expected, atol=1e-14)
 
 
 def test_rows_of_one_class_have_no_auc():

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dtree.evaluation import adding
-from dtree.evaluation.ranking import Ranking, ratio
+from dtree.evaluation.ranking import Ranking, aucs, ratio
 from dtree.evaluation.results import ClassificationAssessment, RegressionAssessment
 from dtree.evaluation.tally import ClassTally, Scores, null_scores, row_losses
 from dtree.predict.classes import rarest_class
@@ -20,6 +21,7 @@ class _Outcome(NamedTuple):
     confusion: np.ndarray  # (predicted, true)
     losses: np.ndarray  # The sums of `row_losses`.
     rank: Callable[[int], Ranking]  # By one class's probability.
+    aucs: np.ndarray  # Of each class against the rest.
 
 
 def assess_classes(
@@ -60,20 +62,23 @@ def _of_groups(predictor: Predictor, scores: np.ndarray, weights: np.ndarray) ->
     def rank(k: int) -> Ranking:
         return Ranking.exact(scores[:, k], weights[:, k], totals - weights[:, k])
 
-    return _Outcome(confusion, losses.sum(axis=(1, 2)), rank)
+    areas = aucs(scores.T.copy(), weights.T.copy(), totals - weights.T.copy())
+    return _Outcome(confusion, losses.sum(axis=(1, 2)), rank, areas)
 
 
 def _of_rows(tally: ClassTally) -> _Outcome:
     kept = tally.scores
     assert tally.confusion is not None and tally.losses is not None and kept is not None
 
+    @cache
     def rank(k: int) -> Ranking:
         if not isinstance(kept, Scores):
             return Ranking.binned(kept[k])
         positive = kept.weights * (kept.target == k)
         return Ranking.exact(kept.scores[:, k], positive, kept.weights - positive)
 
-    return _Outcome(tally.confusion, tally.losses, rank)
+    areas = np.array([rank(k).auc() for k in range(len(tally.confusion))])
+    return _Outcome(tally.confusion, tally.losses, rank, areas)
 
 
 def _class_figures(
@@ -81,7 +86,6 @@ def _class_figures(
 ) -> ClassificationAssessment:
     assert predictor.classes is not None
     confusion, labels = outcome.confusion.T, predictor.classes.tolist()
-    rankings = [outcome.rank(k) for k in range(len(labels))]
     hits, actual, called = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     weight, mistakes = actual.sum(), confusion - np.diag(hits)
     by_class = {
@@ -90,10 +94,10 @@ def _class_figures(
         "precision": ratio(hits, called),
         "recall": ratio(hits, actual),
         "f1": ratio(2 * hits, actual + called),
-        "auc": [ranking.auc() for ranking in rankings],
+        "auc": outcome.aucs,
     }
     losses = 1 - np.eye(len(labels)) if predictor.losses is None else predictor.losses
-    ranking = rankings[positive]
+    ranking = outcome.rank(positive)
     figures = {
         "accuracy": hits.sum() / weight,
         "error": mistakes.sum() / weight,

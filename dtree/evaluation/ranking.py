@@ -13,6 +13,17 @@ def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
     return np.divide(top, np.where(np.greater(bottom, 0), bottom, np.nan))
 
 
+def aucs(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+    """`Ranking.exact(...).auc()` for every class at once. The arrays are (classes, groups)."""
+    order = scores.argsort(axis=1) + scores.shape[1] * np.arange(len(scores))[:, None]
+    true, false = (ratio(w, w.sum(axis=1, keepdims=True)).take(order) for w in (positive, negative))
+    ties = np.flatnonzero(np.diff(scores.take(order), prepend=-np.inf))
+    # A positive wins against the negatives below it, and against half of those that it ties with.
+    below = (false.cumsum(axis=1) - false).take(ties)
+    true, false = (np.add.reduceat(shares.ravel(), ties) for shares in (true, false))
+    return np.bincount(ties // scores.shape[1], true * (below + false / 2))
+
+
 @dataclass(frozen=True)
 class Ranking:
     """Groups of rows that tie, from the highest score down, with the weight in and out of class."""
