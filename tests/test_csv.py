@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from click.testing import CliRunner
 from helpers import assert_same_tree
 
 from dtree import DecisionTreeClassifier as Classifier
 from dtree import DecisionTreeRegressor as Regressor
+from dtree.cli import main
 from dtree.data.csv.layout import Span
 from dtree.data.inputs import open_source
 from dtree.datasets import make_loans
@@ -297,7 +299,7 @@ def test_honest_last_rows_are_data(save, text):
     ("early", "late", "n_passes"),
     [(1, 7, 1), (0.5, 7, 1), ("a", "b", 1), (1, 2.5, 2), (None, "b", 2), (1, 2**63 + 1, 2)],
 )
-def test_a_fit_reads_twice_only_if_the_first_rows_mislead(
+def test_a_file_is_read_twice_only_if_the_first_rows_mislead(
     tmp_path, monkeypatch, early, late, n_passes
 ):
     table = {"x": [early] * 500 + [late] * 5, "y": [0] * 502 + [1] * 3}
@@ -308,17 +310,60 @@ def test_a_fit_reads_twice_only_if_the_first_rows_mislead(
     monkeypatch.setattr("dtree.data.csv.source._FIRST_ROWS", 100)
     read_lines, seen = Span._read_lines, []
     monkeypatch.setattr(Span, "_read_lines", lambda *a: seen.append(a[0].bounds) or read_lines(*a))
-    assert_same_tree(Classifier().fit(table, "y"), Classifier().fit(path, "y"))
-    assert len(seen) == n_passes * len(set(seen))
+    monkeypatch.chdir(tmp_path)
+
+    def passes():
+        spans = [bounds for bounds in seen if bounds[1] - bounds[0] <= 500]  # Not the first rows.
+        seen.clear()
+        return len(spans) / len(set(spans))
+
+    assert_same_tree(model := Classifier().fit(table, "y"), Classifier().fit(path, "y"))
+    assert passes() == n_passes
+    expected = model.predict(table).tolist()
+    assert model.predict(path).compute().to_dict() == dict(enumerate(expected))
+    # A column that the model has as text needs no guess.
+    assert passes() == (n_passes := 1 if late == "b" else n_passes)
+    assert model.evaluate(path, "y").to_dict() == model.evaluate(table, "y").to_dict()
+    assert passes() == n_passes
+    model.save("model")
+    assert CliRunner().invoke(main, "predict model data.csv -o out.csv").exit_code == 0
+    assert passes() == n_passes
+    assert pd.read_csv("out.csv")["prediction"].tolist() == expected
 
 
-def test_a_late_mistake_is_found_by_a_fit(save):
+def test_a_wrong_guess_is_no_error(save):
+    table = {"x": [0] * 20 + [1] * 20 + [2] * 9, "y": ["1"] * 20 + ["2"] * 20 + ["more"] * 9}
+    model, path = Classifier().fit(table, "y"), save(pd.DataFrame(table).to_csv(index=False))
+    with pytest.warns(UserWarning, match="'y' has numbers"):
+        assert model.evaluate(path, "y").accuracy == 1
+
+
+def test_results_too_large_to_keep_are_computed_later(save, monkeypatch):
+    model, path = Classifier().fit(LOANS, "status"), save(CLEAN[: CLEAN.index("\n", 3000)])
+    kept = model.predict_proba(path)
+    monkeypatch.setattr("dtree.engine.memory.Budget.working", 100)
+    later = model.predict_proba(path)
+    pd.testing.assert_frame_equal(kept.compute(), later.compute())
+    np.testing.assert_array_equal(kept, model.predict_proba(LOANS[: len(kept)]))
+    assert len(model.predict(save(CLEAN.splitlines()[0], "header.csv")).compute()) == 0
+
+
+def test_a_late_mistake_is_found(save):
+    path = save(column([*range(30), "12o"]))
     with pytest.raises(ValueError, match="30 numbers but also '12o'"):
-        Regressor().fit(save(column([*range(30), "12o"])), "x")
+        Regressor().fit(path, "x")
+    model = Regressor().fit({"x": [1, 2], "0": [1, 2]}, "0")
+    for use in (model.predict, lambda path: model.evaluate(path, "0")):
+        with pytest.raises(ValueError, match=r"'12o' in .* fitted on integers"):
+            use(path)
+    with pytest.raises(ValueError, match="not utf-8 text"):
+        read(save(("a,b\n" + "a,1\n" * 1100 + "Île,1\n").encode("cp1252")))
 
 
 def test_a_cluster_reads_the_same(tmp_path, monkeypatch, client):
     (path := tmp_path / "loans.csv").write_text(SAVED["continental"], encoding="utf-8")
     monkeypatch.setattr("dtree.data.csv.layout.SPAN_BYTES", 5000)
     monkeypatch.setattr("dtree.data.csv.source._FIRST_ROWS", 100)
-    assert_same_tree(Classifier().fit(LOANS, "status"), Classifier().fit(path, "status"))
+    assert_same_tree(model := Classifier().fit(LOANS, "status"), Classifier().fit(path, "status"))
+    assert list(model.predict(path).compute()) == list(model.predict(LOANS))
+    assert model.evaluate(path, "status").to_dict() == model.evaluate(LOANS, "status").to_dict()

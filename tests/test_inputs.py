@@ -321,3 +321,14 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
     with pytest.raises(ValueError, match="continuous"):
         model.fit(frame, "smooth")
     assert model.to_text() == before
+
+
+def test_rows_as_dicts():
+    table = {"a": [1.0, 2.0, 2.0, None], "c": ["x", "x", "yy", "x"], "y": list("pqrs")}
+    model = Classifier().fit(table, "y")
+    assert model.predict({"a": 2.0, "c": "yy"}).tolist() == ["r"]
+    assert model.predict([{"c": "x"}, {"c": "x", "a": 1}]).tolist() == ["s", "p"]
+    records = pd.DataFrame(table).to_dict("records")
+    assert_same_tree(model, Classifier().fit(records, "y"))
+    with pytest.raises(ValueError, match="Column 'c' is a single value"):
+        model.predict({"a": [1.0, 2.0], "c": "x"})

@@ -12,6 +12,8 @@ from dtree.data.parquet import ParquetSource
 from dtree.data.source import MapFiles, Source
 from dtree.data.tables import TableSource
 
+_FEW_FILES = 8  # Their footers are read sooner than a task could be sent.
+
 
 def is_lazy(data: Any) -> bool:
     return is_path(data) or dask.is_dask_collection(data)
@@ -28,4 +30,6 @@ def open_source(
     origin = "the files" if isinstance(data, list | tuple) else without_secrets(data)
     if all(text_format(file.origin) for file in files):
         return CsvSource(files, origin, map_files)
+    if len(files) <= _FEW_FILES and all(file.is_local for file in files):
+        return ParquetSource(files, origin, lambda read, files: list(map(read, files)))
     return ParquetSource(files, origin, map_files)

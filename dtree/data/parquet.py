@@ -15,6 +15,7 @@ from dtree.data.source import Batch, FileSource, MapFiles, Piece, runs_of, uniqu
 from dtree.data.tables import stored_index
 
 _STREAM_BUFFER = 2**16
+_FEWEST_ROWS = 50_000
 
 
 class Footer(NamedTuple):
@@ -173,7 +174,8 @@ class ParquetSource(FileSource):
             for (file, footer), columns in zip(self.files, self._columns, strict=True)
             for group, n_rows in enumerate(footer.group_rows)
         ]
-        runs = list(runs_of(groups, [group.n_rows for group in groups], max_rows, min_pieces))
+        sizes = [group.n_rows for group in groups]
+        runs = list(runs_of(groups, sizes, max_rows, min_pieces, _FEWEST_ROWS))
         return [ParquetPiece(_by_file(run), threaded=len(runs) < min_pieces) for run, _ in runs]
 
 

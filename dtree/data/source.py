@@ -13,7 +13,6 @@ Batch = tuple[str, dict[str, Any]]  # Where some rows come from, and their array
 Chunk = dict[str, Column]
 MapFiles = Callable[..., list[Any]]  # As `map`, but it may work on the items side by side.
 _Part = TypeVar("_Part")
-_FEWEST_ROWS = 50_000  # Worth a task of their own.
 
 
 class Piece(ABC):
@@ -21,7 +20,12 @@ class Piece(ABC):
 
     origin: str  # For messages.
     n_rows: int | None = None  # If known before reading.
+    is_draft = False
     findings: Any = None  # What a draft piece learns while it is read. Neighbours' add up.
+
+    @property
+    def likely_rows(self) -> int | None:
+        return self.n_rows
 
     @abstractmethod
     def batches(self, names: Sequence[str], max_rows: int) -> Iterator[Batch]:
@@ -111,10 +115,13 @@ class FileSource(Source):
 
 
 def runs_of(
-    parts: Sequence[_Part], sizes: Sequence[int], max_rows: int, min_pieces: int
+    parts: Sequence[_Part], sizes: Sequence[int], max_rows: int, min_pieces: int, fewest: int
 ) -> Iterator[tuple[list[_Part], int]]:
-    """Join neighbouring parts of files into pieces, with their rows. Empty parts are dropped."""
-    most = min(max_rows, max(sum(sizes) // (4 * min_pieces), _FEWEST_ROWS))
+    """Join neighbouring parts of files into pieces, with their rows. Empty parts are dropped.
+
+    `fewest` rows are worth a task of their own.
+    """
+    most = min(max_rows, max(sum(sizes) // (4 * min_pieces), fewest))
     run: list[_Part] = []
     held = 0
     for part, n_rows in zip(parts, sizes, strict=True):

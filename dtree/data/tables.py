@@ -1,7 +1,7 @@
 """Tables and arrays in memory: pandas, Polars, Arrow and NumPy."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -16,22 +16,25 @@ _SMALLEST_PIECE = 20_000
 def is_instance(value: Any, module: str, *classes: str) -> bool:
     """`isinstance`, without importing a library that the caller has not."""
     loaded = sys.modules.get(module)
-    return any(isinstance(value, getattr(loaded, name, ())) for name in classes)
+    return loaded is not None and any(
+        isinstance(value, getattr(loaded, name, ())) for name in classes
+    )
 
 
 def as_array(name: str, values: Any) -> Any:
     """One column as a NumPy or Arrow array."""
+    if type(values) is np.ndarray:
+        return values if values.dtype.kind in "fiub" else to_arrow(name, values)
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if is_instance(values, "polars", "Series"):
+        return values.to_arrow()
     if is_instance(values, "pandas", "Series", "Index", "Categorical"):
         plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
         return values.to_numpy() if plain else to_arrow(name, values)
-    if is_instance(values, "polars", "Series"):
-        return values.to_arrow()
     if isinstance(values, np.ma.MaskedArray) or values.__class__ is list:
         return to_arrow(name, values)
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    values = np.asarray(values)
-    return values if values.dtype.kind in "fiub" else to_arrow(name, values)
+    return as_array(name, np.asarray(values))
 
 
 class TablePiece(Piece):
@@ -58,8 +61,11 @@ class TableSource(Source):
             raise TypeError("Sparse input is not supported. Convert it with X.toarray().")
         if is_instance(table, "polars", "LazyFrame"):
             table = table.collect()
+        if isinstance(table, list) and table and all(isinstance(row, dict) for row in table):
+            names = dict.fromkeys(name for row in table for name in row)
+            table = {name: [row.get(name) for row in table] for name in names}
         if isinstance(table, dict):
-            table = pa.table({str(name): as_array(name, column) for name, column in table.items()})
+            table = _from_dict(table)
         if is_instance(table, "pandas", "DataFrame") or is_instance(table, "polars", "DataFrame"):
             labels, self._column = list(table.columns), table.__getitem__
             self.named = any(isinstance(label, str) for label in labels)
@@ -106,6 +112,18 @@ def stored_index(schema: pa.Schema) -> list[str]:
     """The columns that hold a pandas index."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     return [name for name in index if isinstance(name, str) and name in schema.names]
+
+
+def _from_dict(columns: dict[Any, Any]) -> pa.Table:
+    """Columns by name, or the values of one row."""
+    single = [
+        name
+        for name, value in columns.items()
+        if isinstance(value, str | bytes) or not isinstance(value, Sized)
+    ]
+    if 0 < len(single) < len(columns):
+        raise ValueError(f"Column {single[0]!r} is a single value, but others are sequences.")
+    return pa.table({str(k): as_array(k, [v] if single else v) for k, v in columns.items()})
 
 
 def _as_matrix(table: Any) -> np.ndarray:

@@ -13,6 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dtree.data.blocks import DataChangedError
+from dtree.data.files import is_path
 from dtree.data.inputs import is_lazy, open_source
 from dtree.data.request import Request
 from dtree.data.roles import Roles
@@ -21,7 +22,7 @@ from dtree.data.tables import TableSource
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import Progress, reporting
-from dtree.engine.runner import Runner, ThreadRunner, choose_runner
+from dtree.engine.runner import Runner, choose_runner
 from dtree.estimators.by_class import class_weights
 from dtree.estimators.labels import as_column, assign_labels, class_labels
 from dtree.estimators.parameters import (
@@ -229,10 +230,11 @@ class Model(Configurable, BaseEstimator):
         by_name = hasattr(self, "feature_names_in_")
         match_columns(source, self._predictor, by_name, type(self).__name__)
 
-    def _open(self, X: Any, storage_options: StorageOptions) -> Source:
-        source = open_source(X, ThreadRunner(self.n_jobs).map, storage_options)
+    def _open(self, X: Any, storage_options: StorageOptions) -> tuple[Source, Runner]:
+        runner = choose_runner(is_path(X), self.n_jobs)
+        source = open_source(X, runner.map, storage_options)
         self._match_columns(source)
-        return source
+        return source, runner
 
     def _open_labelled(
         self, X: Any, y: Any, sample_weight: Any, storage_options: StorageOptions
@@ -245,10 +247,10 @@ class Model(Configurable, BaseEstimator):
         return source, target, weight, runner
 
     def _run(self, method: str, X: Any, storage_options: StorageOptions) -> Any:
-        predictor, source = self._predictor, self._open(X, storage_options)
+        predictor, (source, runner) = self._predictor, self._open(X, storage_options)
         if isinstance(source, TableSource):
             return run_table(predictor, method, source, self.n_jobs)
-        return run_lazily(predictor, method, source, self.n_jobs)
+        return run_lazily(predictor, method, source, runner)
 
     def _summarise(
         self,
@@ -267,7 +269,7 @@ class Model(Configurable, BaseEstimator):
         """Each row's class or value. Columns are matched by name.
 
         A table in memory gives a NumPy array. A path or a Dask collection gives a lazy Dask
-        collection with the same index.
+        collection with the same index. CSV files are read at once, to find their rows and types.
         """
         return self._run("predict", X, storage_options)
 

@@ -73,7 +73,7 @@ class Exporting(Evaluation):
         """A table's rows, all in memory, as the arrays that the model of `to_onnx` takes."""
         from dtree.export.onnx_inputs import encode_source
 
-        return encode_source(self._predictor, self._open(X, None))
+        return encode_source(self._predictor, self._open(X, None)[0])
 
     def to_html(
         self,

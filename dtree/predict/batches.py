@@ -1,17 +1,17 @@
 """Predictions as a stream of Arrow tables, in the order of the rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.csv
 
 from dtree.data.columns import to_column
 from dtree.data.source import Piece, Source
 from dtree.engine.loading import chunk_rows
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
+from dtree.predict.drafting import add_findings, confirm, over_pieces
 from dtree.predict.kept import kept_types, with_types
 from dtree.predict.predictor import Predictor
 
@@ -24,48 +24,63 @@ class _Job:
     max_rows: int
 
 
-def prediction_tables(
+def stream_predictions(
     predictor: Predictor,
     source: Source,
     methods: Sequence[str],
     keep: Sequence[str],
     runner: Runner,
     progress: Progress,
-) -> Iterator[pa.Table]:
-    """Tables of one schema, with the `keep` columns and then each method's results."""
+    consume: Callable[[Iterator[pa.Table]], int],
+) -> int:
+    """Give `consume` tables of one schema, with the `keep` columns and then each method's results.
+
+    If they end in an error it must discard them, and it may then be called again.
+    """
     source.require(keep, "kept")
     source.expect(predictor.read)
     names = tuple(dict.fromkeys([*keep, *(feature.name for feature in predictor.read)]))
     n_outputs = sum(predictor.empty(method).shape[-1] + 1 for method in methods)
     max_rows = chunk_rows(source, names + names[:1] * n_outputs, runner.budget)
     job, types = _Job(names, keep, methods, max_rows), kept_types(source, keep)
-    tables = _in_waves(predictor, source, job, runner, progress)
-    return (with_types(table, types) for table in tables)
+
+    def attempt(pieces: Sequence[Piece]) -> int:
+        tables = _in_waves(predictor, source, pieces, job, runner, progress)
+        return consume(with_types(table, types) for table in tables)
+
+    return over_pieces(source, max_rows, len(runner.lanes()), attempt)
 
 
 def _in_waves(
-    predictor: Predictor, source: Source, job: _Job, runner: Runner, progress: Progress
+    predictor: Predictor,
+    source: Source,
+    pieces: Sequence[Piece],
+    job: _Job,
+    runner: Runner,
+    progress: Progress,
 ) -> Iterator[pa.Table]:
     """A task for each lane at a time, so that results cannot pile up."""
-    shared, wave = runner.share(predictor), []
-    pieces = source.pieces(job.max_rows, n_lanes := len(runner.lanes()))
+    shared, n_lanes, wave, found = runner.share(predictor), len(runner.lanes()), [], None
     progress.stage("Predicting", len(pieces))
     for i, piece in enumerate(pieces):
-        bounded = piece.n_rows is not None and piece.n_rows <= 4 * job.max_rows
+        bounded = piece.likely_rows is not None and piece.likely_rows <= 4 * job.max_rows
         if bounded:
             wave.append(runner.submit(_list_tables, shared, piece, job))
         if not bounded or len(wave) == n_lanes or i == len(pieces) - 1:
-            for tables in runner.gather(wave):
+            for tables, findings in runner.gather(wave):
                 yield from tables
+                found = add_findings([found, findings])
                 progress.advance()
             wave = []
         if not bounded:
             yield from _tables(predictor, piece, job)
+            found = add_findings([found, piece.findings])
             progress.advance()
+    confirm(source, found)
 
 
-def _list_tables(predictor: Predictor, piece: Piece, job: _Job) -> list[pa.Table]:
-    return list(_tables(predictor, piece, job))
+def _list_tables(predictor: Predictor, piece: Piece, job: _Job) -> tuple[list[pa.Table], Any]:
+    return list(_tables(predictor, piece, job)), piece.findings
 
 
 def _tables(predictor: Predictor, piece: Piece, job: _Job) -> Iterator[pa.Table]:

@@ -39,6 +39,8 @@ def run_table(
     n_pieces = min(runner.n_threads, max(work // _LEAST_WORK_FOR_A_THREAD, 1))
     cuts = [table.n_rows * i // n_pieces for i in range(n_pieces + 1)]
     rows = max(_CACHED_ROWS, 2**22 // max(len(predictor.features), 16))
+    if n_pieces == 1:
+        return run_piece(predictor, method, TablePiece(table), rows, out)
     runner.wait(
         [
             runner.submit(run_piece, predictor, method, TablePiece(table, a, b), rows, out[a:b])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
-import pyarrow.csv
 
 from dtree.data.parquet import ParquetSource
 from dtree.data.source import Source

@@ -1,6 +1,6 @@
 """One pass over labelled rows that a model did not necessarily see, reduced on the workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +13,8 @@ from dtree.data.conforming import conform
 from dtree.data.source import Chunk, Piece, Source
 from dtree.data.survey import numbers_of, weights_of
 from dtree.engine.loading import chunk_rows
-from dtree.engine.runner import Runner
+from dtree.engine.runner import Handle, Runner
+from dtree.predict.drafting import add_findings, confirm, over_pieces
 from dtree.predict.predictor import Predictor
 from dtree.tree.features import Feature
 
@@ -88,18 +89,29 @@ def summarise_rows(
         dict.fromkeys([*(f.name for f in predictor.used), *filter(None, [target, weight])])
     )
     job = _Job(names, target, weight, chunk_rows(source, names, runner.budget), summarise, merge)
-    if isinstance(source, CollectionSource):
-        source.select(names)
-        shared = [dask.delayed(value, traverse=False) for value in (job, predictor)]
-        tasks = runner.submit_delayed([dask.delayed(_run)(p, *shared) for p in source.pieces(0, 0)])
-    else:
-        pieces, model = source.pieces(job.max_rows, len(runner.lanes())), runner.share(predictor)
-        tasks = [runner.submit(_run, piece, job, model) for piece in pieces]
-    total = job.merge_found(runner.gather(runner.reduce(job.merge_found, tasks)))
-    if total is None:
-        raise ValueError(f"No row of {source.origin} has a target and a weight above 0.")
-    return total
+
+    def finish(tasks: list[Handle]) -> Any:
+        total, findings = _merge(runner.gather(runner.reduce(_merge, tasks, job)), job)
+        confirm(source, findings)
+        if total is None:
+            raise ValueError(f"No row of {source.origin} has a target and a weight above 0.")
+        return total
+
+    def over(pieces: Sequence[Piece]) -> Any:
+        model = runner.share(predictor) if len(pieces) > 1 else predictor
+        return finish([runner.submit(_run, piece, job, model) for piece in pieces])
+
+    if not isinstance(source, CollectionSource):
+        return over_pieces(source, job.max_rows, len(runner.lanes()), over)
+    source.select(names)
+    shared = [dask.delayed(value, traverse=False) for value in (job, predictor)]
+    calls = [dask.delayed(_run)(piece, *shared) for piece in source.pieces(0, 0)]
+    return finish(runner.submit_delayed(calls))
 
 
-def _run(piece: Piece, job: _Job, predictor: Predictor) -> Any:
-    return job(piece, predictor)
+def _run(piece: Piece, job: _Job, predictor: Predictor) -> tuple[Any, Any]:
+    return job(piece, predictor), piece.findings
+
+
+def _merge(parts: list[tuple[Any, Any]], job: _Job) -> tuple[Any, Any]:
+    return job.merge_found([part[0] for part in parts]), add_findings(part[1] for part in parts)

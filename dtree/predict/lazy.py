@@ -1,68 +1,107 @@
 """A predictor's method over files or a Dask collection, as a lazy Dask collection."""
 
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import dask
 import numpy as np
+import pyarrow as pa
 
 from dtree.data.collections import CollectionSource, is_frame
+from dtree.data.csv.source import CsvSource
 from dtree.data.parquet import ParquetSource
 from dtree.data.source import Piece, Source
 from dtree.data.tables import TableSource
 from dtree.engine.loading import chunk_rows
-from dtree.engine.runner import choose_runner
+from dtree.engine.runner import Runner
+from dtree.predict.drafting import add_findings, confirm, over_pieces
 from dtree.predict.eager import run_piece, run_table
 from dtree.predict.predictor import Predictor
 
-
-def run_lazily(predictor: Predictor, method: str, source: Source, n_jobs: int | None) -> Any:
-    # One task holds the model, so that it goes to each worker once.
-    shared = dask.delayed(predictor, name=f"dtree_model-{predictor.token}", traverse=False)
-    if not isinstance(source, CollectionSource):
-        return _over_files(predictor, shared, method, source, n_jobs)
-    over = _over_frame if is_frame(source.collection) else _over_array
-    return over(predictor, shared, method, source.collection)
+# Gives a method's results for some rows of the files, and their stored index if they have one.
+_Part = Callable[[Predictor, str], tuple[np.ndarray, Any]]
 
 
-def _over_array(predictor: Predictor, shared: Any, method: str, array: Any) -> Any:
+def run_lazily(predictor: Predictor, method: str, source: Source, runner: Runner) -> Any:
+    if isinstance(source, CollectionSource):
+        over = _over_frame if is_frame(source.collection) else _over_array
+        return over(predictor, method, source.collection)
+    max_rows = chunk_rows(source, [feature.name for feature in predictor.used], runner.budget)
+    if isinstance(source, CsvSource) and runner.is_local:
+        empty = predictor.empty(method)
+        row_bytes = empty.itemsize * math.prod(empty.shape[1:])
+        if source.likely_rows * row_bytes <= runner.budget.working // 4:
+            return _while_counting(predictor, method, source, max_rows, runner)
+    return _over_files(predictor, method, source, max_rows, runner)
+
+
+def _shared(predictor: Predictor) -> Any:
+    """One task holds the model, so that it goes to each worker once."""
+    return dask.delayed(predictor, name=f"dtree_model-{predictor.token}", traverse=False)
+
+
+def _over_array(predictor: Predictor, method: str, array: Any) -> Any:
     import dask.array as da
 
     empty = predictor.empty(method)
     return da.blockwise(
-        _run_block, "ik"[: empty.ndim], array, "ij", shared, None, method, None,
+        _run_block, "ik"[: empty.ndim], array, "ij", _shared(predictor), None, method, None,
         concatenate=True, meta=empty, new_axes=dict(zip("k", empty.shape[1:], strict=False)),
     )  # fmt: skip
 
 
-def _over_frame(predictor: Predictor, shared: Any, method: str, frame: Any) -> Any:
+def _over_frame(predictor: Predictor, method: str, frame: Any) -> Any:
     frame = frame[[feature.name for feature in predictor.used]]
     meta = _as_pandas(predictor, method, predictor.empty(method), frame._meta.index)
-    return frame.map_partitions(_run_partition, shared, method, meta=meta, enforce_metadata=False)
+    return frame.map_partitions(
+        _run_partition, _shared(predictor), method, meta=meta, enforce_metadata=False
+    )
+
+
+def _while_counting(
+    predictor: Predictor, method: str, source: Source, max_rows: int, runner: Runner
+) -> Any:
+    """A CSV file must be read now, for its rows and types. Keeping the results spares a pass."""
+
+    def work(pieces: Sequence[Piece]) -> list[np.ndarray]:
+        tasks = [runner.submit(run_piece, predictor, method, piece, max_rows) for piece in pieces]
+        results = runner.gather(tasks)
+        confirm(source, add_findings(piece.findings for piece in pieces))
+        return list(filter(len, results))
+
+    results = over_pieces(source, max_rows, len(runner.lanes()), work)
+    parts = [partial(_held, values) for values in results]
+    return _collection(predictor, method, parts, list(map(len, results)))
 
 
 def _over_files(
-    predictor: Predictor, shared: Any, method: str, source: Source, n_jobs: int | None
+    predictor: Predictor, method: str, source: Source, max_rows: int, runner: Runner
 ) -> Any:
-    import dask.dataframe as dd
-    import pandas as pd
+    pieces, names, index = source.pieces(max_rows, len(runner.lanes())), [], None
+    if isinstance(source, ParquetSource) and (names := source.index):
+        index = source.schema.empty_table().select(names).to_pandas().index
+    parts = [partial(_read, piece, max_rows, names) for piece in pieces]
+    return _collection(predictor, method, parts, [piece.n_rows or 0 for piece in pieces], index)
 
-    runner = choose_runner(True, n_jobs)
-    max_rows = chunk_rows(source, [feature.name for feature in predictor.used], runner.budget)
-    pieces = source.pieces(max_rows, len(runner.lanes()))
-    index, meta = [], _as_pandas(predictor, method, predictor.empty(method), pd.RangeIndex(0))
-    if isinstance(source, ParquetSource) and source.index:
-        index = source.index
-        meta.index = source.schema.empty_table().select(index).to_pandas().index
-    starts = np.cumsum([0] + [piece.n_rows or 0 for piece in pieces]).tolist()
-    parts = [
-        dask.delayed(_run_file, pure=False)(
-            shared, method, dask.delayed(piece, traverse=False), max_rows, index, start
-        )
-        for piece, start in zip(pieces, starts, strict=False)
-    ]
-    known = pieces and not index and all(piece.n_rows for piece in pieces)
-    divisions = (*starts[:-1], starts[-1] - 1) if known else None
-    return dd.from_delayed(parts or [dask.delayed(meta)], meta, divisions, verify_meta=False)
+
+def _collection(
+    predictor: Predictor, method: str, parts: Sequence[_Part], sizes: list[int], index: Any = None
+) -> Any:
+    """Rows are numbered, unless they have a stored index, of which `index` is an empty one."""
+    import dask.dataframe as dd
+
+    meta = _as_pandas(predictor, method, predictor.empty(method), index)
+    starts = [0, *accumulate(sizes)]
+    runs = [partial(_run_part, part, method, starts[i]) for i, part in enumerate(parts)]
+    if len(runs) == 1:
+        calls = [dask.delayed(partial(runs[0], predictor), pure=False)()]
+    else:
+        calls = [dask.delayed(run, pure=False)(_shared(predictor)) for run in runs]
+    divisions = (*starts[:-1], starts[-1] - 1) if parts and index is None else None
+    return dd.from_delayed(calls or [dask.delayed(meta)], meta, divisions, verify_meta=False)
 
 
 def _as_pandas(predictor: Predictor, method: str, values: np.ndarray, index: Any) -> Any:
@@ -88,16 +127,22 @@ def _run_partition(frame: Any, predictor: Predictor, method: str) -> Any:
     return _as_pandas(predictor, method, values, frame.index)
 
 
-def _run_file(
-    predictor: Predictor, method: str, piece: Piece, max_rows: int, index: list[str], start: int
-) -> Any:
-    import pandas as pd
-    import pyarrow as pa
+def _run_part(part: _Part, method: str, start: int, predictor: Predictor) -> Any:
+    values, labels = part(predictor, method)
+    numbers = range(start, start + len(values))
+    return _as_pandas(predictor, method, values, numbers if labels is None else labels)
 
-    values = run_piece(predictor, method, piece, max_rows)
-    labels: Any = pd.RangeIndex(start, start + len(values))
+
+def _held(values: np.ndarray, predictor: Predictor, method: str) -> tuple[np.ndarray, None]:
+    return values.copy(), None
+
+
+def _read(
+    piece: Piece, max_rows: int, index: list[str], predictor: Predictor, method: str
+) -> tuple[np.ndarray, Any]:
+    values, labels = run_piece(predictor, method, piece, max_rows), None
     if index:
         stored = pa.concat_tables(pa.table(batch) for _, batch in piece.batches(index, max_rows))
         labels = stored.to_pandas().set_index(index).index
         labels.names = [None if name.startswith("__index_level_") else name for name in index]
-    return _as_pandas(predictor, method, values, labels)
+    return values, labels

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from dtree.data.files import find_files, locate, text_format
 from dtree.data.source import Source
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
-from dtree.predict.batches import prediction_tables
+from dtree.predict.batches import stream_predictions
 from dtree.predict.predictor import Predictor
 from dtree.tree.atomic import replacing
 
@@ -57,7 +58,13 @@ def write_predictions(
     storage_options: dict[str, Any] | None,
 ) -> int:
     """Write the `keep` columns and each method's results, in order; returns the rows."""
-    tables = prediction_tables(predictor, source, methods, keep, runner, progress)
+    write = partial(_write, output, storage_options, source.origin)
+    return stream_predictions(predictor, source, methods, keep, runner, progress, write)
+
+
+def _write(
+    output: str, storage_options: dict[str, Any] | None, origin: str, tables: Iterator[pa.Table]
+) -> int:
     n_rows, writer, as_text = 0, None, text_format(without_secrets(output))
     with _open_whole(output, storage_options) as stream, ExitStack() as writers:
         for table in tables:
@@ -67,7 +74,7 @@ def write_predictions(
             writer.write_table(table)
             n_rows += len(table)
         if writer is None:
-            raise ValueError(f"There are no rows in {source.origin}.")
+            raise ValueError(f"There are no rows in {origin}.")
     return n_rows
 
 

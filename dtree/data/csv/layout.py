@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import median_low
 from typing import Any
 
@@ -44,11 +44,22 @@ class Layout:
     def names(self) -> list[str]:
         return list(filter(None, self.header))
 
+    def first_rows(self, names: Sequence[str]) -> pa.Table | None:
+        """About a block of them. A stream would read many more ahead."""
+        if self.size is not None and self.start < self.size:
+            span = Span(self, (self.start, min(self.start + _STREAM_BYTES, self.size)))
+            with suppress(UncutError):
+                return next(span.tables(names), None)
+        return next(Span(self).tables(names), None)
+
     def spans(self) -> list["Span"]:
         if self.size is None:
             return [Span(self)]
-        starts = range(self.start, self.size, SPAN_BYTES)
-        return [Span(self, (start, min(start + SPAN_BYTES, self.size))) for start in starts]
+        n_bytes = self.size - self.start
+        # From a quarter of a span, a second thread saves more than a cut costs.
+        count = max(-(-n_bytes // SPAN_BYTES), 2 * (4 * n_bytes > SPAN_BYTES))
+        cuts = [self.start + n_bytes * i // count for i in range(count)]
+        return [Span(self, bounds) for bounds in pairwise([*cuts, self.size])]
 
 
 @dataclass(frozen=True)
@@ -81,7 +92,7 @@ class Span:
 
         reading = pyarrow.csv.ReadOptions(
             use_threads=False,
-            block_size=_STREAM_BYTES + SPAN_BYTES * bool(self.bounds),
+            block_size=_STREAM_BYTES,
             column_names=list(map(str, range(len(layout.header)))),
         )
         parsing = pyarrow.csv.ParseOptions(
@@ -99,11 +110,13 @@ class Span:
                 for batch in pyarrow.csv.open_csv(stream, reading, parsing, converting):
                     yield pa.table(batch.columns, names or [""])
             elif lines := self._read_lines(stream):
+                # ASCII is UTF-8, and checking value by value is a quarter of the parsing.
+                converting.check_utf8 = np.frombuffer(lines, np.uint8).max() > 127
                 try:
                     table = pyarrow.csv.read_csv(lines, reading, parsing, converting)
                 except pa.ArrowInvalid:
                     raise UncutError(f"{layout.file.origin} changed while it was read.") from None
-                yield table.rename_columns(names or [""])
+                yield table.combine_chunks().rename_columns(names or [""])
 
     def _read_lines(self, stream: Any) -> pa.Buffer:
         assert self.bounds is not None

@@ -137,7 +137,12 @@ class DraftPiece(CsvPiece):
     Once a value does not fit the guess it gives no more rows, but it finishes the census.
     """
 
+    is_draft = True
     findings: Findings
+
+    @property
+    def likely_rows(self) -> int:
+        return sum(span.likely_rows for span in self.spans)
 
     def _tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
         self.findings, self._fits = Findings(), True

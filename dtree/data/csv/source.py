@@ -1,8 +1,8 @@
 """CSV files as one table, in which each column's type follows from all of its values.
 
-That takes a census of the files before their values can be trusted. A fit spares itself the extra
-pass: it converts by the types of the first rows while it takes the census, and reads again only
-if they prove wrong.
+That takes a census of the files before their values can be trusted. Draft pieces spare the extra
+pass: they convert by the types of the first rows while they take the census, so the files are read
+again only if those prove wrong.
 """
 
 import warnings
@@ -21,6 +21,7 @@ from dtree.tree.features import Feature
 # Spans counted before their findings are merged, which bounds the memory that those take.
 _SPANS_AT_ONCE = 4096
 _FIRST_ROWS = 4000
+_FEWEST_ROWS = 5000
 
 
 class CsvSource(FileSource):
@@ -36,6 +37,10 @@ class CsvSource(FileSource):
         self._guess: dict[str, Converter] = {}
         # Once the census is complete: each span's rows, and each column's converter.
         self._settled: tuple[list[int], dict[str, Converter]] | None = None
+
+    @property
+    def likely_rows(self) -> int:
+        return sum(layout.likely_rows for layout in self._layouts)
 
     def require(self, names: Sequence[str], role: str) -> None:
         super().require(names, role)
@@ -53,22 +58,22 @@ class CsvSource(FileSource):
         sizes, converters = self._settled
         return [
             CsvPiece(spans, reader, converters, n_rows)
-            for spans, n_rows in runs_of(self._spans(), sizes, max_rows, min_pieces)
+            for spans, n_rows in runs_of(self._spans(), sizes, max_rows, min_pieces, _FEWEST_ROWS)
         ]
 
     def draft_pieces(self, max_rows: int, min_pieces: int) -> Sequence[Piece]:
-        spans = self._spans()
-        sizes = [span.likely_rows for span in spans]
-        if self._settled or sum(sizes) <= _FIRST_ROWS:
+        if self._settled or self.likely_rows <= _FIRST_ROWS:
             return self.pieces(max_rows, min_pieces)
         reader = self._reader()
         try:
             self._guess = self._converters(self._census_of_first_rows(reader.names), _ignore)
         except ValueError:  # Later rows may settle the doubt, or give a better message.
             return self.pieces(max_rows, min_pieces)
+        spans = self._spans()
+        sizes = [span.likely_rows for span in spans]
         return [
             DraftPiece(run, reader, self._guess, None)
-            for run, _ in runs_of(spans, sizes, max_rows, min_pieces)
+            for run, _ in runs_of(spans, sizes, max_rows, min_pieces, _FEWEST_ROWS)
         ]
 
     def confirm(self, findings: Findings) -> bool:
@@ -78,7 +83,7 @@ class CsvSource(FileSource):
     def _reader(self, may_hold: bool = False) -> Reader:
         required = set().union(*self._roles.values()) or set(self.names)
         names = tuple(name for name in self.names if name in required)
-        hold = may_hold and sum(span.likely_rows for span in self._spans()) <= _FIRST_ROWS
+        hold = may_hold and self.likely_rows <= _FIRST_ROWS
         targets = tuple(self._roles.get("target", ()))
         is_predicting = bool(self._fitted) and not targets
         return Reader(names, self._options.missing, targets, is_predicting, {} if hold else None)
@@ -128,13 +133,13 @@ class CsvSource(FileSource):
     def _census_of_first_rows(self, names: Sequence[str]) -> dict[str, Census]:
         layout = self._layouts[0]
         stored = [name for name in names if name in layout.header]
-        for table in Span(layout).tables(stored):
-            columns = (column[:_FIRST_ROWS].combine_chunks() for column in table.columns)
-            return {
-                name: take_census(Text(column, self._options.missing), layout.file.origin)
-                for name, column in zip(stored, columns, strict=False)
-            }
-        return {}
+        if not (table := layout.first_rows(stored)):
+            return {}
+        columns = (column.chunk(0)[:_FIRST_ROWS] for column in table.columns)
+        return {
+            name: take_census(Text(column, self._options.missing), layout.file.origin)
+            for name, column in zip(stored, columns, strict=False)
+        }
 
 
 def _ignore(warning: str) -> None:
