@@ -331,6 +331,24 @@ def test_a_file_is_read_twice_only_if_the_first_rows_mislead(
     assert pd.read_csv("out.csv")["prediction"].tolist() == expected
 
 
+@pytest.mark.parametrize(
+    "late",
+    ["", " ", "NA", "NaN", "+nan", " 7 ", "+7", "-inf", "1e3", "1,234.5", "1,5", "0x1F", "a"],
+)
+def test_decimals_parsed_at_once_mean_the_same_as_their_text(save, monkeypatch, late):
+    path = save(column([*np.arange(30) + 0.5, late, 2.5]))
+
+    def outcome():
+        try:
+            return Regressor().fit(path, "0").to_text()
+        except ValueError as error:
+            return str(error).partition(":")[0]
+
+    drafted = outcome()
+    monkeypatch.setattr("dtree.data.csv.source._FIRST_ROWS", 4000)
+    assert drafted == outcome()
+
+
 def test_a_wrong_guess_is_no_error(save):
     table = {"x": [0] * 20 + [1] * 20 + [2] * 9, "y": ["1"] * 20 + ["2"] * 20 + ["more"] * 9}
     model, path = Classifier().fit(table, "y"), save(pd.DataFrame(table).to_csv(index=False))

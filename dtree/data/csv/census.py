@@ -27,7 +27,7 @@ _EVERY = (*NUMBER_SPELLINGS, *DATE_SPELLINGS, BOOLEAN, TIME)
 _INT64, _FLOAT64 = pa.int64(), pa.float64()
 _UNSIGNED = frozenset(NUMBER_SPELLINGS)
 _SIGNED = frozenset(each for each in NUMBER_SPELLINGS if each.type != pa.uint64())
-_DECIMAL = frozenset([Spelling("point", _FLOAT64)])
+DECIMAL = Spelling("point", _FLOAT64)
 # Digits in threes might be thousands, and digits alone a large integer.
 _MAYBE_WHOLE = r"^[-+]?\d+(\.\d\d\d)*$|^[^.]*$"
 FEW_WORDS = 3
@@ -120,7 +120,7 @@ def _plain_numbers(text: Text, origin: str) -> Census | None:
         if decimal
         else _example(written, origin, _MAYBE_WHOLE, matching=False)
     )
-    census.fits, census.misfits, census.unclear = _DECIMAL, {"comma": misfit}, misfit
+    census.fits, census.misfits, census.unclear = frozenset([DECIMAL]), {"comma": misfit}, misfit
     return census if misfit else None
 
 

@@ -3,9 +3,10 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, pairwise
 from statistics import median_low
 from typing import Any
@@ -81,8 +82,11 @@ class Span:
         )
         return 1 + int(share * layout.likely_rows)
 
-    def tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        """These columns as text, a bounded number of bytes at a time."""
+    def tables(self, names: Sequence[str], floats: Collection[str] = ()) -> Iterator[pa.Table]:
+        """These columns as text, a bounded number of bytes at a time.
+
+        Those in `floats` may come as numbers instead, which is quicker, if all are plainly so.
+        """
         layout = self.layout
         places = {name: str(i) for i, name in enumerate(layout.header)}
         wanted = [places[name] for name in names] or ["0"]  # Arrow takes none to mean all.
@@ -98,25 +102,36 @@ class Span:
         parsing = pyarrow.csv.ParseOptions(
             delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
         )
-        converting = pyarrow.csv.ConvertOptions(
+        text = dict.fromkeys(wanted, pa.string())
+        converting = partial(
+            pyarrow.csv.ConvertOptions,
             include_columns=wanted,
-            column_types=dict.fromkeys(wanted, pa.string()),
+            column_types=text,
             null_values=[""],
             strings_can_be_null=True,
         )
         with _reading(layout.file, layout.encoding, decode=not self.bounds) as stream:
             if not self.bounds:
                 reading.skip_rows = layout.n_lines_before
-                for batch in pyarrow.csv.open_csv(stream, reading, parsing, converting):
+                for batch in pyarrow.csv.open_csv(stream, reading, parsing, converting()):
                     yield pa.table(batch.columns, names or [""])
-            elif lines := self._read_lines(stream):
-                # ASCII is UTF-8, and checking value by value is a quarter of the parsing.
-                converting.check_utf8 = np.frombuffer(lines, np.uint8).max() > 127
-                try:
-                    table = pyarrow.csv.read_csv(lines, reading, parsing, converting)
-                except pa.ArrowInvalid:
-                    raise UncutError(f"{layout.file.origin} changed while it was read.") from None
-                yield table.combine_chunks().rename_columns(names or [""])
+                return
+            if not (lines := self._read_lines(stream)):
+                return
+        # ASCII is UTF-8, and checking value by value is a quarter of the parsing.
+        check = np.frombuffer(lines, np.uint8).max() > 127
+        tries = [[places[name] for name in floats], []] if floats else [[]]
+        for numbers in tries:
+            types = text | dict.fromkeys(numbers, pa.float64())
+            options = converting(column_types=types, check_utf8=check)
+            try:
+                table = pyarrow.csv.read_csv(lines, reading, parsing, options).combine_chunks()
+            except pa.ArrowInvalid:
+                continue
+            if not any(map(_has_nan, table.select(numbers).columns)):
+                yield table.rename_columns(names or [""])
+                return
+        raise UncutError(f"{layout.file.origin} changed while it was read.")
 
     def _read_lines(self, stream: Any) -> pa.Buffer:
         assert self.bounds is not None
@@ -130,6 +145,10 @@ class Span:
         if np.count_nonzero(np.frombuffer(lines, np.uint8) == ord('"')) % 2:
             raise UncutError(f"{self.layout.file.origin} cannot be cut inside a quoted value.")
         return lines
+
+
+def _has_nan(column: pa.ChunkedArray) -> bool:
+    return np.count_nonzero(np.isnan(column)) > column.null_count
 
 
 @contextmanager

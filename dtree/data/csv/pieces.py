@@ -1,7 +1,7 @@
 """What a task does with spans of CSV files: take their census, convert them, or both at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -51,6 +51,9 @@ class Reader:
     is_predicting: bool
     # For a small table, the text that was counted, by path and bounds, to spare reading it again.
     held: dict[Any, list[_Rows]] | None
+    # The census of the first rows of columns that only a decimal point fits. More such numbers can
+    # add nothing to it but their count, so their text is not needed.
+    decimals: dict[str, Census] = field(default_factory=dict)
 
     def text(self, span: Span) -> Iterator[_Rows]:
         if self.held and (parts := self.held.get((span.layout.file.path, span.bounds))):
@@ -58,7 +61,7 @@ class Reader:
             return
         stored = set(span.layout.header)
         names = [name for name in self.names if name in stored]
-        for table in span.tables(names):
+        for table in span.tables(names, stored.intersection(self.decimals)):
             if self.targets and names and all(c.null_count for c in table.columns):
                 table = table.filter(reduce(pc.or_, (c.is_valid() for c in table.columns)))
             for batch in filter(len, table.to_batches()):
@@ -70,7 +73,9 @@ class Reader:
         origin, found.span_rows = span.layout.file.origin, [0]
         try:
             for n_rows, columns in self.text(span):
-                censuses = {name: take_census(text, origin) for name, text in columns.items()}
+                censuses = {
+                    name: self._census(name, text, origin) for name, text in columns.items()
+                }
                 found.span_rows[0] += n_rows
                 found.columns = _add_by_key(found.columns, censuses)
                 if columns and not self.is_predicting:
@@ -81,6 +86,12 @@ class Reader:
             found.uncut.add(origin)
         if span.is_whole and found.endings:
             found.endings.pop(origin).refuse_total(origin, self.targets)
+
+    def _census(self, name: str, text: Text, origin: str) -> Census:
+        if text.written.type != pa.float64():
+            return take_census(text, origin)
+        n_values = len(text.written) - text.written.null_count
+        return replace(self.decimals[name], n_values=n_values, n_numbers=n_values)
 
     def count(self, span: Span) -> Findings:
         found = Findings()

@@ -7,9 +7,10 @@ again only if those prove wrong.
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
-from dtree.data.csv.census import Census, take_census
+from dtree.data.csv.census import DECIMAL, Census, take_census
 from dtree.data.csv.layout import Span, find_layout
 from dtree.data.csv.pieces import CsvPiece, DraftPiece, Findings, Reader
 from dtree.data.csv.text import Text
@@ -66,10 +67,17 @@ class CsvSource(FileSource):
             return self.pieces(max_rows, min_pieces)
         reader = self._reader()
         try:
-            self._guess = self._converters(self._census_of_first_rows(reader.names), _ignore)
+            texts, found = self._first_rows(reader.names)
+            self._guess = self._converters(found, _ignore)
         except ValueError:  # Later rows may settle the doubt, or give a better message.
             return self.pieces(max_rows, min_pieces)
-        spans = self._spans()
+        decimals = {
+            name: census
+            for name, census in found.items()
+            if census.fits == {self._guess[name].spelling} == {DECIMAL}
+            and texts[name].cast(DECIMAL.type) is not None
+        }
+        reader, spans = replace(reader, decimals=decimals), self._spans()
         sizes = [span.likely_rows for span in spans]
         return [
             DraftPiece(run, reader, self._guess, None)
@@ -128,18 +136,17 @@ class CsvSource(FileSource):
 
     @cached_property
     def _first_censuses(self) -> list[Census]:
-        return list(self._census_of_first_rows(self._layouts[0].names).values())
+        return list(self._first_rows(self._layouts[0].names)[1].values())
 
-    def _census_of_first_rows(self, names: Sequence[str]) -> dict[str, Census]:
+    def _first_rows(self, names: Sequence[str]) -> tuple[dict[str, Text], dict[str, Census]]:
         layout = self._layouts[0]
         stored = [name for name in names if name in layout.header]
-        if not (table := layout.first_rows(stored)):
-            return {}
-        columns = (column.chunk(0)[:_FIRST_ROWS] for column in table.columns)
-        return {
-            name: take_census(Text(column, self._options.missing), layout.file.origin)
-            for name, column in zip(stored, columns, strict=False)
+        table = layout.first_rows(stored)
+        texts = {
+            name: Text(column.chunk(0)[:_FIRST_ROWS], self._options.missing)
+            for name, column in zip(stored, table.columns if table else (), strict=False)
         }
+        return texts, {name: take_census(text, layout.file.origin) for name, text in texts.items()}
 
 
 def _ignore(warning: str) -> None:

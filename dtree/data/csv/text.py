@@ -11,11 +11,16 @@ from dtree.data.csv.spellings import Spelling, clean, try_cast
 
 
 class Text:
-    """Remembers its casts, since finding a column's type and converting it need the same ones."""
+    """Remembers its casts, since finding a column's type and converting it need the same ones.
+
+    Plain decimals may have been parsed already, and `written` then holds their values.
+    """
 
     def __init__(self, written: pa.Array, missing: Sequence[str]) -> None:
         self.written, self.missing = written, missing
         self._casts: dict[pa.DataType, pa.Array | None] = {}
+        if written.type == pa.float64():
+            self._casts[written.type] = written
         self._rewritten: dict[str, pa.Array] = {}
 
     def cast(self, kind: pa.DataType) -> pa.Array | None:

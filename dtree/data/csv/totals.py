@@ -40,7 +40,8 @@ class Ending:
                     row[i:] = _figures(text.values(spelling))
                     if not found[name].unclear:  # Then it means the same in the other reading.
                         break
-        cells = {name: text.written[-1].as_py() for name, text in columns.items()}
+        last = {name: text.written[-1].as_py() for name, text in columns.items()}
+        cells = {name: None if cell is None else str(cell) for name, cell in last.items()}
         n_rows = len(next(iter(columns.values())).written)
         return cls(n_rows, cells, *figures.transpose(2, 0, 1))
 
