@@ -113,8 +113,8 @@ def _ensemble_run(kind: str, options: dict[str, Any], n_rows: int, limit: str) -
 def ensembles(n_rows: int = 30 * 10**6) -> None:
     """On parquet five times a worker's limit, with one worker killed two seconds into growth."""
     runs = {
-        "RandomForestClassifier": {"n_estimators": 20, "max_depth": 6, "max_samples": 0.1},
-        "GradientBoostingClassifier": {"n_estimators": 5},
+        "RandomForestClassifier": {"n_estimators": 20, "max_depth": 14, "max_samples": 0.2},
+        "GradientBoostingClassifier": {"n_estimators": 10},
     }
     print_table(
         [f"{n_rows:,} rows, 750 MB a worker", "seconds", "peak GB", "killed", "same as on threads"],

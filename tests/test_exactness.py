@@ -151,3 +151,15 @@ def test_competitors_of_a_small_table_are_exact():
         alone = dtree.DecisionTreeClassifier(max_depth=1, features=[name]).fit(frame, "y").tree_
         assert split["gain"] == alone.splits["gain"][0]
         np.testing.assert_array_equal(tree.parts_of(split)[0], alone.keys)
+
+
+@pytest.mark.parametrize("missing", ["learn", "fractional"])
+@pytest.mark.parametrize("seed", range(3))
+def test_many_rounds_of_refinement_with_little_room(seed, missing, monkeypatch):
+    monkeypatch.setattr("dtree.splits.node._FOUND_BYTES", 0)
+    frame, trees = awkward_table(seed, 60_000, 2 * (seed > 0)), []
+    kind = dtree.DecisionTreeClassifier if seed else dtree.DecisionTreeRegressor
+    for path in ("one task", "levels"):
+        with engine_path(path, n_bins=40):
+            trees.append(kind(max_depth=4, missing=missing).fit(frame, "y"))
+    assert_same_tree(*trees)

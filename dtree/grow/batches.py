@@ -78,9 +78,8 @@ def open_batch(
 
 def _unpack_all(found: list[np.ndarray], plan: Plan, question: Question) -> tuple[Windows, Found]:
     asked, merged = question.open(plan)
-    is_float = plan.schema.bins.is_float.copy()
     for groups in found:
-        unpack(asked, np.require(groups, requirements=["C", "W"]), is_float, merged)
+        unpack(asked, np.require(groups, requirements=["C", "W"]), merged)
     return asked, merged
 
 

@@ -35,6 +35,8 @@ class Lens(Struct):
             found=Found(capacity, n_windows, search.histogram_shape),
             screen=Screen(search),
         )
+        self.found.met = np.empty(capacity * search.rules.exact, np.uint32)
+        self.found.met_shares = np.empty(len(self.found.met))
 
 
 @inline
@@ -65,6 +67,23 @@ def _empty_scratch(search: Search) -> None:
                     zero(flat[lane : lane + width])
 
 
+@inline
+def _refine(
+    search: Search, lens: Lens, rows: Rows, entries: np.ndarray, shares: np.ndarray
+) -> None:
+    asked, found = lens.asked, lens.found
+    while search.windows.n:
+        if ask(search, asked, len(found.low), len(search.windows.items)):
+            clear(asked, found)
+            # If no window is left waiting, any later one lies within these, and so do its rows.
+            found.n_met = len(found.met) if search.windows.n else 0
+            collect(lens.counter, rows, entries, shares, asked, signed(0), asked.n, found)
+            if found.n_met < len(found.met):
+                entries = found.met[: found.n_met]
+                shares = found.met_shares[: found.n_met if len(shares) else 0]
+            resolve(search, asked, found)
+
+
 @subroutine
 def search_node(
     search: Search,
@@ -91,20 +110,7 @@ def search_node(
             amounts = lens.counter.amounts
             screen_features(lens.screen, search, rows, entries, shares, amounts, features)
         found = search.open(search, slot, first)
-    while search.windows.n:
-        if ask(search, lens.asked, len(lens.found.low), len(search.windows.items)):
-            clear(lens.asked, lens.found)
-            collect(
-                lens.counter,
-                rows,
-                entries,
-                shares,
-                lens.asked,
-                signed(0),
-                lens.asked.n,
-                lens.found,
-            )
-            resolve(search, lens.asked, lens.found)
+    _refine(search, lens, rows, entries, shares)
     n_splits = search.commit(search, slot, rows, entries, shares, out)
     if slot == SCRATCH_SLOT:
         _empty_scratch(search)

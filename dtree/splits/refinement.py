@@ -10,9 +10,19 @@ import numpy as np
 
 from dtree.data.blocks import Rows
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import add_words, address_of, choose, peek, prefetch, signed, unsigned
+from dtree.native.machine import (
+    add_words,
+    address_of,
+    choose,
+    lowest_bit,
+    nonzero_bits,
+    peek,
+    prefetch,
+    signed,
+    unsigned,
+)
 from dtree.native.numerics import sort_spread
-from dtree.native.struct import Floats, Indices, Ints, Ints2D, Struct
+from dtree.native.struct import Bytes, Floats, Indices, Ints, Ints2D, Struct
 from dtree.splits.counting import AHEAD, Counter
 from dtree.splits.criteria import bound_groups, score_cuts
 from dtree.splits.search import Search, Windows, could_matter, note_groups, update_bar
@@ -34,6 +44,10 @@ class Found(Struct):
     high: Ints
     lanes: Ints2D
     filled: Ints  # By window: the rows met so far, if it takes a group per row.
+    # `collect` adds the rows that it meets in the windows' bins, while there is room.
+    met: Indices
+    met_shares: Floats
+    n_met: int
     # Scratch.
     first_window: Ints  # By bin: one past the index of its first window; 0 if it has none.
     stop_window: Ints
@@ -42,6 +56,8 @@ class Found(Struct):
     shares: Floats
     places: Ints
     keys: Ints
+    hits: Ints2D
+    is_met: Bytes
 
     def __init__(self, capacity: int, n_windows: int, histogram_shape: tuple[int, int]) -> None:
         n_bins, n_lanes = histogram_shape
@@ -57,6 +73,8 @@ class Found(Struct):
             shares=np.empty(TILE),
             places=np.empty(_RUN + 1, np.int64),
             keys=np.empty(TILE, np.int64),
+            hits=np.empty((TILE, 2), np.int64),
+            is_met=np.zeros(_RUN, np.uint8),
         )
 
 
@@ -69,6 +87,22 @@ def _move_window(source: Windows, i: int, target: Windows, j: int) -> None:
     target.items[j] = source.items[i]
     for lane in range(source.prefixes.shape[1]):
         target.prefixes[j, lane] = source.prefixes[i, lane]
+
+
+@inline
+def _distance(window: Any, key: int) -> float:
+    if window.by_value:
+        return key_number(key, window.by_value) - key_number(window.low, window.by_value)
+    return np.float64(unsigned(key) - unsigned(window.low))
+
+
+@inline
+def _space_bins(window: Any, is_float: bool) -> None:
+    """Even steps in value suit most windows. Every other round takes even steps in key, which
+    narrow any window, however skewed."""
+    window.by_value = is_float and window.round % 2 == 0
+    window.by_value = window.by_value and 1e-290 < _distance(window, window.high) < 1e290
+    window.scale = window.n_bins / _distance(window, window.high)
 
 
 @kernel
@@ -96,6 +130,7 @@ def ask(search: Search, asked: Windows, capacity: int, max_windows: int) -> int:
         if first < n and (n_groups + size > capacity or (window.n_bins and spare < 0)):
             break
         window.start = n_groups
+        _space_bins(window, search.bins.is_float[window.feature] > 0)
         first, n_groups = first - 1, n_groups + size
     for i in range(first, n):
         _move_window(windows, i, asked, i - first)
@@ -116,40 +151,13 @@ def clear(asked: Windows, found: Found) -> None:
 
 
 @inline
-def _finer_bin(window: Any, key: int, is_float: bool) -> int:
-    """The group of a window that is divided into bins.
-
-    Even steps in value suit most windows. Every other round takes even steps in key, which narrow
-    any window, however skewed.
-    """
-    first = key_number(window.low, is_float)
-    span = key_number(window.high, is_float) - first
-    distance = key_number(key, is_float) - first
-    if window.round % 2 or not (is_float and span < np.inf):
-        span = np.float64(unsigned(window.high) - unsigned(window.low))
-        distance = np.float64(unsigned(key) - unsigned(window.low))
-    return window.start + min(signed(distance / span * window.n_bins), window.n_bins - 1)
-
-
-@inline
-def _place(
-    window: Any,
-    filled: np.ndarray,
-    i: int,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    low: int,
-    high: int,
-    is_float: bool,
-) -> int:
-    """The group of window i that takes rows with keys from low to high."""
-    if window.n_bins == 0:
-        group = unsigned(window.start + filled[i])
-        filled[i] += 1
-        lows[group] = highs[group] = low
-    else:
-        group = unsigned(_finer_bin(window, low, is_float))
-        lows[group], highs[group] = min(lows[group], low), max(highs[group], high)
+def _place(window: Any, found: Found, i: int, key: int) -> int:
+    """The group of window i that takes a key."""
+    if window.n_bins:
+        return window.start + min(signed(_distance(window, key) * window.scale), window.n_bins - 1)
+    group = window.start + found.filled[i]
+    found.filled[i] += 1
+    found.low[unsigned(group)] = found.high[unsigned(group)] = key
     return group
 
 
@@ -164,11 +172,11 @@ def _deposit(
     found: Found,
 ) -> None:
     """Add rows, at most TILE, from bins that have windows, to the groups of those windows."""
-    bins, keys, windows, filled = counter.bins, found.keys, asked.items, found.filled
+    bins, keys, windows = counter.bins, found.keys, asked.items
     gather_keys(rows.raw, feature, entries, keys)
     stride = load_amounts(counter.layout, rows, entries, shares, counter.amounts)
     codes, row_bytes = address_of(rows.codes) + bins.byte[feature], rows.codes.shape[1]
-    first, mask, is_float = bins.start[feature], bins.mask[feature], bins.is_float[feature] > 0
+    first, mask, hits, n_hits = bins.start[feature], bins.mask[feature], found.hits, unsigned(0)
     firsts, stops = found.first_window[first:], found.stop_window[first:]
     lows, highs, lanes, size = found.low, found.high, address_of(found.lanes), found.lanes.shape[1]
     lane, words = counter.amounts.lane, address_of(counter.amounts.words)
@@ -182,8 +190,32 @@ def _deposit(
             i, last = choose(later, middle + 1, i), choose(later, last, middle)
         window = windows[unsigned(i)]
         if (window.low <= key) & (key <= window.high):
-            group = signed(_place(window, filled, unsigned(i), lows, highs, key, key, is_float))
-            add_words(lanes + 8 * (group * size + lane[j]), words + j * stride, width)
+            # The groups are seldom in the cache, so all are sent for before any is changed.
+            group = _place(window, found, unsigned(i), key)
+            hits[n_hits, 0], hits[n_hits, 1], n_hits = j, group, n_hits + unsigned(1)
+            prefetch(address_of(lows) + 8 * group)
+            prefetch(address_of(highs) + 8 * group)
+            prefetch(lanes + 8 * (group * size + lane[j]))
+    for hit in range(n_hits):
+        j, at = unsigned(hits[hit, 0]), unsigned(hits[hit, 1])
+        lows[at], highs[at] = min(lows[at], keys[j]), max(highs[at], keys[j])
+        add_words(lanes + 8 * (signed(at) * size + lane[j]), words + signed(j) * stride, width)
+
+
+@inline
+def _note_met(found: Found, run: np.ndarray, shares: np.ndarray) -> None:
+    n, is_met = found.n_met, found.is_met
+    for block in range(0, len(run), 64):
+        bits = nonzero_bits(address_of(is_met) + block)
+        while bits and n < len(found.met):
+            i, bits = unsigned(block + lowest_bit(bits)), bits & (bits - 1)
+            found.met[n] = run[i]
+            if len(shares):
+                found.met_shares[n] = shares[i]
+            n += 1
+    found.n_met = n
+    for i in range(len(run)):
+        is_met[i] = 0
 
 
 @subroutine
@@ -228,10 +260,11 @@ def collect(
                     found.shares[: len(chosen) * (len(shares) > 0)],
                 )
                 for j in range(len(picked)):
-                    picked[j] = run[unsigned(chosen[j])]
+                    picked[j], found.is_met[unsigned(chosen[j])] = run[unsigned(chosen[j])], 1
                 for j in range(len(portions)):
                     portions[j] = shares[start + chosen[j]]
                 _deposit(counter, rows, picked, portions, feature, asked, found)
+        _note_met(found, run, shares[start:])
     for i in range(first, stop):
         found.first_window[asked.items[i].bin] = 0
 
@@ -252,12 +285,13 @@ def pack(asked: Windows, found: Found, out: np.ndarray) -> int:
 
 
 @kernel
-def unpack(asked: Windows, packed: np.ndarray, is_float: np.ndarray, found: Found) -> None:
+def unpack(asked: Windows, packed: np.ndarray, found: Found) -> None:
     """Add what `pack` wrote elsewhere."""
     for row in packed:
         window, i = asked.items[row[0]], unsigned(row[0])
-        floats = is_float[window.feature] > 0
-        group = _place(window, found.filled, i, found.low, found.high, row[1], row[2], floats)
+        group = _place(window, found, i, row[1])
+        found.low[group] = min(found.low[group], row[1])
+        found.high[group] = max(found.high[group], row[2])
         for lane in range(found.lanes.shape[1]):
             found.lanes[group, lane] += row[3 + lane]
 

@@ -26,13 +26,15 @@ WINDOW = np.dtype(
         ("slot", np.int32),
         ("feature", np.int32),
         ("bin", np.int32),
-        ("round", np.int32),  # How many times its bin has been divided to reach it.
+        ("round", np.int16),  # How many times its bin has been divided to reach it.
+        ("by_value", np.int16),  # Whether its finer bins are even in value, or else in key.
         ("low", np.int64),
         ("high", np.int64),
         ("rows", np.int64),
         ("bound", np.float64),
-        ("start", np.int64),  # Once asked for: its first group among those found,
-        ("n_bins", np.int64),  # and how many finer bins it has, or 0 for a group per row.
+        ("start", np.int32),  # Once asked for: its first group among those found,
+        ("n_bins", np.int32),  # how many finer bins it has, or 0 for a group per row,
+        ("scale", np.float64),  # and those bins for each unit of value or key.
     ]
 )
 # A cut between two keys that ties with its feature's best so far. Side 2 has no key above it: it
