@@ -5,10 +5,12 @@ import gc
 import os
 import signal
 import time
+import weakref
 from unittest import mock
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
@@ -16,9 +18,10 @@ from distributed import Client, WorkerPlugin
 from helpers import assert_same_tree, local_cluster
 
 import dtree
-from dtree.data.store import LEDGER
+from dtree.data.store import LEDGER, Stored
 from dtree.datasets import make_loans
 from dtree.engine import loading
+from dtree.engine.cluster import ClusterRunner, _WorkerLostError
 from dtree.engine.progress import Progress
 
 
@@ -212,3 +215,26 @@ def test_a_changed_file_restarts_the_fit_or_raises(loans, tmp_path):
         with at_stage("Encoding", lambda: write(next(seeds))):
             with pytest.raises(RuntimeError, match=r"0\.parquet were different when read again"):
                 fit(tmp_path, max_bins=64, n_jobs=2)
+
+
+def test_a_copy_of_spilled_rows_keeps_no_file_mapped():
+    spilled = Stored([np.arange(1000), np.empty(0)], budget=0)
+    mapping = weakref.ref(spilled)
+    kept = [array[:5].copy() if len(array) else array for array in spilled.arrays()]
+    del spilled
+    assert mapping() is None and len(kept[1]) == 0
+
+
+def test_a_lost_attempt_leaves_no_tasks(client):
+    runner, made, lasting = ClusterRunner(client), [], []
+    earlier = runner.share(0)
+
+    def work():
+        made.append(runner.share(1))
+        lasting.append(runner.share(2))
+        if len(made) == 1:
+            raise _WorkerLostError
+
+    runner.restarting(work, lasting)
+    assert runner.gather([earlier, made[1], *lasting]) == [0, 1, 2, 2]
+    assert made[0].key not in client.futures

@@ -120,13 +120,16 @@ class ClusterRunner(Runner):
     def share(self, value: Any) -> Handle:
         return self.submit(_identity, value)
 
-    def restarting(self, work: Callable[[], Any]) -> Any:
+    def restarting(self, work: Callable[[], Any], lasting: list[Handle]) -> Any:
         for _ in range(_MOST_RESTARTS):
             self._watched = set(filter(None, self.lanes()))
+            earlier = {handle.key for handle in self._handles}
             try:
                 return work()
             except _WorkerLostError:
-                continue
+                kept = earlier | {handle.key for handle in lasting}
+                for handle in [handle for handle in self._handles if handle.key not in kept]:
+                    handle.release()
             finally:
                 self._watched = set()
         raise RuntimeError(

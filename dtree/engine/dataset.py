@@ -65,7 +65,7 @@ class Dataset:
         Left alone, Dask would recover from a lost worker by fetching a whole lane's shards at once.
         That is fine for shards that fit in memory; for others the lanes must be laid again.
         """
-        return self.runner.restarting(work) if self.is_spilled else work()
+        return self.runner.restarting(work, self.shards) if self.is_spilled else work()
 
     def plan_lanes(self) -> list[Lane]:
         """Share the shards out evenly over the threads present, moving as few as that allows."""

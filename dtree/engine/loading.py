@@ -33,6 +33,7 @@ from dtree.engine.runner import Handle, Runner, ThreadRunner
 
 _SMALLEST_SHARD = 10_000
 _MAX_CHUNK_ROWS = 2**20
+_MOST_COPIED = 128 * MEGABYTE
 _MAX_CHUNK_BYTES = 512 * MEGABYTE
 # Raw values are stored first but read least, so they leave room for the codes.
 _RAW_SHARE = 0.65
@@ -95,7 +96,7 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
     fits = resident and encoded_bytes <= (1 - _RAW_SHARE) * budget.resident
     if runner.is_local and fits and schema.n_rows < 2**32:
         return _encode_shared(feeds, schema, reading, runner, progress)
-    dataset = _encode_apart(feeds, schema, reading, runner, progress)
+    dataset = _encode_apart(feeds, schema, reading, resident, runner, progress)
     dataset.is_spilled = not resident or encoded_bytes > (1 - _RAW_SHARE) * budget.resident * len(
         set(lanes)
     )
@@ -304,12 +305,20 @@ def _encode_shared(
 
 
 def _encode_apart(
-    feeds: list[_Feed], schema: Schema, reading: _Reading, runner: Runner, progress: Progress
+    feeds: list[_Feed],
+    schema: Schema,
+    reading: _Reading,
+    resident: bool,
+    runner: Runner,
+    progress: Progress,
 ) -> Dataset:
     """Encode into blocks that can each be spilled, moved or lost."""
     even = max(schema.n_rows // (2 * len(runner.lanes())), _SMALLEST_SHARD)
     groups = _groups(feeds, min(reading.max_rows, even))
-    shared, shards, ranges = runner.share(schema), [], []
+    # After a loss, Dask may run a task wherever one of its inputs is, and fetch spilled chunks
+    # all at once, since they look small. With its own schema, a task can only follow its chunks.
+    copied = not resident and len(groups) * schema.bins.__sizeof__() <= _MOST_COPIED
+    shared, shards, ranges = schema if copied else runner.share(schema), [], []
     for group in groups:
         start, n_rows, worker = group[0].start, sum(f.n_rows for f in group), group[0].worker
         budgets = runner.budget.resident, reading.raw_budget

@@ -66,8 +66,11 @@ class Runner(ABC):
         """The worker that holds each computed handle."""
         return [None] * len(handles)
 
-    def restarting(self, work: Callable[[], Any]) -> Any:
-        """Run `work`, and start it afresh whenever a worker is lost meanwhile."""
+    def restarting(self, work: Callable[[], Any], lasting: list[Handle]) -> Any:
+        """Run `work`, and start it afresh whenever a worker is lost meanwhile.
+
+        The handles that a lost attempt made are released, unless it has put them in `lasting`.
+        """
         return work()
 
     def share(self, value: Any) -> Handle:

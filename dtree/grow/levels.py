@@ -32,7 +32,6 @@ from dtree.tree.tree import HEAVIEST, SPREAD, STAY, offsets, runs
 def grow_levels(
     dataset: Dataset, plan: Plan, samples: Sequence[Sample], progress: Progress
 ) -> Grown:
-    # An attempt that is given up must let go of its tasks, or Dask would compute them again.
     return dataset.in_lanes(lambda: _LevelGrower(dataset, plan, samples).grow(progress))
 
 
