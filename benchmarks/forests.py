@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import scipy.stats
 
 from benchmarks import peers, shapes
 from benchmarks.harness import N_CORES, best_of, in_new_process, measure, print_table
@@ -41,6 +42,22 @@ def _for_ydf(table: pa.Table, categories: list[str]) -> dict[str, np.ndarray]:
     }
 
 
+def _fit_ydf(table: pa.Table, y: np.ndarray, categories: list[str], **options: Any) -> Any:
+    import ydf
+
+    ydf.verbose(0)
+    learner = ydf.RandomForestLearner(
+        label="y",
+        features=[(name, ydf.Semantic.CATEGORICAL) for name in categories],
+        include_all_columns=True,
+        min_examples=1,
+        compute_oob_performances=False,
+        num_threads=N_CORES,
+        **options,
+    )
+    return learner.train(_for_ydf(table, categories) | {"y": y})
+
+
 def fit(library: str, family: str, folder: Path, patience: float = 0) -> Any:
     """From parquet to full-depth trees. The process ends if that takes over `patience` seconds."""
     with open(os.devnull, "w") as nowhere:
@@ -58,21 +75,8 @@ def _fit(library: str, family: str, folder: Path) -> Any:
         return getattr(dtree, f"{family}Classifier")(n_estimators=N_TREES).fit(folder, "y")
     table, y, categories = peers.read_numbers(folder)
     if library == "YDF":
-        import ydf
-
-        ydf.verbose(0)
-        learner = ydf.RandomForestLearner(
-            label="y",
-            features=[(name, ydf.Semantic.CATEGORICAL) for name in categories],
-            include_all_columns=True,
-            num_trees=N_TREES,
-            max_depth=-1,
-            min_examples=1,
-            compute_oob_performances=False,
-            discretize_numerical_columns=True,
-            num_threads=N_CORES,
-        )
-        return learner.train(_for_ydf(table, categories) | {"y": y})
+        options = {"num_trees": N_TREES, "max_depth": -1, "discretize_numerical_columns": True}
+        return _fit_ydf(table, y, categories, **options)
     if library == "scikit-learn":
         from sklearn import ensemble
     else:
@@ -118,7 +122,7 @@ def _flights() -> tuple[pa.Table, pa.Table]:
     return table[:100_000], table[100_000:]
 
 
-def compare_accuracy(chosen: list[str], n_trees: int = 50) -> None:
+def compare_accuracy(chosen: list[str], n_trees: int = 50, n_seeds: int = 8) -> None:
     from sklearn import ensemble
 
     import dtree
@@ -130,22 +134,24 @@ def compare_accuracy(chosen: list[str], n_trees: int = 50) -> None:
             else:
                 train = shapes.make(shape, 10_000 if shape == "wide" else 50_000)
                 test = shapes.held_out(shape)
-            (X, y, categories), (X_test, y_test, _) = map(peers.as_numbers, (train, test))
+            (X, y, _), (X_test, y_test, _) = map(peers.as_numbers, (train, test))
+            sides = [
+                (dtree, train.drop_columns("y"), test),
+                (ensemble, peers.as_matrix(X), peers.as_matrix(X_test)),
+            ]
             for family in PEERS:
-                ours, theirs = (
-                    getattr(home, f"{family}Classifier")(
-                        n_estimators=n_trees, n_jobs=N_CORES, random_state=0
+                cells = []
+                for home, seen, unseen in sides:
+                    kind = getattr(home, f"{family}Classifier")
+                    models = (
+                        kind(n_estimators=n_trees, n_jobs=N_CORES, random_state=seed)
+                        for seed in range(n_seeds)
                     )
-                    for home in (dtree, ensemble)
-                )
-                fits = [(ours, train.drop_columns("y"), test), (ours, X, X_test)][
-                    : 1 + bool(categories)
-                ]
-                fits.append((theirs, peers.as_matrix(X), peers.as_matrix(X_test)))
-                found = [100 * model.fit(a, y).score(b, y_test) for model, a, b in fits]
-                yield shape, family, *(f"{found[i]:.2f}" for i in (0, -2, -1))
+                    found = [100 * model.fit(seen, y).score(unseen, y_test) for model in models]
+                    cells.append(f"{np.mean(found):.2f} ± {scipy.stats.sem(found):.2f}")
+                yield shape, family, *cells
 
-    print_table(["table", "model", "dtree", "dtree on codes", "scikit-learn"], rows())
+    print_table(["table", "model", "dtree", "scikit-learn"], rows())
 
 
 def _time_prediction(library: str, shape: str, n_trees: int, depth: int) -> tuple[float, int]:
@@ -172,19 +178,8 @@ def _time_prediction(library: str, shape: str, n_trees: int, depth: int) -> tupl
         rows = np.ascontiguousarray(peers.as_matrix(rows))
         predict, n_nodes = model.inplace_predict, sum(t.count("\n") for t in model.get_dump())
     else:
-        import ydf
-
-        ydf.verbose(0)
-        model = ydf.RandomForestLearner(
-            label="y",
-            features=[(name, ydf.Semantic.CATEGORICAL) for name in categories],
-            include_all_columns=True,
-            num_trees=n_trees,
-            max_depth=depth + 1,  # It counts the leaves as a level.
-            min_examples=1,
-            compute_oob_performances=False,
-            num_threads=N_CORES,
-        ).train(_for_ydf(table, categories) | {"y": y})
+        # It counts the leaves as a level.
+        model = _fit_ydf(table, y, categories, num_trees=n_trees, max_depth=depth + 1)
         predict, rows, n_nodes = model.predict, _for_ydf(rows, categories), model.num_nodes()
     return best_of(2, predict, rows)[0], n_nodes
 

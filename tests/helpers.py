@@ -26,7 +26,7 @@ def engine_path(path, n_bins=None):
     with ExitStack() as stack:
         if path.startswith("spilled"):
             stack.enter_context(dask.config.set({"dtree.memory-limit": "1MB"}))
-            patches["dtree.engine.loading._MAX_CHUNK_ROWS"] = 257
+            patches["dtree.engine.scanning._MAX_CHUNK_ROWS"] = 257
             patches["dtree.engine.memory._LEAST_WORKING"] = 200_000
         for name, value in patches.items():
             stack.enter_context(mock.patch(name, value))

@@ -23,9 +23,9 @@ def surveyed(monkeypatch):
         seen.append(len(chunk[request.target].values))
         return survey.survey_chunk(chunk, request)
 
-    monkeypatch.setattr("dtree.engine.loading._MAX_CHUNK_ROWS", 2000)
+    monkeypatch.setattr("dtree.engine.scanning._MAX_CHUNK_ROWS", 2000)
     monkeypatch.setattr("dtree.data.csv.layout.SPAN_BYTES", 20_000)
-    monkeypatch.setattr("dtree.engine.loading.survey_chunk", survey_chunk)
+    monkeypatch.setattr("dtree.engine.scanning.survey_chunk", survey_chunk)
     return seen
 
 

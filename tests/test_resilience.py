@@ -20,7 +20,7 @@ from helpers import assert_same_tree, local_cluster
 import dtree
 from dtree.data.store import LEDGER, Stored
 from dtree.datasets import make_loans
-from dtree.engine import loading
+from dtree.engine import scanning
 from dtree.engine.cluster import ClusterRunner, _WorkerLostError
 from dtree.engine.progress import Progress
 
@@ -207,7 +207,7 @@ def test_a_changed_file_restarts_the_fit_or_raises(loans, tmp_path):
 
     for i in range(4):
         pq.write_table(loans[i * 60_000 : (i + 1) * 60_000], tmp_path / f"{i}.parquet")
-    with mock.patch.object(loading, "_MAX_CHUNK_ROWS", 60_000):
+    with mock.patch.object(scanning, "_MAX_CHUNK_ROWS", 60_000):
         with at_stage("Encoding", lambda: write(1)):
             restarted = fit(tmp_path, max_bins=64, n_jobs=2)
         assert_same_tree(restarted, fit(tmp_path, max_bins=64))

@@ -73,7 +73,7 @@ def test_arrays_stay_paired(table, chunks):
 
 
 def test_a_part_of_files_fits_as_the_same_rows_in_memory_do(tmp_path, client, monkeypatch):
-    monkeypatch.setattr("dtree.engine.loading._MAX_CHUNK_ROWS", 700)
+    monkeypatch.setattr("dtree.engine.scanning._MAX_CHUNK_ROWS", 700)
     loans = make_loans(3000)
     pq.write_table(loans, tmp_path / "loans.parquet", row_group_size=1000)
     lazy = dtree.train_test_split(tmp_path / "loans.parquet", stratify="status")[0]

@@ -12,7 +12,8 @@ from dtree.editor.surgery import Split
 from dtree.grow.batches import add_up
 from dtree.grow.frontier import Frontier
 from dtree.grow.level_search import LevelSearch
-from dtree.grow.passes import Moves, count_nodes, plan_moves
+from dtree.grow.moving import Moves, plan_moves
+from dtree.grow.passes import count_nodes
 from dtree.grow.plan import Plan, Searcher
 from dtree.splits.criteria import Rules
 from dtree.splits.search import Search, Splits

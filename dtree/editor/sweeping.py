@@ -13,12 +13,13 @@ from dtree.data.bins import Bins, bin_of
 from dtree.data.blocks import Rows
 from dtree.engine.dataset import Shard
 from dtree.grow.frontier import Frontier
-from dtree.grow.passes import Members, Outcome, RowState
+from dtree.grow.moving import Members, Outcome, RowState
 from dtree.grow.plan import Plan
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import add_words, address_of, choose, peek, prefetch, signed, unsigned
 from dtree.native.struct import Bytes, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
-from dtree.splits.statistics import TILE, Amounts, Layout, load_amounts
+from dtree.splits.amounts import TILE, Amounts, load_amounts
+from dtree.splits.statistics import Layout
 from dtree.tree.keys import locate, read_key
 from dtree.tree.routing import branch_of
 from dtree.tree.tree import COMPETITOR, SPLIT, STAY, Tree, offsets

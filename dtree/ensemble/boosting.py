@@ -14,17 +14,16 @@ from dtree.engine.dataset import Dataset
 from dtree.engine.memory import MEGABYTE, Budget
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Handle, ThreadRunner
-from dtree.ensemble.boosting_rows import (
-    STEP,
+from dtree.ensemble.boosting_passes import (
     Counted,
     Job,
-    Steps,
     begin_round,
     merge_counted,
     split_level,
     start_lane,
     summarise_residuals,
 )
+from dtree.ensemble.boosting_rows import STEP, Steps
 from dtree.ensemble.boosting_search import RoundSearch
 from dtree.ensemble.losses import ABSOLUTE, LOGISTIC, SOFTMAX, largest_gradient
 from dtree.grow.assembly import assemble

@@ -1,30 +1,21 @@
-"""Boosting's passes over a lane's shards: one to begin a round, and one for each further level.
+"""The kernels that keep a shard's scores, gradients and nodes. They work on codes alone."""
 
-A round has hundreds of passes, so each applies splits and counts in one task, and works on codes
-alone. On a cluster or from disk a task copies what it changes, so that Dask can run it again.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 
 from dtree.data.blocks import Rows
-from dtree.data.store import Stored
-from dtree.engine.dataset import Shard
 from dtree.ensemble.losses import find_gradients, loss_of
-from dtree.grow.plan import Plan
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import address_of, peek, signed, unsigned
 from dtree.native.numerics import mix, uniform
 from dtree.native.struct import Bytes, Floats, Floats2D, Indices, Ints, Ints2D, Struct
 from dtree.native.vectors import WIDTH, compress, count_of, load, store
-from dtree.pruning.folds import Fold
-from dtree.pruning.sums import add_to_sum, merge_sums, new_sums
+from dtree.pruning.sums import add_to_sum
+from dtree.splits.amounts import TILE
 from dtree.splits.counting import Counter, count
 from dtree.splits.node import zero
-from dtree.splits.statistics import SUM, TILE, WEIGHT
+from dtree.splits.statistics import SUM, WEIGHT
 
 # A row goes on to node `child + branches[table + its code]`. A leaf leads to itself.
 STEP = np.dtype([(name, np.uint32) for name in ("byte", "mask", "table", "child")])
@@ -39,23 +30,7 @@ class Steps(Struct):
     depth: int
 
 
-@dataclass(frozen=True)
-class Job:
-    """What does not change from pass to pass."""
-
-    plan: Plan
-    loss: int
-    base: np.ndarray  # (outputs,) The scores before any tree.
-    centre: float
-    scale: float  # Targets are (y - centre) * scale.
-    subsample: float
-    validation: Fold | None
-    most_nodes: int
-    budget: float
-    in_place: bool
-
-
-class _Boosted(Struct):
+class BoostedRows(Struct):
     """A shard's rows as boosting sees them. Entries number the rows of its whole block."""
 
     rows: Rows
@@ -80,166 +55,8 @@ class _Boosted(Struct):
     leaves: Indices
 
 
-_GROUPS = (
-    ("weights", "targets", "by_column"),
-    ("scores", "gradients", "left_out"),
-    ("entries", "spans"),
-)
-_FIXED, _BY_ROUND, _BY_LEVEL = range(3)
-
-
-class _ShardState(NamedTuple):
-    stores: tuple[Stored, ...]  # One for each of _GROUPS.
-    opened: _Boosted | None = None  # If it is changed in place.
-
-    def __sizeof__(self) -> int:
-        return sum(store.__sizeof__() for store in self.stores)
-
-
-class Counted(NamedTuple):
-    histograms: np.ndarray
-    validation: np.ndarray  # Sums of the held-out rows' weighted losses, and of their weights.
-
-
-def merge_counted(parts: list[Counted]) -> Counted:
-    histograms = sum((part.histograms for part in parts[1:]), parts[0].histograms)
-    return Counted(histograms, merge_sums([part.validation for part in parts]))
-
-
-LaneState = tuple[list[_ShardState], Counted]
-
-
-def start_lane(shards: list[Shard], job: Job, history: Sequence[Steps]) -> tuple[list[_ShardState]]:
-    """The rows' scores after these rounds."""
-    states: list[_ShardState] = []
-    n_outputs, plan = len(job.base), job.plan
-    for shard in shards:
-        encoded, n_rows = (
-            shard.block.encoded.part(shard.start, shard.stop),
-            shard.stop - shard.start,
-        )
-        weights = np.where(encoded.used, encoded.weights if len(encoded.weights) else 1.0, 0.0)
-        if plan.class_weights is not None:
-            weights *= plan.class_weights[encoded.labels]
-        if job.validation is not None:
-            weights[job.validation.tested(encoded, shard.block.start + shard.start)] *= -1
-        targets = (
-            encoded.labels if len(encoded.labels) else (encoded.targets - job.centre) * job.scale
-        )
-        by_column = np.empty((encoded.codes.size + 1) * job.in_place, np.uint8)
-        arrays: list[list[np.ndarray]] = [
-            [weights, np.where(encoded.used, targets, 0.0), by_column],
-            [
-                np.repeat(job.base[:, None], n_rows, axis=1),
-                np.empty((n_outputs, n_rows), np.int64),
-                np.append(n_rows, np.arange(shard.start, shard.stop)).astype(np.uint32),
-            ],
-            [np.empty(n_outputs * n_rows + 1, np.uint32), np.zeros((job.most_nodes, 3), np.int64)],
-        ]
-        state = _open(shard, job, arrays, not states)
-        if job.in_place:
-            _transpose(state)
-        for steps in history:
-            _add_trees(state, steps)
-        stores = tuple(Stored(group, None if job.in_place else job.budget) for group in arrays)
-        states.append(_ShardState(stores, state if job.in_place else None))
-    return (states,)
-
-
-def _open(shard: Shard, job: Job, arrays: list[list[np.ndarray]], is_first: bool) -> _Boosted:
-    named = {
-        n: a
-        for names, own in zip(_GROUPS, arrays, strict=True)
-        for n, a in zip(names, own, strict=True)
-    }
-    rows = Rows(codes=shard.block.encoded.codes, gradients=named["gradients"].reshape(-1))
-    spare = np.empty(shard.stop - shard.start + 1, np.uint32)
-    return _Boosted(
-        rows=rows,
-        is_first=is_first,
-        counter=Counter(job.plan.schema.bins, job.plan.layout),
-        first_row=shard.start,
-        position=shard.block.start + shard.start,
-        features=np.arange(len(job.plan.schema.features)),
-        at=np.empty(TILE, np.uint32),
-        spare=np.empty((2, TILE)),
-        pairs=np.empty((len(job.base), 2 * TILE), np.float32),
-        spare_entries=spare,
-        leaves=spare[:-1],
-        **named,
-    )
-
-
-def _each_shard(
-    shards: list[Shard],
-    states: list[_ShardState],
-    job: Job,
-    changing: int,
-    changed: list[_ShardState],
-) -> Iterator[_Boosted]:
-    """Open each shard so that the groups from `changing` on may be changed, and keep the result."""
-    for shard, state in zip(shards, states, strict=True):
-        if state.opened is not None:
-            yield state.opened
-            changed.append(state)
-            continue
-        arrays = [store.arrays() for store in state.stores]
-        arrays[changing:] = [[array.copy() for array in group] for group in arrays[changing:]]
-        yield _open(shard, job, arrays, not changed)
-        fresh = [Stored(group, job.budget) for group in arrays[changing:]]
-        changed.append(_ShardState((*state.stores[:changing], *fresh)))
-
-
-def _room_to_count(job: Job, n_nodes: int, before: Any) -> Counted:
-    """Histograms that have yet to be zeroed. In place, the last pass's are used again."""
-    shape = n_nodes, len(job.plan.schema.bins.low), job.plan.layout.bin_lanes
-    room = before[1].histograms.base if job.in_place and len(before) > 1 else None
-    if room is None or len(room) < n_nodes:
-        room = np.empty(shape, np.int64)
-    return Counted(room[:n_nodes], new_sums(2))
-
-
-def begin_round(
-    shards: list[Shard], before: Any, job: Job, last: Steps | None, seed: int
-) -> LaneState:
-    """Add the last round's trees to the scores, and count the roots of the next."""
-    states: list[_ShardState] = []
-    counted = _room_to_count(job, len(job.base), before)
-    for state in _each_shard(shards, before[0], job, _BY_ROUND, states):
-        if last is not None:
-            _add_trees(state, last)
-        _begin_round(state, job.loss, job.subsample, seed, *counted)
-    return states, counted
-
-
-def split_level(
-    shards: list[Shard], before: Any, job: Job, steps: Steps, moves: np.ndarray
-) -> LaneState:
-    """For each [node, branch] in `moves`, divide the node's rows and count those of the branch."""
-    states: list[_ShardState] = []
-    counted = _room_to_count(job, len(moves), before)
-    for state in _each_shard(shards, before[0], job, _BY_LEVEL, states):
-        _split_level(state, steps, np.array(moves), counted.histograms)
-    return states, counted
-
-
-def summarise_residuals(
-    shards: list[Shard], before: Any, job: Job, steps: Steps, summarise: Any
-) -> Any:
-    """Summarise the leaf, residual and weight of each row that a round's one tree was grown on."""
-
-    def runs() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for state in _each_shard(shards, before[0], job, len(_GROUPS), []):
-            _find_leaves(state, steps, 0)
-            ends = state.leaves.astype(np.int64)
-            ends[state.left_out[1:][: state.left_out[0]] - state.first_row] = -1
-            yield ends, state.targets - state.scores[0], state.weights
-
-    return summarise(runs())
-
-
 @kernel
-def _transpose(state: _Boosted) -> None:
+def transpose(state: BoostedRows) -> None:
     bins, n_rows = state.counter.bins, len(state.weights)
     for start in range(0, n_rows, TILE):
         tile = state.rows.codes[state.first_row + start :][: min(TILE, n_rows - start)]
@@ -252,7 +69,7 @@ def _transpose(state: _Boosted) -> None:
 
 
 @inline
-def _column(state: _Boosted, step: Any) -> tuple[int, int]:
+def _column(state: BoostedRows, step: Any) -> tuple[int, int]:
     """The address of entry 0's code for a step, and the bytes from one entry's to the next's."""
     if len(state.by_column) == 0:
         return address_of(state.rows.codes) + step.byte, state.rows.codes.shape[1]
@@ -262,7 +79,7 @@ def _column(state: _Boosted, step: Any) -> tuple[int, int]:
 
 
 @kernel
-def _find_leaves(state: _Boosted, steps: Steps, output: int) -> None:
+def find_leaves(state: BoostedRows, steps: Steps, output: int) -> None:
     """Put in `leaves` those of the rows that a tree was grown on. Each is at most a step away."""
     leaves, first_row = state.leaves, state.first_row
     for node in range(min(len(steps.nodes), len(state.spans))):
@@ -276,7 +93,7 @@ def _find_leaves(state: _Boosted, steps: Steps, output: int) -> None:
 
 
 @subroutine
-def _descend(state: _Boosted, steps: Steps, root: int, entries: np.ndarray) -> None:
+def _descend(state: BoostedRows, steps: Steps, root: int, entries: np.ndarray) -> None:
     """Put in `leaves` those of at most TILE rows, going down from the root."""
     at, nodes, branches = state.at[: len(entries)], steps.nodes, steps.branches
     codes, row_bytes = address_of(state.rows.codes), state.rows.codes.shape[1]
@@ -292,11 +109,11 @@ def _descend(state: _Boosted, steps: Steps, root: int, entries: np.ndarray) -> N
 
 
 @kernel
-def _add_trees(state: _Boosted, steps: Steps) -> None:
+def add_trees(state: BoostedRows, steps: Steps) -> None:
     """Add a round's trees to the scores, and empty their nodes."""
     leaves, values, left_out = state.leaves, steps.values, state.left_out[1:][: state.left_out[0]]
     for output in range(len(state.scores)):
-        _find_leaves(state, steps, output)
+        find_leaves(state, steps, output)
         for start in range(0, len(left_out), TILE):
             _descend(state, steps, output, left_out[start : start + TILE])
         scores = state.scores[output]
@@ -306,7 +123,7 @@ def _add_trees(state: _Boosted, steps: Steps) -> None:
 
 
 @inline
-def _count_span(state: _Boosted, node: int, histogram: np.ndarray) -> None:
+def _count_span(state: BoostedRows, node: int, histogram: np.ndarray) -> None:
     span, rows = state.spans[node], state.rows
     rows.first_gradient = span[2] * len(state.weights) - state.first_row
     entries = state.entries[span[0] : span[1]]
@@ -316,7 +133,7 @@ def _count_span(state: _Boosted, node: int, histogram: np.ndarray) -> None:
 
 
 @inline
-def _keep_gradients(state: _Boosted, pairs: np.ndarray, phase: int, words: np.ndarray) -> None:
+def _keep_gradients(state: BoostedRows, pairs: np.ndarray, phase: int, words: np.ndarray) -> None:
     """Packing rounds up with a chance of the fraction lost, so that small amounts keep their mean.
 
     The chances follow the golden ratio's multiples, which spread evenly over any run of rows.
@@ -336,7 +153,7 @@ def _keep_gradients(state: _Boosted, pairs: np.ndarray, phase: int, words: np.nd
 
 
 @inline
-def _draw_rows(state: _Boosted, subsample: float, seed: int) -> int:
+def _draw_rows(state: BoostedRows, subsample: float, seed: int) -> int:
     """Divide the rows between `entries` and `left_out`; returns how many the first has."""
     weights, entries, left_out = state.weights, state.entries, state.left_out
     first_row, position, n = state.first_row, state.position, 0
@@ -353,8 +170,8 @@ def _draw_rows(state: _Boosted, subsample: float, seed: int) -> int:
 
 
 @kernel
-def _begin_round(
-    state: _Boosted,
+def count_roots(
+    state: BoostedRows,
     loss: int,
     subsample: float,
     seed: int,
@@ -386,7 +203,7 @@ def _begin_round(
 
 
 @inline
-def _divide(state: _Boosted, steps: Steps, step: Any, entries: np.ndarray) -> int:
+def _divide(state: BoostedRows, steps: Steps, step: Any, entries: np.ndarray) -> int:
     """Put the entries that go left first, keeping their order; returns how many they are."""
     (column, stride), branches, mask = _column(state, step), steps.branches[step.table :], step.mask
     sides, spare, left, right = state.at, state.spare_entries, 0, 0
@@ -411,7 +228,9 @@ def _divide(state: _Boosted, steps: Steps, step: Any, entries: np.ndarray) -> in
 
 
 @kernel
-def _split_level(state: _Boosted, steps: Steps, moves: np.ndarray, histograms: np.ndarray) -> None:
+def divide_nodes(
+    state: BoostedRows, steps: Steps, moves: np.ndarray, histograms: np.ndarray
+) -> None:
     spans = state.spans
     for move in range(len(moves)):
         step, span = steps.nodes[moves[move, 0]], spans[moves[move, 0]]

@@ -25,9 +25,10 @@ from dtree.splits.abreast import (
     most_numeric_bins,
     search_abreast,
 )
+from dtree.splits.amounts import TILE, Amounts, load_amounts
 from dtree.splits.criteria import GINI, SQUARED_ERROR
 from dtree.splits.search import Search, draw_features, load_feature
-from dtree.splits.statistics import TILE, Amounts, Layout, load_amounts
+from dtree.splits.statistics import Layout
 from dtree.splits.subsets import best_subset, ties
 from dtree.splits.table import ROWS, set_node
 from dtree.tree.tree import PRIMARY

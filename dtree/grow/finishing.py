@@ -10,8 +10,8 @@ from dtree.data.store import Stored
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.progress import Progress
 from dtree.grow.frontier import Frontier
+from dtree.grow.moving import Outcome, RowState
 from dtree.grow.nodes import Grown, Nodes
-from dtree.grow.passes import Outcome, RowState
 from dtree.grow.plan import Plan
 from dtree.grow.subtrees import SubtreeGrower
 from dtree.splits.statistics import decode

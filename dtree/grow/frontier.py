@@ -6,7 +6,7 @@ from typing import Any
 
 from dtree.engine.dataset import Dataset
 from dtree.engine.runner import Handle
-from dtree.grow.passes import Moves, Outcome, merge_outcomes, plant, route
+from dtree.grow.moving import Moves, Outcome, merge_outcomes, plant, route
 from dtree.grow.plan import Plan, Sample
 
 

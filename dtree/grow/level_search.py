@@ -20,7 +20,8 @@ from dtree.grow.batches import (
     report_of,
 )
 from dtree.grow.frontier import Frontier
-from dtree.grow.passes import Moves, count_nodes, look_inside
+from dtree.grow.moving import Moves
+from dtree.grow.passes import count_nodes, look_inside
 from dtree.grow.plan import Plan
 from dtree.splits.refinement import found_capacity
 

@@ -10,6 +10,7 @@ from dtree.engine.progress import Progress
 from dtree.grow.finishing import finish, worth_finishing
 from dtree.grow.frontier import Frontier
 from dtree.grow.level_search import Families, LevelSearch
+from dtree.grow.moving import KEEP, Moves, Outcome, plan_moves
 from dtree.grow.nodes import (
     Grown,
     Nodes,
@@ -19,7 +20,6 @@ from dtree.grow.nodes import (
     new_roots,
     settle_missing,
 )
-from dtree.grow.passes import KEEP, Moves, Outcome, plan_moves
 from dtree.grow.plan import Plan, Sample
 from dtree.native.jit import kernel
 from dtree.splits.branching import tighten

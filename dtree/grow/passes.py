@@ -1,4 +1,4 @@
-"""The tasks that pass over a lane's shards. Each is pure: it never changes what it is given."""
+"""The tasks that count a lane's rows for the search, into bins and inside windows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,221 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from dtree.data.blocks import Rows
-from dtree.data.store import Stored
 from dtree.engine.dataset import Shard
-from dtree.grow.plan import Plan, Sample
+from dtree.grow.moving import Members, Moves, Outcome, RowState
+from dtree.grow.plan import Plan
 from dtree.native.jit import kernel
 from dtree.native.machine import signed
-from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Struct
 from dtree.splits.branching import (
     Brancher,
     assign_branches,
-    distribute,
-    follow_surrogates,
-    send_rest,
 )
 from dtree.splits.counting import Counter, count
 from dtree.splits.refinement import Found, clear, collect, pack
-from dtree.splits.search import Splits, Windows
-from dtree.splits.statistics import Amounts, Layout, tally, target_range
+from dtree.splits.search import Windows
 from dtree.splits.surrogates import Imitation, relabel
-from dtree.tree.keys import LARGEST, MISSING
-from dtree.tree.tree import SPREAD, STAY, offsets
-
-KEEP, DROP = -1, -2
-
-
-class Members(Struct):
-    """A shard's rows by node of the frontier: node i has entries[bounds[i] : bounds[i + 1]]."""
-
-    entries: Indices
-    shares: Floats
-    bounds: Ints
-
-
-class RowState:
-    """`Members`, stored between passes."""
-
-    def __init__(
-        self, entries: np.ndarray, shares: np.ndarray, bounds: np.ndarray, budget: int
-    ) -> None:
-        self.stored, self.bounds = Stored([entries, shares], budget), bounds
-
-    def open(self) -> Members:
-        entries, shares = self.stored.arrays()
-        return Members(entries=entries, shares=shares, bounds=self.bounds)
-
-    def __sizeof__(self) -> int:
-        return self.stored.__sizeof__()
-
-
-class Moves(Struct):
-    """What becomes of each node of the frontier."""
-
-    first_split: Ints  # Or KEEP, to leave its rows as they are, or DROP.
-    n_splits: Ints
-    first_child: Ints  # (nodes + 1,) Its places in the next frontier.
-    splits: Splits
-    fractions: Floats  # By place in the next frontier, for spread rows.
-    defers: bool  # Whether a split's branch for missing values comes only after its surrogates.
-
-
-def plan_moves(splits: Splits, counts: np.ndarray, waiting: np.ndarray, defers: bool) -> Moves:
-    """Each node takes its count of the splits, in order. One with none is kept only if waiting."""
-    first_split = np.where(counts > 0, offsets(counts)[:-1], np.where(waiting, KEEP, DROP))
-    n_children = waiting.astype(np.int64)
-    n_children[counts > 0] = splits.items["n_branches"][first_split[counts > 0]]
-    return Moves(
-        first_split=first_split,
-        n_splits=counts,
-        first_child=offsets(n_children),
-        splits=splits,
-        fractions=np.zeros(n_children.sum()),
-        defers=defers,
-    )
-
-
-class Outcome(Struct):
-    """What a pass learns about the nodes that it makes, and the splits that it applies."""
-
-    totals: Ints2D
-    ranges: Floats2D  # Results of `target_range`.
-    neighbours: Ints2D  # By node of the old frontier: the keys below and above its cut.
-    routed: Ints  # By split: the rows that a surrogate sent on.
-
-    def __init__(self, layout: Layout, n_children: int, n_nodes: int = 0) -> None:
-        super().__init__(
-            totals=np.zeros((n_children, layout.n_lanes), np.int64),
-            ranges=np.tile([np.inf, -np.inf], (n_children, 1)),
-            neighbours=np.tile([MISSING, LARGEST], (n_nodes, 1)),
-            routed=np.empty(0, np.int64),
-        )
-
-
-def merge_outcomes(parts: list[Outcome]) -> Outcome:
-    merged = Outcome.__new__(Outcome)
-    fields = {"totals": sum(p.totals for p in parts), "routed": sum(p.routed for p in parts)}
-    ranges, keys = np.stack([p.ranges for p in parts]), np.stack([p.neighbours for p in parts])
-    fields["ranges"] = np.stack([ranges[..., 0].min(axis=0), ranges[..., 1].max(axis=0)], axis=1)
-    fields["neighbours"] = np.stack([keys[..., 0].max(axis=0), keys[..., 1].min(axis=0)], axis=1)
-    merged.__setstate__(fields)
-    return merged
-
-
-@kernel
-def describe_nodes(
-    layout: Layout,
-    rows: Rows,
-    members: Members,
-    first: int,
-    stop: int,
-    amounts: Amounts,
-    outcome: Outcome,
-) -> None:
-    """Add a shard's rows to the totals and ranges of the nodes `first` to `stop`."""
-    for node in range(first, stop):
-        begin, end = members.bounds[node], members.bounds[node + 1]
-        entries, known = members.entries[begin:end], outcome.ranges[node]
-        tally(layout, rows, entries, members.shares[begin:end], amounts, outcome.totals[node])
-        low, high = target_range(rows, entries)
-        known[0], known[1] = min(known[0], low), max(known[1], high)
-
-
-def plant(
-    shards: list[Shard], plan: Plan, samples: Sequence[Sample], budget: int
-) -> tuple[list[RowState], Outcome]:
-    """Put each tree's rows in its root."""
-    states, outcome = [], Outcome(plan.layout, len(samples))
-    for block, start, stop in shards:
-        chosen = [sample.select(plan, block, start, stop) for sample in samples]
-        entries, shares = (
-            chosen[0] if len(chosen) == 1 else map(np.concatenate, zip(*chosen, strict=True))
-        )
-        bounds = offsets(np.array([len(own) for own, _ in chosen]))
-        members = Members(entries=entries, shares=shares, bounds=bounds)
-        describe_nodes(
-            plan.layout, block.open(raw=False), members, 0, len(samples), Amounts(), outcome
-        )
-        states.append(RowState(entries, shares, bounds, budget))
-    return states, outcome
-
-
-def route(
-    shards: list[Shard],
-    planted: tuple[list[RowState], Outcome],
-    plan: Plan,
-    moves: Moves,
-    budget: int,
-) -> tuple[list[RowState], Outcome]:
-    """Apply a level's splits."""
-    outcome = Outcome(plan.layout, int(moves.first_child[-1]), len(moves.first_split))
-    splits = Splits(0, 0)
-    splits.items, splits.parts = moves.splits.items.copy(), moves.splits.parts
-    copies = np.diff(moves.first_child) if plan.spreads else moves.first_split != DROP
-    brancher = plan.brancher(max(int(np.diff(state.bounds).max()) for state in planted[0]))
-    states, amounts = [], Amounts()
-    capacities = [int(np.diff(state.bounds) @ copies) for state in planted[0]]
-    # One large buffer gets huge pages, whose first touch costs far less.
-    together = 64 * sum(capacities) < budget
-    buffer = np.empty(sum(capacities) * together, np.uint32)
-    for shard, state, capacity in zip(shards, planted[0], capacities, strict=True):
-        own, buffer = buffer[:capacity], buffer[capacity:]
-        moved = Members(
-            entries=own if together else np.empty(capacity, np.uint32),
-            shares=np.empty(capacity * plan.with_shares),
-            bounds=np.zeros(len(outcome.totals) + 1, np.int64),
-        )
-        rows = shard.block.open()
-        _route(brancher, plan.layout, rows, state.open(), moves, splits, amounts, moved, outcome)
-        used = moved.bounds[-1]
-        states.append(RowState(moved.entries[:used], moved.shares[:used], moved.bounds, budget))
-        del rows
-    outcome.routed = splits.items["rows"] - moves.splits.items["rows"]
-    return states, outcome
-
-
-@kernel
-def _route(
-    brancher: Brancher,
-    layout: Layout,
-    rows: Rows,
-    members: Members,
-    moves: Moves,
-    splits: Splits,
-    amounts: Amounts,
-    moved: Members,
-    outcome: Outcome,
-) -> None:
-    for node in range(len(moves.first_split)):
-        first, child, stop = (
-            moves.first_split[node],
-            moves.first_child[node],
-            moves.first_child[node + 1],
-        )
-        if first == DROP:
-            continue
-        begin, end, at = members.bounds[node], members.bounds[node + 1], moved.bounds[child]
-        entries, shares = members.entries[begin:end], members.shares[begin:end]
-        new_entries, new_shares = moved.entries[at:], moved.shares[at:]
-        for i in range(len(entries)):
-            new_entries[i] = entries[i]
-        for i in range(len(shares)):
-            new_shares[i] = shares[i]
-        if first == KEEP:
-            moved.bounds[stop] = at + len(entries)
-            continue
-        split, near = splits.items[first], outcome.neighbours[node]
-        missing = signed(STAY if moves.defers else max(split.missing, STAY))
-        assign_branches(brancher, rows, entries, split, splits.parts, missing, brancher.branch)
-        near[0], near[1] = max(near[0], brancher.below), min(near[1], brancher.above)
-        if moves.defers:
-            follow_surrogates(brancher, rows, entries, splits, first, first + moves.n_splits[node])
-            send_rest(brancher, len(entries), signed(max(split.missing, STAY)))
-        fractions = moves.fractions[child : stop if split.missing == SPREAD else child]
-        distribute(brancher, new_entries, new_shares, len(entries), stop - child, fractions)
-        for branch in range(stop - child):
-            moved.bounds[child + branch + 1] = at + brancher.starts[branch + 1]
-        describe_nodes(layout, rows, moved, child, stop, amounts, outcome)
+from dtree.tree.tree import STAY
 
 
 def _one_or_all(results: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:

@@ -11,6 +11,7 @@ from dtree.grow.plan import Plan
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import signed
 from dtree.native.struct import Floats, Indices, Ints, Ints2D, Struct
+from dtree.splits.amounts import TILE, Amounts, load_amounts, tally, target_range
 from dtree.splits.branching import (
     Brancher,
     assign_branches,
@@ -22,7 +23,7 @@ from dtree.splits.branching import (
 from dtree.splits.counting import count
 from dtree.splits.node import SCRATCH_SLOT, Lens, search_node, zero
 from dtree.splits.search import Search
-from dtree.splits.statistics import TILE, Amounts, Layout, load_amounts, tally, target_range
+from dtree.splits.statistics import Layout
 from dtree.splits.surrogates import Imitation, Imitator, find_surrogates
 from dtree.tree.tree import HEAVIEST, SPREAD, STAY
 

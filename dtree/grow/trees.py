@@ -8,11 +8,11 @@ from dtree.engine.progress import Progress
 from dtree.grow.assembly import assemble
 from dtree.grow.finishing import task_rows
 from dtree.grow.levels import grow_levels
+from dtree.grow.moving import Members, Outcome, describe_nodes
 from dtree.grow.nodes import Nodes, new_roots
-from dtree.grow.passes import Members, Outcome, describe_nodes
 from dtree.grow.plan import Plan, Sample
 from dtree.grow.subtrees import SubtreeGrower
-from dtree.splits.statistics import Amounts
+from dtree.splits.amounts import Amounts
 from dtree.tree.tree import Tree
 
 # Row state for this many trees at once takes about the room of a narrow table's codes.

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from dtree.data.columns import to_column
 from dtree.data.source import Piece, Source
-from dtree.engine.loading import chunk_rows
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
+from dtree.engine.scanning import chunk_rows
 from dtree.predict.drafting import add_findings, confirm, over_pieces
 from dtree.predict.kept import kept_types, with_types
 from dtree.predict.predictor import Predictor

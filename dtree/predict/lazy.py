@@ -15,8 +15,8 @@ from dtree.data.csv.source import CsvSource
 from dtree.data.parquet import ParquetSource
 from dtree.data.source import Piece, Source
 from dtree.data.tables import TableSource
-from dtree.engine.loading import chunk_rows
 from dtree.engine.runner import Runner
+from dtree.engine.scanning import chunk_rows
 from dtree.predict.drafting import add_findings, confirm, over_pieces
 from dtree.predict.eager import run_piece, run_table
 from dtree.predict.predictor import Predictor

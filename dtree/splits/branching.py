@@ -9,9 +9,9 @@ from dtree.data.blocks import Rows
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
 from dtree.native.struct import Floats, Indices, Ints, Shorts, Struct
+from dtree.splits.amounts import TILE
 from dtree.splits.counting import AHEAD
 from dtree.splits.search import Splits
-from dtree.splits.statistics import TILE
 from dtree.tree.keys import LARGEST, MISSING, count_at_most, gather_keys
 from dtree.tree.tree import STAY, SURROGATE
 

@@ -7,8 +7,9 @@ from dtree.data.blocks import Rows
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import add_words, address_of, peek, prefetch, signed, unsigned
 from dtree.native.struct import Ints2D, Struct
+from dtree.splits.amounts import TILE, Amounts, amounts_source, load_amounts
 from dtree.splits.packing import Packer, count_packed
-from dtree.splits.statistics import TILE, Amounts, Layout, amounts_source, load_amounts
+from dtree.splits.statistics import Layout
 
 AHEAD = 24  # Rows between asking for a row's codes and needing them.
 _SWEEP = 32  # Features counted in one sweep over a tile, whose bins then stay in the cache.

@@ -14,8 +14,8 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import signed
 from dtree.native.numerics import sort_order
 from dtree.native.struct import Ints, Ints2D
+from dtree.splits.amounts import TILE, Amounts, load_amounts
 from dtree.splits.search import Search, Splits, load_feature
-from dtree.splits.statistics import TILE, Amounts, load_amounts
 from dtree.splits.subsets import ties
 from dtree.splits.table import ROWS, WEIGHT, Table, accumulate, set_node
 from dtree.tree.keys import MISSING, gather_keys

@@ -6,11 +6,11 @@ from dtree.data.blocks import Rows
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, lowest_bit, nonzero_bits, signed, unsigned
 from dtree.native.struct import Struct
+from dtree.splits.amounts import TILE
 from dtree.splits.counting import Counter, count, mark_bins
 from dtree.splits.refinement import RESERVE, Found, ask, clear, collect, found_capacity, resolve
 from dtree.splits.screening import Screen, screen_features, worth_screening
 from dtree.splits.search import Search, Splits, Windows, draw_features
-from dtree.splits.statistics import TILE
 
 SCRATCH_SLOT = 0  # Its histogram is counted as features are drawn, and left empty again.
 _FOUND_BYTES = 8 * 2**20

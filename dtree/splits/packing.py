@@ -11,7 +11,8 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, peek, prefetch, signed
 from dtree.native.struct import Ints, Ints2D, Struct
 from dtree.native.vectors import store
-from dtree.splits.statistics import Layout, amounts_source
+from dtree.splits.amounts import amounts_source
+from dtree.splits.statistics import Layout
 
 _AHEAD = 48
 _SWEEP = 32  # Bytes of each row that are counted in one sweep.

@@ -23,10 +23,11 @@ from dtree.native.machine import (
 )
 from dtree.native.numerics import sort_spread
 from dtree.native.struct import Bytes, Floats, Indices, Ints, Ints2D, Struct
+from dtree.splits.amounts import TILE, load_amounts
+from dtree.splits.bounds import bound_groups
 from dtree.splits.counting import AHEAD, Counter
-from dtree.splits.criteria import bound_groups, score_cuts
+from dtree.splits.criteria import score_cuts
 from dtree.splits.search import Search, Windows, could_matter, note_groups, update_bar
-from dtree.splits.statistics import TILE, load_amounts
 from dtree.splits.table import MAX_WINDOW_GROUPS, accumulate, set_feature, set_node
 from dtree.tree.keys import LARGEST, MISSING, gather_keys, key_number
 

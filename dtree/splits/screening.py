@@ -11,9 +11,9 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, choose, peek, signed, unsigned
 from dtree.native.numerics import sort_order, sort_spread
 from dtree.native.struct import Floats, Ints, Struct
+from dtree.splits.amounts import TILE, Amounts, load_amounts
 from dtree.splits.criteria import GINI
 from dtree.splits.search import Search
-from dtree.splits.statistics import TILE, Amounts, load_amounts
 from dtree.splits.table import MAX_WINDOW_GROUPS
 from dtree.tree.keys import MISSING, float_key, gather_keys
 

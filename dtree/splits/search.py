@@ -14,7 +14,8 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, bits_of, lowest_bit, nonzero_bits, signed, unsigned
 from dtree.native.numerics import mix, uniform
 from dtree.native.struct import Bytes, Bytes2D, Floats, Floats2D, Ints, Ints2D, Ints3D, Struct
-from dtree.splits.criteria import AGREEMENT, Rules, bound_groups, score_cuts
+from dtree.splits.bounds import bound_groups
+from dtree.splits.criteria import AGREEMENT, Rules, score_cuts
 from dtree.splits.statistics import Layout
 from dtree.splits.subsets import TIE, best_subset, coarse, first_tie, keep_one_cut, ties
 from dtree.splits.table import ROWS, Table, accumulate, set_feature, set_node

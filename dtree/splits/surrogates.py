@@ -12,10 +12,11 @@ from dtree.data.blocks import Rows
 from dtree.native.jit import kernel, subroutine
 from dtree.native.machine import signed, unsigned
 from dtree.native.struct import Floats, Indices, Struct
+from dtree.splits.amounts import TILE, tally
 from dtree.splits.branching import Brancher
 from dtree.splits.node import SCRATCH_SLOT, Lens, search_node, zero
 from dtree.splits.search import Search, Splits
-from dtree.splits.statistics import TILE, Layout, tally, value_of
+from dtree.splits.statistics import Layout, value_of
 from dtree.tree.keys import LARGEST, MISSING, gather_keys
 from dtree.tree.tree import SURROGATE
 

@@ -1,0 +1,253 @@
+"""Surveys a source piece by piece, and feeds its rows to the tasks that need them afterwards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+import pyarrow as pa
+
+from dtree.data.blocks import (
+    DataChangedError,
+    KeptChunk,
+    fingerprint,
+)
+from dtree.data.conforming import level_indices
+from dtree.data.levels import count_dictionary
+from dtree.data.request import Request
+from dtree.data.schema import check_limits
+from dtree.data.source import Chunk, Piece, Source
+from dtree.data.store import Stored
+from dtree.data.survey import Survey, merge_surveys, sample_chunk, survey_chunk, used_rows
+from dtree.engine.memory import MEGABYTE, Budget
+from dtree.engine.progress import Progress
+from dtree.engine.runner import Handle, Runner
+
+_MAX_CHUNK_ROWS = 2**20
+_MAX_CHUNK_BYTES = 512 * MEGABYTE
+# Raw values are stored first but read least, so they leave room for the codes.
+RAW_SHARE = 0.65
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How every piece is read."""
+
+    request: Request
+    max_rows: int
+    keep: bool  # Whether the scan stores what it reads; if not, encoding reads it again.
+    verify: bool  # Whether anything might be read twice.
+    raw_budget: float | None
+    n_rows: int | None  # In all, if known before the scan.
+
+    def chunks(self, piece: Piece) -> Iterator[Chunk]:
+        return piece.chunks(self.request.names, self.request.categories, self.max_rows)
+
+
+class _Scanned(NamedTuple):
+    survey: Survey
+    # For each piece: its chunks' rows, fingerprints, and whether they are in memory.
+    outlines: list[list[tuple[int, int, bool]]]
+    kept: list[KeptChunk]
+    findings: Any  # Those of draft pieces.
+
+    def __sizeof__(self) -> int:
+        return sum(chunk.__sizeof__() for chunk in self.kept)
+
+
+class Feed(NamedTuple):
+    """Rows to encode: a kept chunk, or a piece to read again."""
+
+    handle: Handle
+    start: int
+    n_rows: int
+    fingerprints: tuple[int, ...]
+    worker: str | None
+
+
+def chunk_rows(source: Source, names: Sequence[str], budget: Budget) -> int:
+    """How many rows a task reads at a time. Decoding takes about three times their size."""
+    n_bytes = min(budget.working // 4, _MAX_CHUNK_BYTES)
+    return int(np.clip(n_bytes // max(source.row_bytes(names), 1), 256, _MAX_CHUNK_ROWS))
+
+
+def _plan_reading(
+    source: Source, request: Request, runner: Runner
+) -> tuple[Sequence[Any], Reading]:
+    n_lanes, max_rows = len(runner.lanes()), chunk_rows(source, request.names, runner.budget)
+    pieces = source.draft_pieces(max_rows, n_lanes)
+    sizes = [piece.n_rows if isinstance(piece, Piece) else None for piece in pieces]
+    n_rows = None if None in sizes else sum(filter(None, sizes))
+    reread = (
+        source.cheap_to_reread
+        and request.max_bins is not None
+        and not request.keep_raw
+        and len(pieces) >= 2 * n_lanes
+        and max(filter(None, sizes)) <= 4 * max_rows
+    )
+    raw_budget = None if source.in_memory else RAW_SHARE * runner.budget.resident
+    verify = reread or not runner.is_local
+    return pieces, Reading(request, max_rows, not reread, verify, raw_budget, n_rows)
+
+
+def scan_source(
+    source: Source, request: Request, runner: Runner, progress: Progress
+) -> tuple[Reading, Survey, list[Feed], bool] | None:
+    """Also tells whether all that was kept is in memory. None if the source must be read again."""
+    pieces, reading = _plan_reading(source, request, runner)
+    progress.stage("Scanning", len(pieces))
+    lanes = runner.lanes()
+    if reading.n_rows is None and pieces and dask.is_dask_collection(pieces[0]):
+        call = dask.delayed(_PieceScanner(reading), name="dtree_scan", pure=False)
+        scans = runner.submit_delayed([call(piece) for piece in pieces])
+    else:
+        starts = np.cumsum([0] + [piece.n_rows or 0 for piece in pieces]).tolist()
+        scans = [
+            runner.submit(_scan_piece, piece, reading, start, worker=lanes[i % len(lanes)])
+            for i, (piece, start) in enumerate(zip(pieces, starts, strict=False))
+        ]
+    runner.wait(scans, progress.advance)
+    workers = runner.holders(scans)
+    reports = scans
+    if reading.keep and not runner.is_local:
+        reports = [runner.submit(_report, s, worker=w) for s, w in zip(scans, workers, strict=True)]
+    reports = runner.gather(runner.reduce(_merge_reports, reports, request))
+    survey, outlines, _, findings = _merge_reports(reports, request)
+    if findings is not None and not source.confirm(findings):
+        return None
+
+    feeds, start = [], 0
+    for piece, scan, outline, worker in zip(pieces, scans, outlines, workers, strict=True):
+        if reading.keep:
+            for i, (n_rows, mark, _) in enumerate(outline):
+                chunk = runner.submit(_kept_chunk, scan, i, worker=worker)
+                feeds.append(Feed(chunk, start, n_rows, (mark,), worker))
+                start += n_rows
+        else:
+            feeds.append(Feed(piece, start, piece.n_rows, tuple(c[1] for c in outline), worker))
+            start += piece.n_rows
+    return reading, survey, feeds, all(chunk[2] for outline in outlines for chunk in outline)
+
+
+class _PieceScanner:
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+
+    def __call__(self, piece: Piece) -> _Scanned:
+        return _scan_piece(piece, self.reading, 0)
+
+
+def _scan_piece(piece: Piece, reading: Reading, start: int) -> _Scanned:
+    request, survey, outline, kept = reading.request, Survey({}), [], []
+    for chunk in reading.chunks(piece):
+        found = survey_chunk(chunk, request)
+        if reading.n_rows is not None:
+            found.samples = [sample_chunk(chunk, request, start + survey.n_rows, reading.n_rows)]
+        survey = merge_surveys([survey, found], request)
+        check_limits(survey, request)
+        if reading.keep:
+            kept.append(KeptChunk(chunk, reading.raw_budget))
+        resident = not kept or kept[-1].stored.is_resident
+        outline.append((found.n_rows, fingerprint(chunk) if reading.verify else 0, resident))
+        del chunk
+    if piece.n_rows not in (None, survey.n_rows):
+        raise DataChangedError(f"{piece.origin} changed while it was being read.")
+    return _Scanned(survey, [outline], kept, piece.findings)
+
+
+def _report(scanned: _Scanned) -> _Scanned:
+    return scanned._replace(kept=[])
+
+
+def _merge_reports(parts: list[_Scanned], request: Request) -> _Scanned:
+    outlines = [outline for part in parts for outline in part.outlines]
+    findings = [part.findings for part in parts if part.findings is not None]
+    survey = merge_surveys([part.survey for part in parts], request)
+    return _Scanned(survey, outlines, [], reduce(add, findings) if findings else None)
+
+
+def _kept_chunk(scanned: _Scanned, number: int) -> KeptChunk:
+    if number >= len(scanned.kept):
+        raise DataChangedError("A partition had fewer rows when it was computed again.")
+    return scanned.kept[number]
+
+
+def _open_feeds(
+    values: list[Any], marks: Sequence[tuple[int, ...]], reading: Reading
+) -> Iterator[tuple[Chunk, Stored | None]]:
+    """Each chunk and its store, checked against the fingerprint that the scan took."""
+    for value, expected in zip(values, marks, strict=True):
+        kept = isinstance(value, KeptChunk)
+        chunks = iter([value.open()] if kept else reading.chunks(value))
+        for mark in expected:
+            chunk = next(chunks, None)
+            if chunk is None or (reading.verify and fingerprint(chunk) != mark):
+                origin = next(iter(chunk.values())).origin if chunk else value.origin
+                raise DataChangedError(
+                    f"The rows of {origin} were different when read again. Do not change files "
+                    "during a fit; write a shuffled Dask DataFrame to parquet first."
+                )
+            yield chunk, value.stored if kept else None
+            del chunk
+
+
+def submit_feeds(
+    runner: Runner, function: Any, feeds: Sequence[Feed], reading: Reading, *args: Any
+) -> Handle:
+    """Run `function(chunks and their stores, *args)` where the first feed is."""
+    handles, marks = [feed.handle for feed in feeds], tuple(feed.fingerprints for feed in feeds)
+    return runner.submit(
+        _on_feeds, function, handles, marks, reading, *args, worker=feeds[0].worker
+    )
+
+
+def _on_feeds(function: Any, values: list[Any], marks: Any, reading: Reading, *args: Any) -> Any:
+    return function(_open_feeds(values, marks, reading), *args)
+
+
+def complete_survey(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
+    """Take what one pass could not: a sample by position, and exact counts of common levels."""
+    request = reading.request
+    common = {
+        name: column.levels.levels
+        for name, column in survey.columns.items()
+        if column.levels is not None and not column.levels.complete and len(column.levels.levels)
+    }
+    n_rows = survey.n_rows if reading.n_rows is None else None
+    if not common and n_rows is None:
+        return
+    shared = runner.share(common)
+    tasks = [
+        submit_feeds(runner, _look_again, [feed], reading, request, shared, feed.start, n_rows)
+        for feed in feeds
+    ]
+    samples, counts = _merge_looks(runner.gather(runner.reduce(_merge_looks, tasks)))
+    survey.samples += samples
+    for name, exact in counts.items():
+        column = survey.columns[name]
+        assert column.levels is not None
+        column.levels = replace(column.levels, counts=exact)
+
+
+def _look_again(
+    chunks: Any, request: Request, common: dict[str, pa.Array], start: int, n_rows: int | None
+) -> tuple[list[Chunk], dict[str, np.ndarray]]:
+    samples, counts = [], {name: np.zeros(len(levels), np.int64) for name, levels in common.items()}
+    for chunk, _ in chunks:
+        used = used_rows(chunk, request)
+        if n_rows is not None:
+            samples.append(sample_chunk(chunk, request, start, n_rows))
+        start += len(used)
+        for name, levels in common.items():
+            if (found := chunk[name].take(used)).dictionary:
+                places = level_indices(found.dictionary, levels)
+                np.add.at(counts[name], places[places >= 0], count_dictionary(found)[places >= 0])
+    return samples, counts
+
+
+def _merge_looks(parts: list[Any]) -> tuple[list[Chunk], dict[str, np.ndarray]]:
+    counts = {name: np.sum([part[1][name] for part in parts], axis=0) for name in parts[0][1]}
+    return [sample for samples, _ in parts for sample in samples], counts
