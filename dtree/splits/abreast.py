@@ -37,7 +37,7 @@ AHEAD = 48
 _CACHED_BYTES = 2**12
 # Of the features at hand: their codes' masks and bytes, and their range without missing values.
 _MASK, _PAIRS, _LOWEST, _HIGHEST = range(4)
-_FEW_ROWS = 36  # Up to this many, comparing all pairs of rows is quicker than visiting all bins.
+_TURNS = 8  # Places that the rows of a large node take turns to add to.
 
 
 def bin_middles(search: Search) -> np.ndarray:
@@ -102,7 +102,7 @@ class Abreast(Struct):
 
     def __init__(self, search: Search, max_rows: int) -> None:
         # An odd number of cache lines, so that the classes' sums do not evict each other.
-        n_candidates = (max(most_numeric_bins(search), _FEW_ROWS) + 2) | 1
+        n_candidates = (max(most_numeric_bins(search), _TURNS) + 2) | 1
         size, n_features = n_candidates * WIDTH, len(search.bins.mask) + WIDTH
         middles = _middles_by_feature(search)
         super().__init__(
@@ -204,7 +204,7 @@ def _sum_candidate(abreast: Abreast, candidate: int) -> None:
     sums, codes = address_of(abreast.sums) + candidate * VECTOR, address_of(abreast.codes)
     cut, size = load(address_of(abreast.tried) + candidate * VECTOR, np.int64), abreast.record_bytes
     # Many rows take turns among the next places, so that none waits for the last one's sum.
-    turns = 7 * (n > _FEW_ROWS)
+    turns = (_TURNS - 1) * (n > 4 * _TURNS)
     for word in range(layout.bin_width):
         record = abreast.records
         for row in range(n):
@@ -214,7 +214,7 @@ def _sum_candidate(abreast: Abreast, candidate: int) -> None:
             record += size
     for lane in range(layout.bin_lanes if turns else 0):
         at, total = sums + stride * lane, spread(0)
-        for turn in range(8):
+        for turn in range(_TURNS):
             total += load(at + turn * VECTOR, np.int64)
             store(at + turn * VECTOR, spread(0))
         store(at, total)
@@ -337,23 +337,27 @@ def _coarse(gains: np.ndarray) -> np.ndarray:
 def search_abreast(abreast: Abreast, first: int, n_features: int) -> None:
     """Find the best cuts of up to WIDTH of `features`. The search's table has the node."""
     search, tried, n_candidates = abreast.search, address_of(abreast.tried), signed(2)
-    by_bin = False
     gather_codes(abreast, first, n_features)
+    n_terms, n_sides = count_terms(search.table, search.rules.criterion), 1 + abreast.any_missing
+    n_codes = 0
+    for lane in range(n_features):
+        n_codes = max(n_codes, abreast.short[_HIGHEST, lane] + 1)
+    # Few rows are their own candidates. That takes a step for each pair of rows, but spares the
+    # steps of scoring every code.
+    steps = 3 * (search.table.n_measures - FIRST + 2 * n_sides) - 4
+    by_bin = not search.rules.random_cuts and abreast.n * (abreast.n + steps) > n_codes * steps
     if search.rules.random_cuts:
         _draw_cuts(abreast, first, n_features)
         for candidate in range(0 if abreast.any_missing else 1, 2):
             _sum_candidate(abreast, candidate)
-    elif abreast.n <= _FEW_ROWS:
+    elif not by_bin:
         n_candidates = abreast.n + 1
         for row in range(abreast.n):
             store(tried + (row + 1) * VECTOR, _codes_of(address_of(abreast.codes), row))
         _sum_candidates(abreast, n_candidates)
     else:
-        tried = address_of(abreast.every_code)
-        for lane in range(n_features):
-            n_candidates = max(n_candidates, abreast.short[_HIGHEST, lane] + 1)
+        tried, n_candidates = address_of(abreast.every_code), max(n_candidates, n_codes)
         _sum_bins(abreast, n_features)
-        by_bin = True
 
     # With constants, the usual cases have no inner loops or branches.
     if search.layout.words == 2:
@@ -362,7 +366,6 @@ def search_abreast(abreast: Abreast, first: int, n_features: int) -> None:
         _measure(abreast, n_candidates, np.bool_(True), signed(1))
     else:
         _measure(abreast, n_candidates, np.bool_(False), signed(1))
-    n_terms, n_sides = count_terms(search.table, search.rules.criterion), 1 + abreast.any_missing
     best = spread(-1.0)
     for side in range(n_sides):
         if n_terms == 1:
