@@ -193,12 +193,15 @@ def test_spilled_data_is_released(folder, expected, tmp_path, failure):
     assert not list(tmp_path.iterdir()) and not (psutil.LINUX and open_files())
 
 
-def test_a_full_disk_is_named(folder, tmp_path):
+def test_a_full_disk_is_named_and_then_left(folder, expected, tmp_path):
     disk = mock.Mock(**{"write.side_effect": OSError(errno.ENOSPC, "No space left on device")})
     with dask.config.set({"dtree.memory-limit": "1MB", "temporary-directory": str(tmp_path)}):
         with mock.patch("tempfile.TemporaryFile", return_value=disk):
-            with pytest.raises(OSError, match=f"{tmp_path} is full"):
+            with pytest.raises(OSError, match=f"{tmp_path} is full") as held:
                 fit(folder)
+    with dask.config.set({"dtree.memory-limit": "350MB"}):
+        assert_same_tree(fit(folder), expected)
+    assert held.traceback
 
 
 def test_a_changed_file_restarts_the_fit_or_raises(loans, tmp_path):

@@ -83,6 +83,7 @@ class _SpillFile:
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                     raise
+                LEDGER.file = lambda: None  # The traceback keeps this one, and may outlive the fit.
                 raise OSError(
                     error.errno,
                     f"The disk of {self.directory} is full, and the data that exceeds the memory "
