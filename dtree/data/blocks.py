@@ -60,6 +60,10 @@ class Encoded(NamedTuple):
             np.empty((n_rows, len(schema.extras)), np.int32),
         )
 
+    def row_weights(self) -> np.ndarray:
+        """A new array of each row's weight, which is 0 if the row does not count."""
+        return np.where(self.used, self.weights if len(self.weights) else 1.0, 0.0)
+
     def part(self, start: int, stop: int) -> "Encoded":
         return Encoded(*(array[start:stop] for array in self))
 

@@ -2,7 +2,9 @@
 
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import add
 from typing import Any, TypeVar
 
 from dtree.data.columns import Column, to_column
@@ -36,6 +38,12 @@ class Piece(ABC):
     ) -> Iterator[Chunk]:
         for origin, batch in self.batches(names, max_rows):
             yield {name: to_column(name, batch[name], origin, name in categories) for name in names}
+
+
+def add_findings(parts: Iterable[Any]) -> Any:
+    """Those of consecutive pieces, or None if they are not drafts."""
+    found = [part for part in parts if part is not None]
+    return reduce(add, found) if found else None
 
 
 class Source(ABC):

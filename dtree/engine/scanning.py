@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from typing import Any, NamedTuple
 
 import dask
@@ -19,7 +17,7 @@ from dtree.data.conforming import level_indices
 from dtree.data.levels import count_dictionary
 from dtree.data.request import Request
 from dtree.data.schema import check_limits
-from dtree.data.source import Chunk, Piece, Source
+from dtree.data.source import Chunk, Piece, Source, add_findings
 from dtree.data.store import Stored
 from dtree.data.survey import Survey, merge_surveys, sample_chunk, survey_chunk, used_rows
 from dtree.engine.memory import MEGABYTE, Budget
@@ -164,9 +162,8 @@ def _report(scanned: _Scanned) -> _Scanned:
 
 def _merge_reports(parts: list[_Scanned], request: Request) -> _Scanned:
     outlines = [outline for part in parts for outline in part.outlines]
-    findings = [part.findings for part in parts if part.findings is not None]
     survey = merge_surveys([part.survey for part in parts], request)
-    return _Scanned(survey, outlines, [], reduce(add, findings) if findings else None)
+    return _Scanned(survey, outlines, [], add_findings(part.findings for part in parts))
 
 
 def _kept_chunk(scanned: _Scanned, number: int) -> KeptChunk:

@@ -22,6 +22,7 @@ from dtree.ensemble.boosting_rows import (
     find_leaves,
     transpose,
 )
+from dtree.grow.batches import add_up
 from dtree.grow.plan import Plan
 from dtree.pruning.folds import Fold
 from dtree.pruning.sums import merge_sums, new_sums
@@ -67,7 +68,7 @@ class Counted(NamedTuple):
 
 
 def merge_counted(parts: list[Counted]) -> Counted:
-    histograms = sum((part.histograms for part in parts[1:]), parts[0].histograms)
+    histograms = add_up([part.histograms for part in parts])
     return Counted(histograms, merge_sums([part.validation for part in parts]))
 
 
@@ -83,7 +84,7 @@ def start_lane(shards: list[Shard], job: Job, history: Sequence[Steps]) -> tuple
             shard.block.encoded.part(shard.start, shard.stop),
             shard.stop - shard.start,
         )
-        weights = np.where(encoded.used, encoded.weights if len(encoded.weights) else 1.0, 0.0)
+        weights = encoded.row_weights()
         if plan.class_weights is not None:
             weights *= plan.class_weights[encoded.labels]
         if job.validation is not None:

@@ -8,13 +8,12 @@ from dtree.data.blocks import Rows
 from dtree.ensemble.losses import find_gradients, loss_of
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import address_of, peek, signed, unsigned
-from dtree.native.numerics import mix, uniform
+from dtree.native.numerics import mix, uniform, zero
 from dtree.native.struct import Bytes, Floats, Floats2D, Indices, Ints, Ints2D, Struct
 from dtree.native.vectors import WIDTH, compress, count_of, load, store
 from dtree.pruning.sums import add_to_sum
 from dtree.splits.amounts import TILE
 from dtree.splits.counting import Counter, count
-from dtree.splits.node import zero
 from dtree.splits.statistics import SUM, WEIGHT
 
 # A row goes on to node `child + branches[table + its code]`. A leaf leads to itself.

@@ -20,7 +20,7 @@ def sampled_runs(
     shard: Shard, sample: Sample, class_weights: np.ndarray | None = None
 ) -> Iterator[SampledRun]:
     for start, encoded, columns in shard.runs():
-        weights = np.where(encoded.used, encoded.weights if len(encoded.weights) else 1.0, 0.0)
+        weights = encoded.row_weights()
         if (factors := sample.factors(encoded, start)) is not None:
             weights *= factors
         if class_weights is not None:

@@ -10,6 +10,7 @@ from dtree.grow.nodes import Grown, Nodes, add_child, can_split, gains_enough, s
 from dtree.grow.plan import Plan
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import signed
+from dtree.native.numerics import zero
 from dtree.native.struct import Floats, Indices, Ints, Ints2D, Struct
 from dtree.splits.amounts import TILE, Amounts, load_amounts, tally, target_range
 from dtree.splits.branching import (
@@ -21,7 +22,7 @@ from dtree.splits.branching import (
     tighten,
 )
 from dtree.splits.counting import count
-from dtree.splits.node import SCRATCH_SLOT, Lens, search_node, zero
+from dtree.splits.node import SCRATCH_SLOT, Lens, search_node
 from dtree.splits.search import Search
 from dtree.splits.statistics import Layout
 from dtree.splits.surrogates import Imitation, Imitator, find_surrogates

@@ -1,4 +1,4 @@
-"""Sorting, hashing, exponentials and logarithms for kernels."""
+"""Zeroing, sorting, hashing, exponentials and logarithms for kernels."""
 
 import numpy as np
 
@@ -8,6 +8,13 @@ from dtree.native.machine import bits_of, choose, float_of, signed, unsigned
 _RUN = 8
 _SQRT_HALF_BITS = int(np.float64(np.sqrt(0.5)).view(np.int64))
 _LOG_2 = float(np.log(2))
+
+
+@inline
+def zero(values: np.ndarray) -> None:
+    flat = values.reshape(values.size)
+    for i in range(len(flat)):
+        flat[i] = 0
 
 
 @inline

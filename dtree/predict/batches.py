@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from dtree.data.columns import to_column
-from dtree.data.source import Piece, Source
+from dtree.data.source import Piece, Source, add_findings
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
 from dtree.engine.scanning import chunk_rows
-from dtree.predict.drafting import add_findings, confirm, over_pieces
+from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.kept import kept_types, with_types
 from dtree.predict.predictor import Predictor
 

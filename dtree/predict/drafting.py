@@ -1,9 +1,7 @@
 """Reads files that have no types once, by a guess at them, and again only if it proves wrong."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import reduce
-from operator import add
 from typing import Any, TypeVar
 
 from dtree.data.source import Piece, Source
@@ -22,12 +20,6 @@ def over_pieces(
             return work(pieces)
         pieces = source.pieces(max_rows, n_lanes)
     return work(pieces)
-
-
-def add_findings(parts: Iterable[Any]) -> Any:
-    """Those of consecutive pieces, or None if they are not drafts."""
-    found = [part for part in parts if part is not None]
-    return reduce(add, found) if found else None
 
 
 def confirm(source: Source, findings: Any) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 from dtree.data.collections import CollectionSource
 from dtree.data.columns import is_missing
 from dtree.data.conforming import conform
-from dtree.data.source import Chunk, Piece, Source
+from dtree.data.source import Chunk, Piece, Source, add_findings
 from dtree.data.survey import numbers_of, weights_of
 from dtree.engine.runner import Handle, Runner
 from dtree.engine.scanning import chunk_rows
-from dtree.predict.drafting import add_findings, confirm, over_pieces
+from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.predictor import Predictor
 from dtree.tree.features import Feature
 

@@ -13,11 +13,11 @@ import pyarrow as pa
 from dtree.data.collections import CollectionSource, is_frame
 from dtree.data.csv.source import CsvSource
 from dtree.data.parquet import ParquetSource
-from dtree.data.source import Piece, Source
+from dtree.data.source import Piece, Source, add_findings
 from dtree.data.tables import TableSource
 from dtree.engine.runner import Runner
 from dtree.engine.scanning import chunk_rows
-from dtree.predict.drafting import add_findings, confirm, over_pieces
+from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.eager import run_piece, run_table
 from dtree.predict.predictor import Predictor
 

@@ -5,6 +5,7 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, lowest_bit, nonzero_bits, signed, unsigned
+from dtree.native.numerics import zero
 from dtree.native.struct import Struct
 from dtree.splits.amounts import TILE
 from dtree.splits.counting import Counter, count, mark_bins
@@ -37,13 +38,6 @@ class Lens(Struct):
         )
         self.found.met = np.empty(capacity * search.rules.exact, np.uint32)
         self.found.met_shares = np.empty(len(self.found.met))
-
-
-@inline
-def zero(values: np.ndarray) -> None:
-    flat = values.reshape(values.size)
-    for i in range(len(flat)):
-        flat[i] = 0
 
 
 @subroutine

@@ -9,6 +9,7 @@ from dtree.data.bins import Bins
 from dtree.data.blocks import Rows
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, peek, prefetch, signed
+from dtree.native.numerics import zero
 from dtree.native.struct import Ints, Ints2D, Struct
 from dtree.native.vectors import store
 from dtree.splits.amounts import amounts_source
@@ -115,6 +116,4 @@ def count_packed(
                 _unpack(layout, packer.words[at : at + end - begin], lanes[2 * begin :])
             # What ignored bytes left must not reach the next sweep's features.
             if bins.byte[-1] > _SWEEP and stop - first < _SWEEP:
-                words = packer.words[: _SWEEP * _CODES]
-                for at in range(len(words)):
-                    words[at] = 0
+                zero(packer.words[: _SWEEP * _CODES])

@@ -21,7 +21,7 @@ from dtree.native.machine import (
     signed,
     unsigned,
 )
-from dtree.native.numerics import sort_spread
+from dtree.native.numerics import sort_spread, zero
 from dtree.native.struct import Bytes, Floats, Indices, Ints, Ints2D, Struct
 from dtree.splits.amounts import TILE, load_amounts
 from dtree.splits.bounds import bound_groups
@@ -145,10 +145,7 @@ def clear(asked: Windows, found: Found) -> None:
         window, found.filled[i] = asked.items[i], 0
         for group in range(window.start, window.start + window.n_bins):
             found.low[group], found.high[group] = LARGEST, MISSING
-        lanes = found.lanes[window.start : window.start + (window.n_bins or window.rows)]
-        flat = lanes.reshape(lanes.size)
-        for lane in range(len(flat)):
-            flat[lane] = 0
+        zero(found.lanes[window.start : window.start + (window.n_bins or window.rows)])
 
 
 @inline

@@ -11,10 +11,11 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.native.jit import kernel, subroutine
 from dtree.native.machine import signed, unsigned
+from dtree.native.numerics import zero
 from dtree.native.struct import Floats, Indices, Struct
 from dtree.splits.amounts import TILE, tally
 from dtree.splits.branching import Brancher
-from dtree.splits.node import SCRATCH_SLOT, Lens, search_node, zero
+from dtree.splits.node import SCRATCH_SLOT, Lens, search_node
 from dtree.splits.search import Search, Splits
 from dtree.splits.statistics import Layout, value_of
 from dtree.tree.keys import LARGEST, MISSING, gather_keys
