@@ -8,8 +8,8 @@ import dtree
 from dtree.cli.options import data_argument, model_argument, parse_names, paths, reads_data
 from dtree.data.credentials import without_secrets
 from dtree.data.inputs import open_source
+from dtree.engine.choosing import choose_runner
 from dtree.engine.progress import reporting
-from dtree.engine.runner import choose_runner
 from dtree.predict.inputs import match_columns
 from dtree.predict.writing import refuse_overwriting, write_predictions
 

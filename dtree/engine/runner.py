@@ -4,7 +4,6 @@ A task's result is a handle, which stays where it was computed and can be passed
 alone or in a list. It is freed when the last reference to it is dropped.
 """
 
-import sys
 import time
 import weakref
 from abc import ABC, abstractmethod
@@ -192,28 +191,3 @@ def _graph_of(calls: list[_Call]) -> tuple[dict[Any, Task], list[Any]]:
         key, needs = keys[id(call)], [TaskRef(keys[id(other)]) for other in inputs]
         graph[key] = Task(key, _run_call, weakref.ref(call), *needs)
     return graph, wanted
-
-
-def active_client() -> Any:
-    """The current `distributed.Client`, if there is one and this is not one of its tasks."""
-    distributed = sys.modules.get("distributed")
-    if distributed is None:
-        return None
-    try:
-        distributed.get_worker()
-        return None
-    except ValueError:
-        pass
-    try:
-        return distributed.Client.current()
-    except ValueError:
-        return None
-
-
-def choose_runner(lazy_input: bool, n_jobs: int | None) -> Runner:
-    """Paths and Dask collections run on the active client; everything else on threads."""
-    if lazy_input and (client := active_client()) is not None:
-        from dtree.engine.cluster import ClusterRunner
-
-        return ClusterRunner(client)
-    return ThreadRunner(n_jobs)

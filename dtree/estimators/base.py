@@ -19,10 +19,11 @@ from dtree.data.request import Request
 from dtree.data.roles import Roles
 from dtree.data.source import Source
 from dtree.data.tables import TableSource
+from dtree.engine.choosing import choose_runner
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import Progress, reporting
-from dtree.engine.runner import Runner, choose_runner
+from dtree.engine.runner import Runner
 from dtree.estimators.by_class import class_weights
 from dtree.estimators.labels import as_column, assign_labels, class_labels
 from dtree.estimators.parameters import (

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dtree.data.inputs import is_lazy
-from dtree.engine.runner import choose_runner
+from dtree.engine.choosing import choose_runner
 from dtree.ensemble.permutation import Lottery, score_drops
 from dtree.estimators.base import StorageOptions
 from dtree.estimators.exporting import Exporting

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dtree.data.inputs import open_source
 from dtree.data.source import Piece
-from dtree.engine.runner import choose_runner
+from dtree.engine.choosing import choose_runner
 from dtree.engine.scanning import chunk_rows
 from dtree.evaluation.dealing import (
     Dealer,
