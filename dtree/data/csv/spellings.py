@@ -50,6 +50,23 @@ def _with_clock(date: str) -> str:
     return rf"(?i)^{date}(?:[t ,]+{_CLOCK})?$"
 
 
+def _period(text: str) -> str:
+    """A month or a quarter, which stands for its first day."""
+    return rf"(?i)^{text}(?P<d>)(?P<H>)(?P<M>)(?P<S>)(?P<half>)(?P<zone>)$"
+
+
+_RECENT_YEAR = r"(?P<y>(?:19|20)\d\d)"  # Codes such as 4711-03 are not months.
+_PERIODS = [
+    _period(rf"{_NAME}[-, /]*(?P<y>\d{{4}})"),
+    _period(rf"{_NAME}(?:-| ?')(?P<y>\d\d)"),  # A spreadsheet's Dec-11.
+    _period(rf"{_RECENT_YEAR}[- /]?{_NAME}"),
+    _period(rf"{_RECENT_YEAR}[-/m](?P<m>0[1-9]|1[0-2])"),
+    _period(rf"(?P<m>0?[1-9]|1[0-2])[-/]{_RECENT_YEAR}"),
+    _period(rf"{_RECENT_YEAR}[- /]?(?P<m>q[1-4])"),
+    _period(rf"(?P<m>q[1-4])[- /]?{_RECENT_YEAR}"),
+]
+_MONTH_NUMBERS = {month[:3]: i for i, month in enumerate(_MONTHS, 1)}
+_MONTH_NUMBERS |= {"q1": 1, "q2": 4, "q3": 7, "q4": 10}
 _CLEAR_DATES = [
     _with_clock(rf"(?P<y>\d{{4}})[-/.](?P<m>0?[1-9]|1[0-2])[-/.](?P<d>{_DAY})"),
     _with_clock(rf"(?P<d>{_DAY})(?:st|nd|rd|th|\.)?[- /]?{_NAME}[-, /]*{_YEAR}"),
@@ -60,12 +77,12 @@ DATES = {
     "month-first": _with_clock(rf"(?P<m>{_DAY})[-/.](?P<d>{_DAY})[-/.]{_YEAR}"),
 }
 UNCLEAR_DATE = DATES["day-first"]
-ANY_DATE = "|".join([*_CLEAR_DATES, UNCLEAR_DATE])
+ANY_DATE = "|".join([*_CLEAR_DATES, UNCLEAR_DATE, *_PERIODS])
 VERSION = r"^(\d\.\d+|\d+\.\d)\.\d\d$"  # 1.2.10 is not a date.
 TIME_OF_DAY = f"(?i)^{_CLOCK}$"
 ISO_DATE = r"^\d{4}-\d\d-\d\d($|.\d\d:)"
 # Whatever is a number, a measurement, a date or a time matches this short pattern too.
-MAYBE_TYPED = rf"(?i)^(\d|[-+]?inf|([^a-z]|{'|'.join(month[:3] for month in _MONTHS)}).*\d)"
+MAYBE_TYPED = rf"(?i)^(\d|[-+]?inf|([^a-z]|{'|'.join(_MONTH_NUMBERS)}).*\d)"
 FIRST_FEW = 16
 
 
@@ -124,7 +141,11 @@ def _rewrite_numbers(text: pa.Array, reading: str) -> pa.Array:
 
 
 def _rewrite_dates(text: pa.Array, reading: str) -> pa.Array:
-    matches = [pc.extract_regex(text, pattern) for pattern in (*_CLEAR_DATES, DATES[reading])]
+    matches, unread = [], text.is_valid()
+    for pattern in (*_CLEAR_DATES, DATES[reading], *_PERIODS):
+        matches.append(pc.extract_regex(text, pattern))
+        if not pc.any(unread := pc.and_(unread, matches[-1].is_null())).as_py():
+            break
 
     def part(name: str) -> pa.Array:
         return pc.ascii_lower(pc.coalesce(*(pc.struct_field(found, name) for found in matches)))
@@ -135,9 +156,10 @@ def _rewrite_dates(text: pa.Array, reading: str) -> pa.Array:
     year, month, hour, half = map(part, ("y", "m", "H", "half"))
     century = pc.if_else(pc.less(year, "69"), "20", "19")
     year = pc.if_else(pc.equal(pc.binary_length(year), 2), _join(century, year), year)
-    named = pc.index_in(pc.utf8_slice_codeunits(month, 0, 3), pa.array(m[:3] for m in _MONTHS))
-    month = pc.coalesce(pc.add(named, 1).cast(pa.string()), month)
-    date = _join(year, "-", two_digits(month), "-", two_digits(part("d")))
+    named = pc.index_in(pc.utf8_slice_codeunits(month, 0, 3), pa.array(list(_MONTH_NUMBERS)))
+    month = pc.coalesce(pa.array(map(str, _MONTH_NUMBERS.values())).take(named), month)
+    day = pc.if_else(pc.equal(part("d"), ""), "1", part("d"))
+    date = _join(year, "-", two_digits(month), "-", two_digits(day))
 
     hours = two_digits(hour).cast(pa.int64())
     hours = pc.if_else(pc.and_(pc.equal(hours, 12), pc.not_equal(half, "")), 0, hours)

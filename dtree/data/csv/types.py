@@ -13,7 +13,7 @@ from dtree.data.csv.spellings import DATE_SPELLINGS, DATES, NUMBERS, Spelling, t
 from dtree.data.csv.text import Text
 from dtree.tree.features import Feature
 
-_READINGS = {"decimal": list(NUMBERS), "dates": list(DATES)}
+_CHOICES = {"decimal": list(NUMBERS), "dates": list(DATES), "header": ["true", "false"]}
 # With this share of numbers or dates, the other values are taken for mistakes.
 _NEARLY_ALL = 0.9
 _AS_TEXT = "to read it as categories, list it in `categorical_features`"
@@ -26,6 +26,7 @@ class Options:
     decimal: str | None = None
     dates: str | None = None
     encoding: str = "utf-8"
+    header: bool | None = None
     missing: tuple[str, ...] = ()
 
     @classmethod
@@ -34,16 +35,18 @@ class Options:
         for key, value in given.items():
             if key not in cls.__dataclass_fields__:
                 raise ValueError(
-                    f"dtree.csv.{key} is not one of decimal, dates, encoding and missing."
+                    f"dtree.csv.{key} is not one of decimal, dates, encoding, header and missing."
                 )
-            if key in _READINGS and value not in _READINGS[key]:
+            if key in _CHOICES and str(value).lower() not in _CHOICES[key]:
                 raise ValueError(
-                    f"dtree.csv.{key} must be {' or '.join(_READINGS[key])}, not {value!r}."
+                    f"dtree.csv.{key} must be {' or '.join(_CHOICES[key])}, not {value!r}."
                 )
-        missing = given.pop("missing", ())
+        missing, header = given.pop("missing", ()), given.pop("header", None)
         missing = missing if isinstance(missing, list | tuple) else [missing]
         return cls(
-            missing=tuple(map(str, missing)), **{key: str(value) for key, value in given.items()}
+            missing=tuple(map(str, missing)),
+            header=None if header is None else str(header).lower() == "true",
+            **{key: str(value).lower() for key, value in given.items()},
         )
 
 
