@@ -5,6 +5,7 @@ The file has no name, so the system reclaims it however the process ends.
 
 import errno
 import mmap
+import os
 import sys
 import tempfile
 import threading
@@ -44,16 +45,27 @@ class _Ledger:
             self.file = weakref.ref(file)
             return file
 
+    def leave_parent(self) -> None:
+        """After a fork, the two processes would hand out the same extents of one file."""
+        self.lock, self.file = threading.RLock(), lambda: None
+
 
 LEDGER = _Ledger()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=LEDGER.leave_parent)
 
 
-def _spill_directory() -> str:
-    if "distributed" in sys.modules:
-        try:
-            return sys.modules["distributed"].get_worker().local_directory
-        except ValueError:
-            pass
+def current_worker() -> Any:
+    """The `distributed.Worker` whose task this is, if it is one."""
+    try:
+        return sys.modules["distributed"].get_worker() if "distributed" in sys.modules else None
+    except ValueError:
+        return None
+
+
+def spill_directory() -> str:
+    if (worker := current_worker()) is not None:
+        return worker.local_directory
     return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
 
 
@@ -61,7 +73,7 @@ class _SpillFile:
     """Hands out extents whose sizes are powers of two. Their unwritten ends take no disk."""
 
     def __init__(self) -> None:
-        self.directory = _spill_directory()
+        self.directory = spill_directory()
         self.stream = tempfile.TemporaryFile(prefix="dtree-", dir=self.directory, buffering=0)
         weakref.finalize(self, self.stream.close)
         self.end = 0

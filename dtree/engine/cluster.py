@@ -4,20 +4,30 @@ Every handle is the future of a pure task, never scattered data, so Dask can com
 whatever a lost worker held.
 """
 
+import threading
+import time
 import uuid
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import distributed
 import distributed.stealing
 
 import dtree
-from dtree.engine.memory import Budget, configured_limit, return_freed_memory
+from dtree.engine.memory import (
+    Budget,
+    configured_limit,
+    plan_budget,
+    return_freed_memory,
+    worker_limit,
+)
+from dtree.engine.recovery import MOST_LOSSES, TASK_PREFIX, Recovery
 from dtree.engine.runner import Handle, Runner
 
-# Dask starts to spill a worker's results when the process passes this share of its limit.
-_BEFORE_SPILLING = 0.7
-_WORKER_TIMEOUT = 600
+_NOTICE_SECONDS, _WORKER_TIMEOUT = 10, 600  # With no workers, until a warning and an error.
 
 # Evaluated by a builtin, since a function of dtree's could not be unpickled where it is missing.
 _ASK_VERSION = (
@@ -26,8 +36,12 @@ _ASK_VERSION = (
 )
 _checked_workers: set[tuple[str, str]] = set()
 _never_stolen: set[tuple[str, str]] = set()
-_MOST_RESTARTS = 20
+_recovering: set[str] = set()
 _WATCH_SECONDS = 0.25
+_AFTER_LOSSES = (
+    "Their logs should show why. If they ran out of memory, set dtree.memory-limit below their "
+    "own limit."
+)
 
 
 def _forbid_stealing(prefix: str) -> None:
@@ -39,11 +53,36 @@ class _WorkerLostError(Exception):
     pass
 
 
+class _Vacancy:
+    """Times a spell in which the cluster has no workers."""
+
+    def __init__(self) -> None:
+        self.since, self.is_told = time.monotonic(), False
+
+    def check(self) -> None:
+        seconds = time.monotonic() - self.since
+        if seconds > _WORKER_TIMEOUT:
+            raise TimeoutError(
+                f"The cluster has had no workers for {_WORKER_TIMEOUT} seconds. Start some, or "
+                "close the client to run on threads."
+            )
+        if seconds > _NOTICE_SECONDS and not self.is_told:
+            self.is_told = True
+            message = (
+                f"The cluster has no workers. Waiting up to {_WORKER_TIMEOUT} seconds for one."
+            )
+            warnings.warn(message, stacklevel=2)
+
+
+# A worker may have more threads than its memory has room for. The others wait their turn.
+_turns = cache(threading.Semaphore)
+
+
 class _Opaque:
     """Hides a task's arguments from Dask, which would search them for futures and keys."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], limit: int) -> None:
-        self.function, self.limit = function, limit
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], budget: Budget) -> None:
+        self.function, self.budget = function, budget
         self.args = [None if _is_future(arg) else arg for arg in args]
         self.places = [i for i, arg in enumerate(args) if _is_future(arg)]
 
@@ -51,8 +90,9 @@ class _Opaque:
         args = list(self.args)
         for place, value in zip(self.places, values, strict=True):
             args[place] = value
-        result = self.function(*args)
-        return_freed_memory(self.limit)
+        with _turns(self.budget.n_threads):
+            result = self.function(*args)
+            return_freed_memory(self.budget.limit)
         return result
 
 
@@ -65,26 +105,60 @@ def _identity(value: Any) -> Any:
     return value
 
 
+def _has_ended(future: distributed.Future, on_done: Callable[[], None] | None) -> bool:
+    """Raises the task's error, if it has one."""
+    if not future.done():
+        return False
+    if future.status in ("error", "cancelled"):
+        try:
+            future.result()
+        except distributed.KilledWorker as error:
+            raise RuntimeError(
+                f"Worker after worker died while it had the task {error.task!r}, most recently "
+                f"{error.last_worker.address}. {_AFTER_LOSSES}"
+            ) from None
+    if on_done:
+        on_done()
+    return True
+
+
 class ClusterRunner(Runner):
     is_local = False
 
     def __init__(self, client: distributed.Client) -> None:
         self.client = client
         self._watched: set[str] = set()
-        self.lanes()
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        limit = min(worker["memory_limit"] or 2**62 for worker in workers)
-        limit = min(limit, configured_limit() or limit)
-        if limit == 2**62:
+        while not (workers := client.scheduler_info(n_workers=-1)["workers"].values()):
+            self._ask_for_a_worker()
+        limit = min((w["memory_limit"] for w in workers if w["memory_limit"]), default=0)
+        limit = limit or configured_limit()
+        if not limit:
             limit = min(client.run(distributed.system.memory_limit).values()) // len(workers)
-        self.budget = Budget(int(_BEFORE_SPILLING * limit), max(w["nthreads"] for w in workers))
+        self.budget = plan_budget(worker_limit(limit), max(w["nthreads"] for w in workers))
+        self.lanes()
+        if client.id not in _recovering:
+            client.register_plugin(Recovery())
+            _recovering.add(client.id)
 
     def lanes(self) -> list[str | None]:
         while not (threads := self.client.nthreads()):
-            self.client.wait_for_workers(1, timeout=_WORKER_TIMEOUT)
+            self._ask_for_a_worker()
         self._check_versions([w for w in threads if (self.client.id, w) not in _checked_workers])
-        most = max(threads.values())
+        most = self.budget.n_threads
         return [worker for i in range(most) for worker in sorted(threads) if i < threads[worker]]
+
+    def _ask_for_a_worker(self) -> None:
+        """An adaptive cluster starts one only for a task that is waiting."""
+        demand, vacancy = (
+            self.client.submit(int, key=f"dtree-demand-{uuid.uuid4().hex}"),
+            _Vacancy(),
+        )
+        try:
+            while not self.client.nthreads():
+                vacancy.check()
+                time.sleep(_WATCH_SECONDS)
+        finally:
+            demand.release()
 
     def _check_versions(self, workers: list[str]) -> None:
         if not workers:
@@ -100,13 +174,13 @@ class ClusterRunner(Runner):
             _checked_workers.add((self.client.id, worker))
 
     def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
-        name = "dtree_" + getattr(function, "__name__", "task").strip("_")
+        name = TASK_PREFIX + getattr(function, "__name__", "task").strip("_")
         futures = list(filter(_is_future, args))
         if worker and futures and (self.client.id, name) not in _never_stolen:
             self.client.run_on_scheduler(_forbid_stealing, name)
             _never_stolen.add((self.client.id, name))
         future = self.client.submit(
-            _Opaque(function, args, self.budget.limit),
+            _Opaque(function, args, self.budget),
             *futures,
             key=f"{name}-{uuid.uuid4().hex}",
             workers=[worker] if worker else None,
@@ -121,7 +195,7 @@ class ClusterRunner(Runner):
         return self.submit(_identity, value)
 
     def restarting(self, work: Callable[[], Any], lasting: list[Handle]) -> Any:
-        for _ in range(_MOST_RESTARTS):
+        for _ in range(MOST_LOSSES):
             self._watched = set(filter(None, self.lanes()))
             earlier = {handle.key for handle in self._handles}
             try:
@@ -133,29 +207,23 @@ class ClusterRunner(Runner):
             finally:
                 self._watched = set()
         raise RuntimeError(
-            f"Workers were lost {_MOST_RESTARTS} times in one step of the fit. If their logs show "
-            "that they ran out of memory, set dtree.memory-limit below their own limit."
+            f"Workers were lost {MOST_LOSSES} times in one step of the fit. {_AFTER_LOSSES}"
         )
 
-    def _watch(self, handles: Sequence[Handle]) -> None:
-        while self._watched:
-            try:
-                distributed.wait(handles, timeout=_WATCH_SECONDS)
-                return
-            except TimeoutError:
-                if self._watched - self.client.nthreads().keys():
-                    raise _WorkerLostError from None
-
     def wait(self, handles: Sequence[Handle], on_done: Callable[[], None] | None = None) -> None:
-        self._watch(handles)
-        for future in distributed.as_completed(handles):
-            if future.status in ("error", "cancelled"):
-                future.result()
-            if on_done:
-                on_done()
+        pending, vacancy = [h for h in handles if isinstance(h, distributed.Future)], None
+        while pending := [future for future in pending if not _has_ended(future, on_done)]:
+            with suppress(TimeoutError):
+                distributed.wait(pending[-1], timeout=_WATCH_SECONDS)
+                continue
+            workers = self.client.nthreads()
+            if self._watched - workers.keys():
+                raise _WorkerLostError
+            if vacancy := None if workers else vacancy or _Vacancy():
+                vacancy.check()
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
-        self._watch(handles)
+        self.wait(handles)
         return self.client.gather(list(handles))
 
     def holders(self, handles: Sequence[Handle]) -> list[str | None]:

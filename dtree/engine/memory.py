@@ -14,11 +14,17 @@ import psutil
 import pyarrow as pa
 from dask.utils import format_bytes, parse_bytes
 
+from dtree.data.store import current_worker
+
 MEGABYTE = 2**20
 # Python, with NumPy, pandas, Arrow, numba and Dask imported and the kernels loaded.
 _INTERPRETER = 350 * MEGABYTE
 # A limit that leaves less than this is met as nearly as can be, by storing nothing in memory.
 _LEAST_WORKING = 16 * MEGABYTE
+# A thread's buffers do not shrink with its share, so with less than this there are fewer threads.
+_LEAST_FOR_A_THREAD = 48 * MEGABYTE
+# Dask starts to spill a worker's results when the process passes this share of its limit.
+_BEFORE_SPILLING = 0.7
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,18 @@ class Budget:
         """For what one task reads, maps and builds."""
         return max(self.resident // self.n_threads, _LEAST_WORKING)
 
+    def for_tasks_of(self, n_bytes: int) -> "Budget":
+        """With no more threads than can each work in this many bytes."""
+        return Budget(self.limit, min(self.n_threads, max(self.resident // max(n_bytes, 1), 1)))
+
     def __str__(self) -> str:
         return format_bytes(self.limit)
+
+
+def plan_budget(limit: int, n_threads: int) -> Budget:
+    """With as many of the threads as the limit has room for. Any limit allows two."""
+    room = Budget(limit, n_threads).for_tasks_of(_LEAST_FOR_A_THREAD).n_threads
+    return Budget(limit, min(n_threads, max(room, 2)))
 
 
 def return_freed_memory(limit: int) -> None:
@@ -64,6 +80,18 @@ def configured_limit() -> int | None:
     except (ValueError, AttributeError):
         pass
     raise ValueError(f"The memory limit must be a size such as '2GB', not {limit!r}.")
+
+
+def worker_limit(own: int) -> int:
+    """What to plan for on a worker that has this limit of its own."""
+    return int(_BEFORE_SPILLING * min(own, configured_limit() or own))
+
+
+def process_limit() -> int:
+    """What to plan for in this process, which may be a worker."""
+    if (worker := current_worker()) is not None and worker.memory_manager.memory_limit:
+        return worker_limit(worker.memory_manager.memory_limit)
+    return configured_limit() or machine_limit()
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Runs pure tasks on Dask's threads or on a cluster, behind one small interface.
+"""Runs pure tasks on threads or on a cluster, behind one small interface.
 
 A task's result is a handle, which stays where it was computed and can be passed to other tasks,
 alone or in a list. It is freed when the last reference to it is dropped.
@@ -7,21 +7,26 @@ alone or in a list. It is freed when the last reference to it is dropped.
 import time
 import weakref
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import dask
-import dask.local
 import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
-from dtree.engine.memory import Budget, configured_limit, machine_limit, return_freed_memory
+from dtree.data.store import current_worker
+from dtree.engine.memory import Budget, plan_budget, process_limit, return_freed_memory
+from dtree.engine.pool import DaemonPool, interruptibly
 
 Handle = Any
 _FAN_IN = 8
 _BRIEF_SECONDS = 0.002  # A task this quick has freed too little to look for.
+# Handing a task to a thread takes tens of microseconds, which a long series of quick ones, such as
+# boosting's passes over a small table, would feel. After this many, the caller runs them itself.
+_QUICK_SERIES, _QUICK_SECONDS = 32, 0.01
 
 
 class Runner(ABC):
@@ -47,6 +52,10 @@ class Runner(ABC):
     @abstractmethod
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         """Compute the handles and fetch their values."""
+
+    def make_room(self, task_bytes: int) -> None:
+        """From now on, use no more threads than can each work in this many bytes."""
+        self.budget = self.budget.for_tasks_of(task_bytes)
 
     def release(self) -> None:
         """Free every result now. After an error, its traceback may still refer to their handles."""
@@ -143,11 +152,21 @@ class ThreadRunner(Runner):
     is_local = True
 
     def __init__(self, n_jobs: int | None = None) -> None:
-        self.n_threads = n_jobs if n_jobs and n_jobs > 0 else max(CPU_COUNT + 1 + (n_jobs or -1), 1)
+        """In a task of a worker, the tasks that are running share its threads and its memory."""
+        cores, self._n_sharing = CPU_COUNT, 1
+        if (worker := current_worker()) is not None:
+            self._n_sharing = max(worker.state.executing_count, 1)
+            cores = worker.state.nthreads // self._n_sharing
+        self._n_wanted = n_jobs if n_jobs and n_jobs > 0 else max(cores + 1 + (n_jobs or -1), 1)
+        self._n_quick: Counter[Any] = Counter()  # For each function, its quick runs in a row.
 
     @cached_property
     def budget(self) -> Budget:  # type: ignore[override]
-        return Budget(configured_limit() or machine_limit(), self.n_threads)
+        return plan_budget(process_limit(), self._n_wanted * self._n_sharing)
+
+    @property
+    def n_threads(self) -> int:
+        return max(self.budget.n_threads // self._n_sharing, 1)
 
     def lanes(self) -> list[str | None]:
         return [None] * self.n_threads
@@ -156,7 +175,7 @@ class ThreadRunner(Runner):
         return self._track(_Call(function, args, limit=self.budget.limit))
 
     def submit_delayed(self, values: Sequence[Any]) -> list[Handle]:
-        found = dask.compute(*values, scheduler="threads", num_workers=self.n_threads)
+        found = dask.compute(*values, scheduler="threads", pool=DaemonPool(self.n_threads))
         return [self._track(_Call(None, None, value)) for value in found]
 
     def wait(self, handles: Sequence[Handle], on_done: Callable[[], None] | None = None) -> None:
@@ -164,13 +183,18 @@ class ThreadRunner(Runner):
         for call in pending:
             call.on_done = on_done
         if len(pending) == 1 and not pending[0].waits_for():
-            pending[0].run()
+            self._run_alone(pending[0])
         elif pending:
-            graph, keys = _graph_of(pending)
-            if self.n_threads == 1:
-                dask.local.get_sync(graph, keys)
-            else:
-                dask.threaded.get(graph, keys, num_workers=self.n_threads)
+            dask.threaded.get(*_graph_of(pending), pool=DaemonPool(self.n_threads))
+
+    def _run_alone(self, call: _Call) -> None:
+        function, started = call.function, time.perf_counter()
+        if self._n_quick[function] < _QUICK_SERIES:
+            interruptibly(call.run)
+        else:
+            call.run()
+        is_quick = time.perf_counter() - started < _QUICK_SECONDS
+        self._n_quick[function] = (self._n_quick[function] + 1) * is_quick
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         self.wait(handles)

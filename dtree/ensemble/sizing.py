@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dask.utils import format_bytes
 
 from dtree.data.schema import Schema
-from dtree.engine.memory import MEGABYTE, Budget, configured_limit, machine_limit
+from dtree.engine.memory import MEGABYTE, Budget, process_limit
 from dtree.ensemble.bootstrap import Bootstrap
 from dtree.tree.tree import Tree
 
@@ -40,7 +40,7 @@ def check_size(
 
     Where the largest possible trees might not, one is grown on a few rows to see how they grow.
     """
-    budget = Budget(configured_limit() or machine_limit(), 1)
+    budget = Budget(process_limit(), 1)
     allowed, n_rows = max(budget.resident, _LEAST_ALLOWED), sample.share_drawn * schema.n_used
     leaf_bytes, n_leaves = 130.0 + 16 * max(schema.n_classes, 1), limits.most_leaves(n_rows)
     if _SURELY_FITS * n_trees * n_leaves * leaf_bytes <= allowed:
