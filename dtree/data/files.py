@@ -2,29 +2,32 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from glob import has_magic
+from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from dtree.data.credentials import hiding_secrets, without_secrets
+from dtree.data.hive import Written, are_codes, folder_values, merges, typed
+from dtree.data.lakes import table_files
+from dtree.data.listing import Listing, list_files
+from dtree.tree.features import Feature
 
-_NOT_DATA = (".crc", ".md", ".txt", ".json", ".yaml", ".yml", ".log", ".html", "$folder$")
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_ONE_REQUEST = 2**16  # Bytes. Arrow asks for this much to read a parquet footer.
 
 
 @dataclass(repr=False)
 class File:
     path: str
     filesystem: fsspec.AbstractFileSystem
-    partitions: dict[str, Any]  # Values of the `key=value` folders above it.
+    written: Written  # Values of the `key=value` folders above it.
+    listed_size: int | None = None
+    partitions: dict[str, Any] = field(default_factory=dict)  # The same values, typed.
 
     def __repr__(self) -> str:
         """Dask logs a failed task's arguments. The path and the filesystem may hold credentials."""
@@ -49,6 +52,11 @@ class File:
         if self.is_local:
             with pa.OSFile(self.path) as stream:
                 yield stream
+            return
+        if self.listed_size and self.listed_size <= _ONE_REQUEST:
+            with hiding_secrets(self.path, self.filesystem.storage_options, self.origin):
+                content = self.filesystem.cat_file(self.path)
+            yield pa.BufferReader(content)
             return
         # Readers ask for the ranges that they need, so reading ahead would only waste the network.
         with (
@@ -87,70 +95,43 @@ def locate(path: Any, storage_options: dict[str, Any] | None) -> tuple[Any, str]
 
 def find_files(paths: Any, storage_options: dict[str, Any] | None) -> list[File]:
     """The files in the order given, and in natural order (2 before 10) within a folder or glob."""
-    files = []
-    for path in paths if isinstance(paths, list | tuple) else [paths]:
-        with hiding_secrets(os.fspath(path), storage_options):
-            found = _expand(*locate(path, storage_options))
-        if not found:
-            raise FileNotFoundError(f"There is no data file at {without_secrets(path)}.")
-        files += found
-    _type_partitions(files)
+    given = [os.fspath(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+    places: list[tuple[Any, Listing]] = []
+    for url in given:
+        with hiding_secrets(url, storage_options):
+            filesystem, path = locate(url, storage_options)
+            places.append((filesystem, list_files(filesystem, path)))
+        if not places[-1][1].files:
+            raise FileNotFoundError(f"There is no data file at {without_secrets(url)}.")
+    found = [(filesystem, own, path) for filesystem, own in places for path in own.files]
+    written = folder_values([path for *_, path in found], [own.root for _, own, _ in found])
+    tables = {}
+    for filesystem, url in dict(zip((place[0] for place in places), given, strict=True)).items():
+        with hiding_secrets(url, storage_options):
+            listings = [own for other, own in places if other == filesystem]
+            tables[filesystem] = table_files(filesystem, listings)
+    files = [
+        File(path, filesystem, values, own.files[path])
+        for (filesystem, own, path), folders in zip(found, written, strict=True)
+        if (values := tables[filesystem].get(path, folders)) is not None
+    ]
+    type_partitions(files)
     return files
 
 
-def _is_file(filesystem: fsspec.AbstractFileSystem, path: str) -> bool:
-    """Unlike `isfile`, this does not report a refusal or a dead server as an absent file."""
-    try:
-        return filesystem.info(path)["type"] == "file"
-    except FileNotFoundError:
-        return False
-
-
-def _expand(filesystem: fsspec.AbstractFileSystem, root: str) -> list[File]:
-    if _is_file(filesystem, root):
-        folders = re.search(r"(/[^/=]+=[^/]*)*(?=/[^/]*$)", root)
-        return [File(root, filesystem, _partitions(folders.group() if folders else ""))]
-    if "://" in root:  # A web address: its query is no glob, and its links are no folder.
-        return []
-    skipped: tuple[str, ...] = _NOT_DATA
-    if has_magic(root) and not filesystem.isdir(root):
-        skipped = tuple(ending for ending in skipped if not root.endswith(ending))
-        paths = [path for match in filesystem.glob(root) for path in filesystem.find(match)]
-        root = re.split(r"/[^/]*[*?\[]", root)[0]
-    else:
-        paths = filesystem.find(root)
-    below = {path: path.removeprefix(root.rstrip("/")) for path in paths}
-    if any("/_delta_log/" in name for name in below.values()):
-        raise ValueError(
-            f"{without_secrets(root)} is a Delta table, whose folder also holds deleted rows. "
-            "Pass the list of its current files."
-        )
-    return [
-        File(path, filesystem, _partitions(below[path].rpartition("/")[0]))
-        for path in sorted(below, key=_natural_order)
-        if not re.search(r"/(\.|_[^/=]*(/|$))", below[path]) and not path.endswith(skipped)
-    ]
-
-
-def _natural_order(path: str) -> list[Any]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]
-
-
-def _partitions(folders: str) -> dict[str, Any]:
-    pairs = (folder.split("=", 1) for folder in folders.split("/") if "=" in folder)
-    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
-
-
-def _type_partitions(files: Sequence[File]) -> None:
-    """Read each partition column as a person would: `month=7` is a number."""
-    for name in dict.fromkeys(name for file in files for name in file.partitions):
-        holders = [file for file in files if name in file.partitions]
-        values = pa.array([file.partitions[name] for file in holders], pa.string())
-        for kind in (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us")):
-            try:
-                values = values.cast(kind)
-                break
-            except pa.ArrowInvalid:
-                continue
-        for file, value in zip(holders, values, strict=True):
+def type_partitions(
+    files: Sequence[File], categorical: Collection[str] = (), fitted: Sequence[Feature] = ()
+) -> None:
+    """Give the files' partition columns their types, or those that a fitted model has."""
+    features = {feature.name: feature for feature in fitted}
+    for name in dict.fromkeys(name for file in files for name in file.written):
+        holders = [file for file in files if name in file.written]
+        text = pa.array([file.written[name] for file in holders], pa.string())
+        values = typed(text)
+        if name in features:
+            has_text = any(isinstance(level, str) for level in features[name].levels[:1])
+            as_text = has_text and not pa.types.is_temporal(values.type)
+        else:
+            as_text = merges(text, values) or (name in categorical and are_codes(text))
+        for file, value in zip(holders, text if as_text else values, strict=True):
             file.partitions[name] = value

@@ -1,5 +1,7 @@
 """Parquet files, read by row group."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,8 +13,10 @@ import pyarrow.parquet as pq
 
 from dtree.data.columns import is_text
 from dtree.data.files import File
+from dtree.data.parquet_types import Types, as_category, find_types, restore, sorted_levels
 from dtree.data.source import Batch, FileSource, MapFiles, Piece, runs_of, unique_names
 from dtree.data.tables import stored_index
+from dtree.tree.features import Feature
 
 _STREAM_BUFFER = 2**16
 _FEWEST_ROWS = 50_000
@@ -21,6 +25,8 @@ _FEWEST_ROWS = 50_000
 class Footer(NamedTuple):
     schema: pa.Schema
     group_rows: list[int]
+    types: Types
+    stamp: tuple[int, int]
 
 
 class _Columns(NamedTuple):
@@ -39,6 +45,8 @@ class _Span(NamedTuple):
     groups: list[int]
     n_rows: int
     columns: _Columns
+    types: Types
+    stamp: tuple[int, int]
 
 
 @contextmanager
@@ -49,43 +57,33 @@ def _reading(file: File) -> Iterator[Any]:
     except (FileNotFoundError, PermissionError, MemoryError):
         raise
     except (pa.ArrowException, OSError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        if re.search("not (yet )?implemented", cause, re.IGNORECASE):
+            raise ValueError(f"{file.origin} has an encoding that Arrow lacks. ({cause})") from None
         raise ValueError(
             f"{file.origin} cannot be read as parquet; it may be truncated, damaged or in another "
             "format. Only parquet and CSV (.csv, .tsv, .txt) are read, and not both at once. "
-            f"({str(error).strip().splitlines()[0]})"
+            f"({cause})"
         ) from None
-
-
-def _open(stream: Any, **options: Any) -> tuple[pq.ParquetFile, set[str]]:
-    """The file, and its columns of instants that do not say so.
-
-    Spark writes instants as INT96 microseconds in UTC. Arrow would take them for clock readings in
-    nanoseconds, and wrap a year such as 9999 around.
-    """
-    parquet = pq.ParquetFile(stream, **options)
-    if b"org.apache.spark.version" not in (parquet.metadata.metadata or ()):
-        return parquet, set()
-    instants = {column.path for column in parquet.schema if column.physical_type == "INT96"}
-    options |= {"metadata": parquet.metadata, "coerce_int96_timestamp_unit": "us"}
-    return pq.ParquetFile(stream, **options), instants
-
-
-def _with_zones(schema: pa.Schema, instants: set[str]) -> pa.Schema:
-    fields = [f.with_type(pa.timestamp("us", "UTC")) if f.name in instants else f for f in schema]
-    return pa.schema(fields, schema.metadata)
 
 
 def read_footer(file: File) -> Footer:
     with _reading(file) as stream:
-        parquet, instants = _open(stream)
+        parquet = pq.ParquetFile(stream)
         rows = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
-        schema = parquet.schema_arrow
-        return Footer(_with_zones(schema, instants) if instants else schema, rows)
+        types = find_types(parquet, stream)
+        return Footer(types.schema(parquet.schema_arrow), rows, types, _stamp(parquet, stream))
+
+
+def _stamp(parquet: pq.ParquetFile, stream: Any) -> tuple[int, int]:
+    """The rows and bytes, by which to notice that another file has taken this one's place."""
+    return parquet.metadata.num_rows, stream.seek(0, os.SEEK_END)
 
 
 @dataclass
 class ParquetPiece(Piece):
     spans: list[_Span]
+    categories: dict[str, pa.Array | None]  # See `Types`.
     threaded: bool = False  # Decode columns side by side, when there are too few pieces.
 
     def __post_init__(self) -> None:
@@ -115,12 +113,15 @@ class ParquetPiece(Piece):
     def _read(self, span: _Span, names: Sequence[str], max_rows: int) -> Iterator[pa.Table]:
         streaming, stored = span.n_rows > max_rows, span.columns.stored
         with _reading(span.file) as stream:
-            parquet, instants = _open(
+            parquet = pq.ParquetFile(
                 stream,
-                read_dictionary=span.columns.text,
+                read_dictionary=[n for n in span.columns.text if n not in span.types.plain],
+                coerce_int96_timestamp_unit=span.types.int96_unit,
                 buffer_size=_STREAM_BUFFER * (streaming or span.file.is_local),
                 pre_buffer=not streaming and not span.file.is_local,
             )
+            if _stamp(parquet, stream) != span.stamp:
+                raise ValueError(f"{span.file.origin} changed while it was read.")
             inside = [name for name in names if name in stored]
             if streaming:
                 batches = parquet.iter_batches(max_rows, span.groups, inside, self.threaded)
@@ -128,12 +129,18 @@ class ParquetPiece(Piece):
             else:  # Column after column, so that only one's pages are in memory.
                 tables = iter([parquet.read_row_groups(span.groups, inside, self.threaded)])
             for table in tables:
-                if instants:
-                    table = table.cast(_with_zones(table.schema, instants))
+                for name in span.types.casts.keys() & inside:
+                    table = _replaced(table, name, restore(table[name], span.types.casts[name]))
+                for name in self.categories.keys() & inside:
+                    table = _replaced(table, name, as_category(table[name], self.categories[name]))
                 for name, value in span.file.partitions.items():
                     if name in names and name not in stored:
                         table = table.append_column(name, pa.repeat(value, len(table)))
                 yield table
+
+
+def _replaced(table: pa.Table, name: str, column: Any) -> pa.Table:
+    return table.set_column(table.schema.get_field_index(name), name, column)
 
 
 def _can_join(first: pa.Table, second: pa.Table, ordered: list[str]) -> bool:
@@ -156,12 +163,27 @@ class ParquetSource(FileSource):
         self.files = [pair for pair in pairs if sum(pair[1].group_rows)] or pairs[:1]
         self.schema = self.files[0][1].schema
         self.index = stored_index(self.schema)
+        self._categories = _shared_categories([footer for _, footer in self.files])
         self._columns, last = [], None
         for file, footer in self.files:
             if last is None or not footer.schema.equals(last, check_metadata=True):
                 columns = _columns_of(last := footer.schema, file.origin)
             self._columns.append(columns)
         super().__init__(origin, [file for file, _ in self.files], [c.data for c in self._columns])
+
+    def require(self, names: Sequence[str], role: str) -> None:
+        super().require(names, role)
+        if role not in (
+            "feature",
+            "categorical",
+            "stratify",
+            "data",
+        ):  # A target or a weight is its values.
+            self._categories = {k: v for k, v in self._categories.items() if k not in names}
+
+    def expect(self, features: Sequence[Feature]) -> None:
+        super().expect(features)
+        self._categories = {}  # The model knows which of its features are categories.
 
     def row_bytes(self, names: Sequence[str]) -> int:
         types = dict(zip(self.schema.names, self.schema.types, strict=True))
@@ -170,13 +192,27 @@ class ParquetSource(FileSource):
 
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
         groups = [
-            _Span(file, [group], n_rows, columns)
+            _Span(file, [group], n_rows, columns, footer.types, footer.stamp)
             for (file, footer), columns in zip(self.files, self._columns, strict=True)
             for group, n_rows in enumerate(footer.group_rows)
         ]
         sizes = [group.n_rows for group in groups]
         runs = list(runs_of(groups, sizes, max_rows, min_pieces, _FEWEST_ROWS))
-        return [ParquetPiece(_by_file(run), threaded=len(runs) < min_pieces) for run, _ in runs]
+        threaded = len(runs) < min_pieces
+        return [ParquetPiece(_by_file(run), self._categories, threaded) for run, _ in runs]
+
+
+def _shared_categories(footers: list[Footer]) -> dict[str, pa.Array | None]:
+    """Those that every file declares. Ordered ones get the levels of all the files."""
+    shared = {}
+    for name in footers[0].types.categories:
+        if all(name in footer.types.categories for footer in footers):
+            parts = [footer.types.categories[name] for footer in footers]
+            if all(part is None for part in parts):
+                shared[name] = None
+            elif len({getattr(part, "type", None) for part in parts}) == 1:
+                shared[name] = sorted_levels(parts)
+    return shared
 
 
 def _by_file(groups: list[_Span]) -> list[_Span]:

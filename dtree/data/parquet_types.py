@@ -1,0 +1,147 @@
+"""The types that a parquet file's writer meant, where Arrow would read its columns as others."""
+
+import base64
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dtree.data.columns import is_text
+
+_DELTA_ENCODINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
+_INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("ms", "<u4")])
+
+
+@dataclass
+class Types:
+    """How to read one file."""
+
+    int96_unit: str = "us"
+    casts: dict[str, pa.DataType] = field(default_factory=dict)
+    # Text that Arrow cannot read as a dictionary.
+    plain: set[str] = field(default_factory=set)
+    # Categories of anything but text, which Arrow reads as plain values. Ordered ones have their
+    # levels here, in rising order, since parquet keeps no other.
+    categories: dict[str, pa.Array | None] = field(default_factory=dict)
+
+    def schema(self, read: pa.Schema) -> pa.Schema:
+        fields = [f.with_type(self.casts.get(f.name, f.type)) for f in read] if self.casts else read
+        return pa.schema(fields, read.metadata) if self.casts else read
+
+
+def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
+    metadata, schema, types = parquet.metadata, parquet.schema_arrow, Types()
+    notes = metadata.metadata or {}
+    read = dict(zip(schema.names, schema.types, strict=True))
+    meant = _arrow_types(notes.get(b"ARROW:schema", b"")) or _pandas_types(schema, read)
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    int96 = []
+    for i, leaf in enumerate(parquet.schema):
+        if (kind := read.get(name := leaf.path)) is None or pa.types.is_nested(kind):
+            continue
+        own, physical = meant.get(name, kind), leaf.physical_type
+        if physical == "INT96":
+            int96.append(name)
+        elif physical == "BYTE_ARRAY" and not pa.types.is_decimal(kind):
+            chunks = [group.column(i) for group in groups if group.num_rows]
+            if any(_DELTA_ENCODINGS.intersection(chunk.encodings) for chunk in chunks):
+                types.plain.add(name)
+            if pa.types.is_dictionary(own) and own.ordered:
+                # Without dictionary pages, levels come in the order in which the rows have them.
+                known = all(chunk.has_dictionary_page for chunk in chunks)
+                if not (known and pa.types.is_dictionary(kind)):
+                    types.casts[name] = pa.dictionary(pa.int32(), own.value_type, known)
+        elif pa.types.is_duration(own) and pa.types.is_time(kind):  # As fastparquet writes them.
+            types.casts[name] = pa.duration(kind.unit)
+        elif physical == "FIXED_LEN_BYTE_ARRAY" and leaf.converted_type == "INTERVAL":
+            types.casts[name] = pa.duration("ms")
+        if pa.types.is_dictionary(own) and not pa.types.is_dictionary(kind) and not is_text(kind):
+            ordered = own.ordered and physical != "INT96"
+            types.categories[name] = _distinct(parquet, name) if ordered else None
+    if int96:
+        is_spark = b"org.apache.spark.version" in notes  # Its INT96s are microseconds in UTC.
+        if not is_spark and _needs_nanoseconds(stream, metadata, int96):
+            types.int96_unit = "ns"
+        for name in int96:
+            zone = "UTC" if is_spark else getattr(meant.get(name), "tz", None)
+            types.casts[name] = pa.timestamp(types.int96_unit, zone)
+    return types
+
+
+@lru_cache(maxsize=8)
+def _arrow_types(serialized: bytes) -> dict[str, pa.DataType]:
+    with suppress(ValueError, OSError):
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(serialized)))
+        return dict(zip(schema.names, schema.types, strict=True))
+    return {}
+
+
+def _pandas_types(schema: pa.Schema, read: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
+    """Only for want of Arrow's own schema: these notes outlive changes to a table's columns."""
+    meant = {}
+    for column in (schema.pandas_metadata or {}).get("columns", ()):
+        name, details = column.get("field_name", column["name"]), column.get("metadata") or {}
+        if name in read and column.get("pandas_type") == "categorical":
+            meant[name] = pa.dictionary(pa.int32(), read[name], bool(details.get("ordered")))
+        elif str(column.get("numpy_type")).startswith("timedelta"):
+            meant[name] = pa.duration("us")
+        elif details.get("timezone"):
+            meant[name] = pa.timestamp("us", "UTC")
+    return meant
+
+
+def _distinct(parquet: pq.ParquetFile, name: str) -> pa.Array:
+    parts = [batch[0].unique() for batch in parquet.iter_batches(columns=[name], use_threads=False)]
+    return sorted_levels(parts or [pa.array([], parquet.schema_arrow.field(name).type)])
+
+
+def sorted_levels(parts: list[pa.Array]) -> pa.Array:
+    return pa.concat_arrays(parts).unique().drop_null().sort()
+
+
+def _needs_nanoseconds(stream: Any, metadata: pq.FileMetaData, names: list[str]) -> bool:
+    """Whether the first rows have them, and no date, such as 9999-12-31, would wrap around."""
+    readers = [
+        pq.ParquetFile(stream, metadata=metadata, coerce_int96_timestamp_unit=unit).iter_batches(
+            columns=names, use_threads=False
+        )
+        for unit in ("ns", "us")
+    ]
+    needed = False
+    for batches in zip(*readers, strict=True):
+        for columns in zip(*(batch.columns for batch in batches), strict=True):
+            fine, coarse = (column.drop_null().view(pa.int64()).to_numpy() for column in columns)
+            if (fine // 1000 != coarse).any():
+                return False
+            needed |= bool((fine % 1000).any())
+        if not needed:
+            break
+    return needed
+
+
+def restore(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    return pa.chunked_array([_restore(chunk, kind) for chunk in column.chunks], kind)
+
+
+def _restore(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_dictionary(kind):
+        array = array.dictionary_encode()
+        indices, levels = array.indices.cast(pa.int32()), array.dictionary.cast(kind.value_type)
+        return pa.DictionaryArray.from_arrays(indices, levels, ordered=kind.ordered)
+    if pa.types.is_fixed_size_binary(array.type):  # A month is 30 days, as databases compare them.
+        parts = np.frombuffer(array.buffers()[1], _INTERVAL, len(array), 12 * array.offset)
+        days = 30 * parts["months"].astype(np.int64) + parts["days"]
+        return pa.array(86_400_000 * days + parts["ms"], kind, mask=np.asarray(array.is_null()))
+    return array.cast(f"int{array.type.bit_width}").cast(pa.int64()).view(kind)
+
+
+def as_category(column: pa.ChunkedArray, levels: pa.Array | None) -> Any:
+    if levels is None:
+        return column.dictionary_encode()
+    indices = pc.index_in(column, levels).combine_chunks()
+    return pa.DictionaryArray.from_arrays(indices, levels, ordered=True)
