@@ -198,10 +198,10 @@ def encode_chunks(
     schema: Schema,
     out: Encoded,
     budget: float | None,
-) -> tuple[list[RawRun], list[np.ndarray]]:
+) -> tuple[list[RawRun], np.ndarray]:
     """Fill `out`. A chunk comes with the store of its arrays, if it has one.
 
-    Returns the raw values, if the fit needs them, and the range of keys in each chunk's bins.
+    Returns the raw values, if the fit needs them, and the range of keys in each bin.
     """
     request, start, raw, ranges = schema.request, 0, [], []
     for chunk, store in chunks:
@@ -220,9 +220,19 @@ def encode_chunks(
         for i, fill in schema.fills.items():
             columns[i] = np.where(is_missing(columns[i]), fill, columns[i])
         ranges.append(encode_rows(schema.bins, columns, part.codes, schema.is_exact))
+        ranges = [merge_ranges(ranges)]
         if schema.is_exact or request.keep_raw:
             raw.append(_keep_raw(columns, chunk, store, budget))
-    return raw, ranges
+    return raw, ranges[0]
+
+
+def merge_ranges(ranges: Sequence[np.ndarray]) -> np.ndarray:
+    """Each is (bins, 2): the smallest and the largest key."""
+    merged = ranges[0].copy()
+    for other in ranges[1:]:
+        np.minimum(merged[:, 0], other[:, 0], out=merged[:, 0])
+        np.maximum(merged[:, 1], other[:, 1], out=merged[:, 1])
+    return merged
 
 
 def _keep_raw(

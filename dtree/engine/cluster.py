@@ -6,7 +6,6 @@ whatever a lost worker held.
 
 import threading
 import time
-import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -24,8 +23,8 @@ from dtree.engine.memory import (
     return_freed_memory,
     worker_limit,
 )
-from dtree.engine.recovery import MOST_LOSSES, TASK_PREFIX, Recovery
-from dtree.engine.runner import Handle, Runner
+from dtree.engine.recovery import MOST_LOSSES, Recovery
+from dtree.engine.runner import TASK_PREFIX, Handle, Runner, task_key
 
 _NOTICE_SECONDS, _WORKER_TIMEOUT = 10, 600  # With no workers, until a warning and an error.
 
@@ -150,7 +149,7 @@ class ClusterRunner(Runner):
     def _ask_for_a_worker(self) -> None:
         """An adaptive cluster starts one only for a task that is waiting."""
         demand, vacancy = (
-            self.client.submit(int, key=f"dtree-demand-{uuid.uuid4().hex}"),
+            self.client.submit(int, key=task_key("demand")),
             _Vacancy(),
         )
         try:
@@ -174,15 +173,15 @@ class ClusterRunner(Runner):
             _checked_workers.add((self.client.id, worker))
 
     def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
-        name = TASK_PREFIX + getattr(function, "__name__", "task").strip("_")
+        name = getattr(function, "__name__", "task").strip("_")
         futures = list(filter(_is_future, args))
         if worker and futures and (self.client.id, name) not in _never_stolen:
-            self.client.run_on_scheduler(_forbid_stealing, name)
+            self.client.run_on_scheduler(_forbid_stealing, TASK_PREFIX + name)
             _never_stolen.add((self.client.id, name))
         future = self.client.submit(
             _Opaque(function, args, self.budget),
             *futures,
-            key=f"{name}-{uuid.uuid4().hex}",
+            key=task_key(name),
             workers=[worker] if worker else None,
             allow_other_workers=bool(worker),
         )

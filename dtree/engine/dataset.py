@@ -1,7 +1,8 @@
 """Encoded data where it lies: shards, and the lanes that work through them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Shard(NamedTuple):
             first += len(columns[0])
 
     def __sizeof__(self) -> int:
-        return self.block.__sizeof__()
+        return self.block.__sizeof__() * (self.stop - self.start) // max(self.block.n_rows, 1)
 
 
 class Lane(NamedTuple):
@@ -58,6 +59,20 @@ class Dataset:
         schema = self.schema
         raw = sum(feature.dtype.itemsize for feature in schema.features)
         return schema.bins.row_bytes + 24 + raw * (schema.is_exact or schema.request.keep_raw)
+
+    def for_rows_of(self, row_bytes: int) -> "Dataset":
+        """The same rows, in shards small enough for a task that builds this much for each."""
+        most = max(self.runner.budget.working // (2 * row_bytes), 1)
+        if self.sizes.max() <= most:
+            return self
+        shards, sizes = [], []
+        holders = self.runner.holders(self.shards)
+        for shard, n_rows, holder in zip(self.shards, self.sizes.tolist(), holders, strict=True):
+            n = max(-(-n_rows // most), 1)
+            for start, stop in pairwise(n_rows * i // n for i in range(n + 1)):
+                shards.append(self.runner.submit(_part_of, shard, start, stop, worker=holder))
+                sizes.append(stop - start)
+        return replace(self, shards=shards, sizes=np.array(sizes))
 
     def in_lanes(self, work: Callable[[], Any]) -> Any:
         """Run work that begins with `plan_lanes`.
@@ -124,6 +139,10 @@ class Dataset:
         return self.whole or self.runner.submit(_join_shards, self.shards)
 
 
+def _part_of(shard: Shard, start: int, stop: int) -> Shard:
+    return Shard(shard.block, shard.start + start, shard.start + stop)
+
+
 def _arrive(shard: Shard) -> Shard:
     return shard
 
@@ -136,4 +155,4 @@ def _reduce_lane(shards: list[Shard], function: Any, merge: Any, args: tuple[Any
 
 
 def _join_shards(shards: list[Shard]) -> Block:
-    return join_blocks([shard.block for shard in shards])
+    return join_blocks([shard.block for shard in shards if shard.start == 0])

@@ -10,11 +10,12 @@ from dtree.data.blocks import (
     Encoded,
     RawRun,
     encode_chunks,
+    merge_ranges,
 )
 from dtree.data.request import Request
 from dtree.data.schema import Schema, check_survey, conclude
 from dtree.data.source import Source
-from dtree.data.store import Stored
+from dtree.data.store import LEDGER, Stored
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.memory import MEGABYTE
 from dtree.engine.progress import Progress
@@ -29,6 +30,7 @@ from dtree.engine.scanning import (
 )
 
 _SMALLEST_SHARD = 10_000
+_HISTOGRAMS_IN_A_TASK = 8
 _MOST_COPIED = 128 * MEGABYTE
 
 
@@ -42,9 +44,12 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
     complete_survey(survey, feeds, reading, runner)
     here = ThreadRunner(len(lanes) if runner.is_local and survey.n_rows > 20_000 else 1)
     schema = conclude(survey, request, here.map)
+    # A task holds the histograms of two nodes at the least, several times over.
+    runner.make_room(_HISTOGRAMS_IN_A_TASK * 8 * max(schema.n_classes, 4) * len(schema.bins.low))
 
     encoded_bytes = schema.n_rows * sum(array.nbytes for array in Encoded.allocate(schema, 1))
     fits = resident and encoded_bytes <= (1 - RAW_SHARE) * budget.resident
+    fits = fits and LEDGER.resident + encoded_bytes <= budget.resident  # Other fits may hold some.
     if runner.is_local and fits and schema.n_rows < 2**32:
         return _encode_shared(feeds, schema, reading, runner, progress)
     dataset = _encode_apart(feeds, schema, reading, resident, runner, progress)
@@ -65,11 +70,11 @@ def _encode_shared(
         tasks.append(submit_feeds(runner, encode_chunks, group, reading, schema, part, None))
     progress.stage("Encoding", len(tasks))
     runner.wait(tasks, progress.advance)
-    done: list[tuple[list[RawRun], list[np.ndarray]]] = runner.gather(tasks)
+    done: list[tuple[list[RawRun], np.ndarray]] = runner.gather(tasks)
     block = Block(
         0, schema.n_rows, Stored(encoded, np.inf), [run for raw, _ in done for run in raw]
     )
-    _narrow_bins(schema, [found for _, ranges in done for found in ranges])
+    _narrow_bins(schema, [ranges for _, ranges in done])
     n_shards = 1 if schema.n_rows < _SMALLEST_SHARD else n_lanes
     cuts = [schema.n_rows * i // n_shards for i in range(n_shards + 1)]
     shards = [Shard(block, cuts[i], cuts[i + 1]) for i in range(n_shards)]
@@ -104,9 +109,11 @@ def _encode_apart(
     del task, group
     groups.clear()
     feeds.clear()
-    progress.stage("Encoding", len(shards))
-    runner.wait(shards, progress.advance)
-    _narrow_bins(schema, runner.gather(runner.reduce(_merge_ranges, ranges)))
+    # Ranges are as large as a histogram, so they are merged as they come.
+    ranges = runner.reduce(merge_ranges, ranges)
+    progress.stage("Encoding", len(shards) + len(ranges))
+    runner.wait(shards + ranges, progress.advance)
+    _narrow_bins(schema, runner.gather(ranges))
     return Dataset(schema, runner, shards, sizes)
 
 
@@ -118,7 +125,7 @@ def _encode_block(
     raw, ranges = encode_chunks(chunks, schema, encoded, raw_budget)
     block = Block(start, n_rows, Stored(encoded, 0.85 * budget), raw)
     shard = Shard(block, 0, n_rows)
-    return (shard, _merge_ranges(ranges)) if schema.is_exact else shard
+    return (shard, ranges) if schema.is_exact else shard
 
 
 def _groups(feeds: list[Feed], n_rows: int) -> list[list[Feed]]:
@@ -132,14 +139,9 @@ def _groups(feeds: list[Feed], n_rows: int) -> list[list[Feed]]:
     return groups
 
 
-def _merge_ranges(ranges: list[np.ndarray]) -> np.ndarray:
-    stacked = np.stack(ranges)
-    return np.stack([stacked[:, :, 0].min(axis=0), stacked[:, :, 1].max(axis=0)], axis=1)
-
-
 def _narrow_bins(schema: Schema, ranges: list[np.ndarray]) -> None:
     """Replace each bin's edges by the smallest and largest key in it."""
     if schema.is_exact:
-        low, high = _merge_ranges(ranges).T
+        low, high = merge_ranges(ranges).T
         bins = schema.bins
         bins.low, bins.high = np.where(low <= high, [low, high], [bins.low, bins.high])

@@ -4,7 +4,8 @@ from typing import Any
 
 from distributed import SchedulerPlugin
 
-TASK_PREFIX = "dtree_"
+from dtree.engine.runner import TASK_PREFIX
+
 # A task that has been on this many workers as they died is taken to be the cause.
 MOST_LOSSES = 20
 

@@ -5,6 +5,7 @@ alone or in a list. It is freed when the last reference to it is dropped.
 """
 
 import time
+import uuid
 import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -22,11 +23,17 @@ from dtree.engine.memory import Budget, plan_budget, process_limit, return_freed
 from dtree.engine.pool import DaemonPool, interruptibly
 
 Handle = Any
+TASK_PREFIX = "dtree_"
 _FAN_IN = 8
 _BRIEF_SECONDS = 0.002  # A task this quick has freed too little to look for.
 # Handing a task to a thread takes tens of microseconds, which a long series of quick ones, such as
 # boosting's passes over a small table, would feel. After this many, the caller runs them itself.
 _QUICK_SERIES, _QUICK_SECONDS = 32, 0.01
+
+
+def task_key(name: str) -> str:
+    """A new key, by which a scheduler knows the task for dtree's."""
+    return f"{TASK_PREFIX}{name}-{uuid.uuid4().hex}"
 
 
 class Runner(ABC):

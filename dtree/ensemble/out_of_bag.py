@@ -33,6 +33,7 @@ class _Tally(NamedTuple):
 
 def out_of_bag(dataset: Dataset, forest: Predictor, samples: Sequence[Sample]) -> OutOfBag:
     """The forest's scores are the sum of its trees' values. The dataset has its raw values."""
+    dataset = dataset.for_rows_of(24 * len(forest.base_scores) + 40)
     tally = dataset.reduce(_judge_shard, _merge, dataset.schema, forest, tuple(samples))
     weight, error, total, squares = tally.sums
     baseline = weight if forest.classes is not None or not weight else squares - total**2 / weight

@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from dtree.data.columns import to_column
 from dtree.data.source import Piece, Source, add_findings
+from dtree.engine.pool import interruptibly
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
-from dtree.engine.scanning import chunk_rows
 from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.kept import kept_types, with_types
 from dtree.predict.predictor import Predictor
+from dtree.predict.sizing import rows_to_read
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,7 @@ def stream_predictions(
     source.require(keep, "kept")
     source.expect(predictor.read)
     names = tuple(dict.fromkeys([*keep, *(feature.name for feature in predictor.read)]))
-    n_outputs = sum(predictor.empty(method).shape[-1] + 1 for method in methods)
-    max_rows = chunk_rows(source, names + names[:1] * n_outputs, runner.budget)
+    max_rows = rows_to_read(predictor, methods, source, names, runner.budget)
     job, types = _Job(names, keep, methods, max_rows), kept_types(source, keep)
 
     def attempt(pieces: Sequence[Piece]) -> int:
@@ -90,7 +90,7 @@ def _tables(predictor: Predictor, piece: Piece, job: _Job) -> Iterator[pa.Table]
         }
         columns = {name: _plain(batch[name]) for name in job.keep}
         for method in job.methods:
-            values = getattr(predictor, method)(chunk, len(batch[job.names[0]]))
+            values = interruptibly(getattr(predictor, method), chunk, len(batch[job.names[0]]))
             labels = _labels(predictor, method)
             for label, column in zip(labels, values.reshape(len(values), -1).T, strict=True):
                 if label in columns:

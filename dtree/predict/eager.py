@@ -9,6 +9,7 @@ from dtree.data.source import Piece
 from dtree.data.tables import TablePiece, TableSource
 from dtree.engine.runner import ThreadRunner
 from dtree.predict.predictor import Predictor
+from dtree.predict.sizing import rows_to_score
 
 _CACHED_ROWS = 2**16
 _LEAST_WORK_FOR_A_THREAD = 50_000  # In rows times trees.
@@ -36,11 +37,12 @@ def run_table(
     runner, empty = ThreadRunner(n_jobs), predictor.empty(method)
     out = np.empty((table.n_rows, *empty.shape[1:]), empty.dtype)
     work = table.n_rows * len(predictor.trees)
-    n_pieces = min(runner.n_threads, max(work // _LEAST_WORK_FOR_A_THREAD, 1))
-    cuts = [table.n_rows * i // n_pieces for i in range(n_pieces + 1)]
     rows = max(_CACHED_ROWS, 2**22 // max(len(predictor.features), 16))
-    if n_pieces == 1:
+    if work < _LEAST_WORK_FOR_A_THREAD:
         return run_piece(predictor, method, TablePiece(table), rows, out)
+    n_pieces = min(runner.n_threads, work // _LEAST_WORK_FOR_A_THREAD)
+    cuts = [table.n_rows * i // n_pieces for i in range(n_pieces + 1)]
+    rows = min(rows, rows_to_score(predictor, [method], runner.budget))
     runner.wait(
         [
             runner.submit(run_piece, predictor, method, TablePiece(table, a, b), rows, out[a:b])

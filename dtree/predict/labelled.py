@@ -12,10 +12,10 @@ from dtree.data.columns import is_missing
 from dtree.data.conforming import conform
 from dtree.data.source import Chunk, Piece, Source, add_findings
 from dtree.data.survey import numbers_of, weights_of
-from dtree.engine.runner import Handle, Runner
-from dtree.engine.scanning import chunk_rows
+from dtree.engine.runner import Handle, Runner, task_key
 from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.predictor import Predictor
+from dtree.predict.sizing import rows_to_read
 from dtree.tree.features import Feature
 
 
@@ -88,7 +88,8 @@ def summarise_rows(
     names = list(
         dict.fromkeys([*(f.name for f in predictor.used), *filter(None, [target, weight])])
     )
-    job = _Job(names, target, weight, chunk_rows(source, names, runner.budget), summarise, merge)
+    max_rows = rows_to_read(predictor, ["apply"], source, names, runner.budget)
+    job = _Job(names, target, weight, max_rows, summarise, merge)
 
     def finish(tasks: list[Handle]) -> Any:
         total, findings = _merge(runner.gather(runner.reduce(_merge, tasks, job)), job)
@@ -105,7 +106,10 @@ def summarise_rows(
         return over_pieces(source, job.max_rows, len(runner.lanes()), over)
     source.select(names)
     shared = [dask.delayed(value, traverse=False) for value in (job, predictor)]
-    calls = [dask.delayed(_run)(piece, *shared) for piece in source.pieces(0, 0)]
+    calls = [
+        dask.delayed(_run)(piece, *shared, dask_key_name=task_key("summarise"))
+        for piece in source.pieces(0, 0)
+    ]
     return finish(runner.submit_delayed(calls))
 
 

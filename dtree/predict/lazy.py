@@ -1,6 +1,5 @@
 """A predictor's method over files or a Dask collection, as a lazy Dask collection."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -9,17 +8,19 @@ from typing import Any
 import dask
 import numpy as np
 import pyarrow as pa
+from dask.system import CPU_COUNT
 
 from dtree.data.collections import CollectionSource, is_frame
 from dtree.data.csv.source import CsvSource
 from dtree.data.parquet import ParquetSource
 from dtree.data.source import Piece, Source, add_findings
 from dtree.data.tables import TableSource
-from dtree.engine.runner import Runner
-from dtree.engine.scanning import chunk_rows
+from dtree.engine.memory import Budget
+from dtree.engine.runner import Runner, task_key
 from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.eager import run_piece, run_table
 from dtree.predict.predictor import Predictor
+from dtree.predict.sizing import cut_pieces, result_bytes, rows_to_read, rows_to_score
 
 # Gives a method's results for some rows of the files, and their stored index if they have one.
 _Part = Callable[[Predictor, str], tuple[np.ndarray, Any]]
@@ -29,13 +30,17 @@ def run_lazily(predictor: Predictor, method: str, source: Source, runner: Runner
     if isinstance(source, CollectionSource):
         over = _over_frame if is_frame(source.collection) else _over_array
         return over(predictor, method, source.collection)
-    max_rows = chunk_rows(source, [feature.name for feature in predictor.used], runner.budget)
+    budget, names = runner.budget, [feature.name for feature in predictor.used]
+    if runner.is_local:  # The collection will be computed on Dask's threads, whatever n_jobs is.
+        budget = Budget(budget.limit, dask.config.get("num_workers", None) or CPU_COUNT)
+    max_rows = rows_to_read(predictor, [method], source, names, budget)
     if isinstance(source, CsvSource) and runner.is_local:
-        empty = predictor.empty(method)
-        row_bytes = empty.itemsize * math.prod(empty.shape[1:])
-        if source.likely_rows * row_bytes <= runner.budget.working // 4:
+        if source.likely_rows * result_bytes(predictor, method) <= runner.budget.working // 4:
             return _while_counting(predictor, method, source, max_rows, runner)
-    return _over_files(predictor, method, source, max_rows, runner)
+    # A piece is cut only if it is far too large, since its parts each read it from the start.
+    most = 2 * rows_to_score(predictor, [method], budget)
+    pieces = list(cut_pieces(source.pieces(max_rows, len(runner.lanes())), most))
+    return _over_files(predictor, method, source, pieces, max_rows)
 
 
 def _shared(predictor: Predictor) -> Any:
@@ -78,9 +83,9 @@ def _while_counting(
 
 
 def _over_files(
-    predictor: Predictor, method: str, source: Source, max_rows: int, runner: Runner
+    predictor: Predictor, method: str, source: Source, pieces: Sequence[Piece], max_rows: int
 ) -> Any:
-    pieces, names, index = source.pieces(max_rows, len(runner.lanes())), [], None
+    names, index = [], None
     if isinstance(source, ParquetSource) and (names := source.index):
         index = source.schema.empty_table().select(names).to_pandas().index
     parts = [partial(_read, piece, max_rows, names) for piece in pieces]
@@ -97,7 +102,9 @@ def _collection(
     starts = [0, *accumulate(sizes)]
     runs = [partial(_run_part, part, method, starts[i]) for i, part in enumerate(parts)]
     if len(runs) == 1:
-        calls = [dask.delayed(partial(runs[0], predictor), pure=False)()]
+        calls = [
+            dask.delayed(partial(runs[0], predictor), pure=False)(dask_key_name=task_key("predict"))
+        ]
     else:
         calls = [dask.delayed(run, pure=False)(_shared(predictor)) for run in runs]
     divisions = (*starts[:-1], starts[-1] - 1) if parts and index is None else None
@@ -110,7 +117,9 @@ def _as_pandas(predictor: Predictor, method: str, values: np.ndarray, index: Any
     if values.ndim == 1:
         name = "node" if method == "apply" else "prediction"
         return pd.Series(values, index, "string" if values.dtype.kind in "OU" else None, name)
-    return pd.DataFrame(values, index, predictor.classes if method == "scores" else None)
+    return pd.DataFrame(
+        values, index, predictor.classes if method == "scores" else None, copy=False
+    )
 
 
 def _run_block(block: np.ndarray, predictor: Predictor, method: str) -> np.ndarray:
