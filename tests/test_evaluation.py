@@ -69,7 +69,7 @@ def test_classifier_figures_equal_scikit_learns(name, n_classes, weighted):
     model, train, rows = fitted(name, n_classes)
     weights = some_weights(rows, weighted)
     result = model.evaluate(rows, "y", weights)
-    assert result.pos_label == np.bincount(rows["y"], weights).argmin()
+    assert result.pos_label == model.classes_[model.positive_class_]
     assert result.auc_error == 0
     assert_classifier_figures(result, model, rows, weights)
     if name != "forest":  # Its trees' roots hold resamples.

@@ -132,7 +132,7 @@ def test_subtrees_against_brute_force(n_classes, measure, missing):
         )
     errors = errors_of(model.prune(test, "y", "w", measure=measure), test, measure)
     mean = np.average(errors, weights=test["w"])
-    margin = np.sqrt(test["w"] @ (errors - mean) ** 2) / test["w"].sum()
+    margin = np.sqrt(test["w"] ** 2 @ (errors - mean) ** 2) / test["w"].sum()
     within = min(size for size in best if best[size] <= mean + margin)
     assert model.prune(test, "y", "w", measure=measure, rule="1se").get_n_leaves() == within
     if measure == "loss":

@@ -9,6 +9,9 @@ import numpy as np
 from dtree.data.columns import Column
 from dtree.data.conforming import conform
 from dtree.engine.runner import Runner
+from dtree.evaluation.ranking import Ranking
+from dtree.evaluation.tally import null_scores
+from dtree.predict.classes import has_rare_class
 from dtree.predict.labelled import Labelled
 from dtree.predict.predictor import Predictor
 
@@ -50,11 +53,22 @@ class Lottery:
         return Drawn(arrays[0], arrays[1], arrays[2], arrays[3:])
 
 
+def default_scoring(predictor: Predictor, rows: Drawn) -> str:
+    """Accuracy hardly moves with a rare class's probability, and may even rise as that is lost."""
+    if predictor.classes is None:
+        return "r2"
+    weights, counts = np.bincount(rows.target, rows.weights), np.bincount(rows.target)
+    rare = any(map(has_rare_class, (weights, counts, null_scores(predictor))))
+    return "roc_auc" if rare and np.count_nonzero(counts) > 1 else "accuracy"
+
+
 def score_drops(
-    predictor: Predictor, rows: Drawn, n_repeats: int, seed: int, runner: Runner
+    predictor: Predictor, rows: Drawn, scoring: str, n_repeats: int, seed: int, runner: Runner
 ) -> np.ndarray:
-    """The fall in accuracy, or in R², as (features, repeats)."""
-    shared = runner.share(predictor), runner.share(rows)
+    """The fall in the score, as (features, repeats)."""
+    if scoring == "roc_auc" and np.ptp(rows.target) == 0:
+        raise ValueError("scoring='roc_auc' needs rows of at least two classes.")
+    shared = runner.share(predictor), runner.share(rows), scoring
     (intact,) = runner.gather([runner.submit(_score, *shared, None, ())])
     places = {feature.name: place for place, feature in enumerate(predictor.used)}
     used = [i for i, feature in enumerate(predictor.features) if feature.name in places]
@@ -68,7 +82,9 @@ def score_drops(
     return drops
 
 
-def _score(predictor: Predictor, rows: Drawn, shuffled: int | None, seed: tuple[int, ...]) -> float:
+def _score(
+    predictor: Predictor, rows: Drawn, scoring: str, shuffled: int | None, seed: tuple[int, ...]
+) -> float:
     columns = list(rows.columns)
     if shuffled is not None:
         columns[shuffled] = np.random.default_rng(seed).permutation(columns[shuffled])
@@ -77,7 +93,13 @@ def _score(predictor: Predictor, rows: Drawn, shuffled: int | None, seed: tuple[
         for feature, values in zip(predictor.used, columns, strict=True)
     }
     scores = predictor.scores(chunk, len(rows.target))
-    if predictor.classes is not None:
+    if scoring == "roc_auc":  # Each class against the rest, and every class has an equal say.
+        areas = []
+        for k in np.unique(rows.target):
+            own = rows.weights * (rows.target == k)
+            areas.append(Ranking.exact(scores[:, k], own, rows.weights - own).auc())
+        return float(np.mean(areas))
+    if scoring == "accuracy":
         return float(np.average(predictor.decide(scores) == rows.target, weights=rows.weights))
     mean = np.average(rows.target, weights=rows.weights)
     variance = np.average((rows.target - mean) ** 2, weights=rows.weights)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dtree.estimators.base import StorageOptions
 from dtree.estimators.single import SingleTree
+from dtree.predict.classes import factors_to
 from dtree.pruning.measures import Assessor
 from dtree.pruning.statistics import Statistics, read_tally, tally_labelled
 from dtree.pruning.sums import merge_sums
@@ -13,11 +14,20 @@ from dtree.tree.checking import require
 from dtree.tree.tree import Tree
 
 # State that was measured on one tree, and does not hold for another.
-_ABOUT_THE_TREE = ("cp_table_", "validation_")
+_ABOUT_THE_TREE = ("cp_table_", "validation_", "validation_squares_")
+
+
+def validation_state(rows: Statistics | None) -> dict[str, Any]:
+    """The fitted state that holds a tree's sums of its validation rows."""
+    parts = {"validation_": rows, "validation_squares_": rows and rows.squares}
+    return {
+        name: {"reached": own.reached, "stayed": own.stayed} for name, own in parts.items() if own
+    }
 
 
 class Assessing(SingleTree):
     validation_: dict[str, np.ndarray]
+    validation_squares_: dict[str, np.ndarray]
 
     @property
     def _assessor(self) -> Assessor:
@@ -32,7 +42,14 @@ class Assessing(SingleTree):
         return model
 
     def _validation_rows(self) -> Statistics | None:
-        return Statistics(**self.validation_) if hasattr(self, "validation_") else None
+        if not hasattr(self, "validation_"):
+            return None
+        rows = Statistics(self.validation_["reached"], self.validation_["stayed"])
+        if squares := getattr(self, "validation_squares_", None):
+            return rows._replace(squares=Statistics(squares["reached"], squares["stayed"]))
+        # With no record of how the weights vary, each is taken to be the training rows' mean.
+        mean = self.tree_.weight[0] / max(self.tree_.rows[0], 1)
+        return rows._replace(squares=None if mean == 1 else rows.map(lambda sums: sums * mean))
 
     def _held_out(
         self, X: Any, y: Any, sample_weight: Any, storage_options: StorageOptions
@@ -45,6 +62,10 @@ class Assessing(SingleTree):
         rows = read_tally(tally, self.tree_, getattr(self, "class_weights_", None))
         if not self._assessor.weight(rows):
             raise ValueError("Every row given is of a class whose class_weight is 0.")
+        if hasattr(self, "prior_factors_"):
+            # Those factors lead from the training rows' class shares to the priors. These rows
+            # may have any shares, such as the priors themselves, so they take the former first.
+            return rows.reweighted(factors_to(self.tree_.value[0], rows.reached[0]))
         return rows
 
     def _check_state(self) -> None:
@@ -52,5 +73,6 @@ class Assessing(SingleTree):
         n_classes = self.tree_.value.shape[1]
         for name in ("prior_factors_", "class_weights_"):
             require(getattr(self, name, np.ones(n_classes)).shape == (n_classes,), "priors")
-        for sums in self._validation_rows() or ():
-            require(sums.shape == self._assessor.training.reached.shape, "validation")
+        for part in validation_state(self._validation_rows()).values():
+            shape = self._assessor.training.reached.shape
+            require([sums.shape == shape for sums in part.values()], "validation")

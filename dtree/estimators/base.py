@@ -39,9 +39,11 @@ from dtree.estimators.parameters import (
     param,
 )
 from dtree.estimators.saving import save
+from dtree.estimators.weights import default_weights
 from dtree.grow.plan import Sample
 from dtree.grow.settings import weigh
 from dtree.predict.checking import check_predictor
+from dtree.predict.classes import rarest_class
 from dtree.predict.eager import run_table
 from dtree.predict.inputs import match_columns
 from dtree.predict.labelled import Summarise, summarise_rows
@@ -97,6 +99,8 @@ class Model(Configurable, BaseEstimator):
     target_name_: str
     n_features_in_: int
     classes_: np.ndarray
+    positive_class_: int  # Among `classes_`: the one that rates are about, unless another is named.
+    weight_name_: str  # If the weights were a column of X.
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, storage_options: StorageOptions = None
@@ -173,12 +177,27 @@ class Model(Configurable, BaseEstimator):
         self.target_name_ = next(
             (name for name, role in roles.taken.items() if role == "target"), "y"
         )
+        for name, role in roles.taken.items():
+            if role == "weight" and name in source.names:
+                self.weight_name_ = name
         self.n_features_in_ = len(features)
         if source.named:
             self.feature_names_in_ = np.array(features, object)
         if request.classify:
             self.classes_ = class_labels(schema, y)
+            self.positive_class_ = self._rarest_class(dataset)
         self._fit(dataset, progress)
+
+    def _rarest_class(self, dataset: Dataset) -> int:
+        """By rows, weight or priors, whichever gives the least share: any may have been evened."""
+        views, priors = [dataset.schema.class_rows], self._priors()
+        views += [weigh(dataset, Sample())] if dataset.schema.request.weight else []
+        views += [] if priors is None else [priors]
+        return rarest_class(np.min([view / view.sum() for view in views], axis=0))
+
+    def _priors(self) -> np.ndarray | None:
+        """The classes' shares of the population, if the model was told them."""
+        return None
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         """Further fields of the `Request`. Give other columns their roles here."""
@@ -218,6 +237,9 @@ class Model(Configurable, BaseEstimator):
         require(isinstance(self.target_name_, str) and len(set(names)) == len(names), "names")
         require(self.n_features_in_ == len(names) > 0, "features")
         require(list(getattr(self, "feature_names_in_", names)) == names, "names")
+        require(isinstance(getattr(self, "weight_name_", ""), str), "names")
+        if hasattr(self, "positive_class_"):
+            require(integer(0, len(self.classes_) - 1).accepts(self.positive_class_), "classes")
         check_predictor(predictor)
 
     @property
@@ -243,6 +265,7 @@ class Model(Configurable, BaseEstimator):
         """The source, the names of its target and weights, and where to work on it."""
         runner = choose_runner(is_lazy(X), self.n_jobs)
         source = open_source(X, runner.map, storage_options)
+        sample_weight = default_weights(sample_weight, getattr(self, "weight_name_", None), source)
         target, weight = assign_labels(Roles(source), y, sample_weight)
         self._match_columns(source)
         return source, target, weight, runner
@@ -294,8 +317,9 @@ class Classifier(ClassifierMixin, Model):
         None,
         BY_CLASS | one_of("balanced") | NONE,
         "Multiplies the weight of each class's rows. A list is in the order of `classes_`; "
-        "'balanced' gives every class the same total.",
+        "'balanced' is inversely proportional to the class's size.",
     )
+    _balances_weights = False
 
     def predict_proba(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """Each row's probability of each of `classes_`, as `predict` would return it."""
@@ -303,24 +327,26 @@ class Classifier(ClassifierMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on labelled rows, given as for `fit`."""
-        if _needs_a_pass(X, y, sample_weight):
-            return self.evaluate(X, y, sample_weight).accuracy
+        if _needs_a_pass(self, X, y, sample_weight):
+            return self.evaluate(X, y, sample_weight, priors=None).accuracy
         return super().score(X, y, sample_weight)
 
     def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
         if self.class_weight is None:
             return None
         if isinstance(self.class_weight, str):
-            schema = dataset.schema
-            totals = weigh(dataset, Sample()) if schema.request.weight else schema.class_rows
-            return totals.mean() / totals
+            # scikit-learn's random forests balance the weights, and its other models the rows.
+            by_weight = self._balances_weights and dataset.schema.request.weight
+            sizes = weigh(dataset, Sample()) if by_weight else dataset.schema.class_rows
+            mean = sizes[sizes > 0].mean()
+            return mean / np.where(sizes > 0, sizes, mean)
         return class_weights(self.class_weight, self.classes_.tolist())
 
 
 class Regressor(RegressorMixin, Model):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on labelled rows, given as for `fit`."""
-        if _needs_a_pass(X, y, sample_weight):
+        if _needs_a_pass(self, X, y, sample_weight):
             return self.evaluate(X, y, sample_weight).r2
         return super().score(X, y, sample_weight)
 
@@ -328,8 +354,9 @@ class Regressor(RegressorMixin, Model):
         return None
 
 
-def _needs_a_pass(X: Any, y: Any, sample_weight: Any) -> bool:
-    return is_lazy(X) or isinstance(y, str) or isinstance(sample_weight, str)
+def _needs_a_pass(model: Model, X: Any, y: Any, sample_weight: Any) -> bool:
+    by_column = sample_weight is None and hasattr(model, "weight_name_")
+    return is_lazy(X) or by_column or isinstance(y, str) or isinstance(sample_weight, str | bool)
 
 
 def _release_data(error: BaseException | None) -> None:

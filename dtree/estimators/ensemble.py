@@ -7,10 +7,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from dtree.data.inputs import is_lazy
 from dtree.engine.choosing import choose_runner
-from dtree.ensemble.permutation import Lottery, score_drops
+from dtree.ensemble.permutation import Lottery, default_scoring, score_drops
 from dtree.estimators.base import StorageOptions
 from dtree.estimators.exporting import Exporting
-from dtree.estimators.parameters import integer
+from dtree.estimators.parameters import integer, one_of
 from dtree.tree.tree import Tree
 
 
@@ -34,12 +34,16 @@ class Ensemble(Exporting):
         y: Any,
         sample_weight: Any = None,
         *,
+        scoring: str | None = None,
         n_repeats: int = 5,
         max_rows: int = 100_000,
         random_state: int = 0,
         storage_options: StorageOptions = None,
     ) -> Any:
-        """How far accuracy, or R², falls on these rows when each feature is shuffled.
+        """How far the score falls on these rows when each feature is shuffled.
+
+        `scoring` is "r2", "accuracy" or "roc_auc", which is the default where a class is rare.
+        The result's `attrs` name it.
 
         Returns a DataFrame by feature name, with the `mean` and `std` of the repeats. Of more than
         `max_rows` rows, an even sample of that many is used.
@@ -50,11 +54,16 @@ class Ensemble(Exporting):
         integer(2).check("max_rows", max_rows)
         integer(0).check("random_state", random_state)
         predictor, lottery = self._predictor, Lottery(max_rows, random_state)
+        known = ["r2"] if predictor.classes is None else ["accuracy", "roc_auc"]
+        one_of(*known, None).check("scoring", scoring)
         rows = self._summarise(X, y, sample_weight, storage_options, lottery.draw, lottery.merge)
         runner = choose_runner(is_lazy(X), self.n_jobs)
-        drops = score_drops(predictor, rows, n_repeats, random_state, runner)
+        scoring = scoring or default_scoring(predictor, rows)
+        drops = score_drops(predictor, rows, scoring, n_repeats, random_state, runner)
         names = pd.Index([feature.name for feature in predictor.features], name="feature")
-        return pd.DataFrame({"mean": drops.mean(axis=1), "std": drops.std(axis=1)}, names)
+        table = pd.DataFrame({"mean": drops.mean(axis=1), "std": drops.std(axis=1)}, names)
+        table.attrs["scoring"] = scoring
+        return table
 
     def importance(
         self, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any
@@ -74,5 +83,6 @@ class Ensemble(Exporting):
         if X is not None:
             drops = self.permutation_importance(X, y, sample_weight, **options)
             table["permutation"], table["permutation_std"] = drops["mean"], drops["std"]
+            table.attrs = drops.attrs
         order = "importance" if X is None else "permutation"
         return table.sort_values(order, ascending=False, kind="stable")

@@ -1,6 +1,7 @@
 """Writes any model in other systems' languages, and as a report."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from dtree.estimators.base import StorageOptions
 from dtree.estimators.evaluation import Evaluation
 from dtree.extras import require_extra
+from dtree.predict.classes import has_rare_class
 from dtree.tree.atomic import replacing
 
 REPORTED_LEAVES = 2000
@@ -18,7 +20,7 @@ class Exporting(Evaluation):
     def to_sql(
         self,
         dialect: str = "duckdb",
-        output: str = "prediction",
+        output: str | None = None,
         *,
         label: Any = None,
         columns: Mapping[str, str] | None = None,
@@ -34,7 +36,8 @@ class Exporting(Evaluation):
             "duckdb", "postgres", "sqlite", "spark", "bigquery" or "snowflake".
         output
             "prediction"; "probability", of the class `label`; or "leaf", the node that `apply`
-            gives for a single tree.
+            gives for a single tree. By default it is the prediction, unless a class is so rare that
+            every row gets the same one: then it is that class's probability, with a warning.
         columns
             The database's names for the features that it calls something else.
         table
@@ -52,7 +55,29 @@ class Exporting(Evaluation):
         """
         from dtree.export.sql import to_sql
 
+        if output is None and (positive := self._never_predicted()) is not None:
+            output = "probability"
+            if label is None:
+                label = self.classes_.tolist()[positive]
+                warnings.warn(
+                    f"The model predicts the same class for every row, so this SQL gives the "
+                    f"probability of {label!r}. Ask for the output 'probability' with that label, "
+                    "or for 'prediction', to be sure of its type.",
+                    stacklevel=2,
+                )
+        output = output or "prediction"
         return to_sql(self._predictor, dialect, output, label, columns, table)
+
+    def _never_predicted(self) -> int | None:
+        """The positive class, if it is rare and the splits move its probability but no decision."""
+        from dtree.evaluation.tally import null_scores
+        from dtree.export.decisions import always_decides_alike
+
+        predictor = self._predictor
+        if predictor.classes is None or predictor.n_leaves == len(predictor.trees):
+            return None
+        hidden = has_rare_class(null_scores(predictor)) and always_decides_alike(predictor)
+        return self._positive_class() if hidden else None
 
     def to_onnx(self, path: str | os.PathLike[str] | None = None) -> Any:
         """The model as an `onnx.ModelProto`, also written to `path` if one is given.
@@ -113,9 +138,7 @@ class Exporting(Evaluation):
         rows = {"X": X, "y": y, "sample_weight": sample_weight, "storage_options": storage_options}
         if X is not None:
             findings.assessment = self.evaluate(**rows, pos_label=pos_label)
-        findings.positive = self._positive_class(
-            getattr(findings.assessment, "pos_label", pos_label)
-        )
+        findings.positive = self._positive_class(pos_label)
         if not self._predictor.is_ensemble:
             findings.cp_table = model.cp_table()
             findings.subtrees = model.subtrees(**rows, max_leaves=max_leaves)

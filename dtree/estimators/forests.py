@@ -14,7 +14,7 @@ import dtree
 from dtree.data.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.ensemble.bootstrap import Bootstrap, draw_samples
+from dtree.ensemble.bootstrap import Bootstrap, class_strides, draw_samples
 from dtree.ensemble.out_of_bag import out_of_bag
 from dtree.ensemble.sizing import TreeLimits, check_size
 from dtree.estimators.base import Classifier, Model, Regressor
@@ -23,11 +23,14 @@ from dtree.estimators.growth import ClassificationGrowth, Growth, RegressionGrow
 from dtree.estimators.parameters import BOOLEAN, FRACTION, NONE, instance, integer, param
 from dtree.estimators.single import SingleTree
 from dtree.grow.plan import Sample
-from dtree.grow.settings import Settings
+from dtree.grow.settings import Settings, weigh
 from dtree.predict.predictor import Predictor
 from dtree.tree.checking import require
 
-_SHARED_STATE = ("target_name_", "n_features_in_", "feature_names_in_", "classes_")
+_SHARED_STATE = (
+    "target_name_", "weight_name_", "n_features_in_", "feature_names_in_", "classes_",
+    "positive_class_",
+)  # fmt: skip
 _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
 # The best of all a category's subsets fits noise so well that it crowds out every other feature.
 # A tree with depth to spare does better to cut a random order of the levels, and cut again later.
@@ -41,7 +44,7 @@ class Forest(Ensemble):
     max_samples: float | None = param(
         None,
         integer(1) | FRACTION | NONE,
-        "How many rows each tree draws on average, or their share of all; by default, all.",
+        "How many rows each tree draws, or their share of all; by default, all.",
     )
     oob_score: bool = param(
         False, BOOLEAN, "Whether to score each row by the trees that did not draw it."
@@ -65,6 +68,9 @@ class Forest(Ensemble):
         member._set_state(shared | state)
         return member
 
+    def _priors(self) -> np.ndarray | None:
+        return self._member({})._priors()
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         every_row = self.max_samples is None or (
@@ -79,33 +85,52 @@ class Forest(Ensemble):
         return {"keep_raw": True} if self.oob_score else {}
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
-        n_rows, member, rate = dataset.schema.n_used, self._member({}), self.max_samples or 1.0
-        if not FRACTION.accepts(rate):
-            if rate > n_rows:
-                raise ValueError(f"max_samples is {rate:,}, but there are only {n_rows:,} rows.")
-            rate /= n_rows
-        if self.oob_score and rate == 1 and not self.bootstrap:
-            raise ValueError("oob_score needs rows that trees leave out: lower max_samples.")
-        model = Bootstrap(self._seed(), float(rate), bool(self.bootstrap))
-        samples = draw_samples(dataset, model, self.n_estimators, member._class_weights(dataset))
+        n_rows, member = dataset.schema.n_used, self._member({})
         leaf = getattr(member, "min_samples_leaf", 1)
         limits = TreeLimits(
             max(leaf * n_rows if FRACTION.accepts(leaf) else leaf, 1),
             getattr(member, "max_depth", None),
             getattr(member, "max_leaf_nodes", None),
         )
+        samples = self._draw_samples(dataset, limits)
         check_size(
             dataset.schema,
             samples[0],
             len(samples),
             limits,
-            lambda trial: self._grow(dataset, [trial], progress)[0]["tree_"],
+            lambda trial: self._grow(dataset, [trial.at_rate(trial.rate)], progress)[0]["tree_"],
         )
         self.tree_states_ = self._grow(dataset, samples, progress)
         self.trees_ = [state.pop("tree_") for state in self.tree_states_]
         if self.oob_score:
             progress.stage("Scoring out of bag")
             self._score_out_of_bag(dataset, samples)
+
+    def _draw_samples(self, dataset: Dataset, limits: TreeLimits) -> list[Bootstrap]:
+        n_rows, size = dataset.schema.n_used, None
+        if (given := self.max_samples) is not None:
+            size = max(int(given * n_rows), 1) if FRACTION.accepts(given) else int(given)
+            if size > n_rows:
+                raise ValueError(f"max_samples is {size:,}, but there are only {n_rows:,} rows.")
+        rate = (size or n_rows) / n_rows
+        if self.oob_score and rate == 1 and not self.bootstrap:
+            raise ValueError("oob_score needs rows that trees leave out: lower max_samples.")
+        state = self._class_state(dataset) if is_classifier(self) else {}
+        strides: tuple[int, ...] = ()
+        # Trees that get every row, and stop short of pure leaves, follow the weights unaided.
+        needs_thinning = self.bootstrap or rate < 1 or limits == TreeLimits(1, None, None)
+        if is_classifier(self) and needs_thinning:
+            class_rows = dataset.schema.class_rows
+            weights = state.get("class_weights_", 1) * state.get("prior_factors_", 1)
+            totals = weigh(dataset, Sample()) if dataset.schema.request.weight else class_rows
+            strides = class_strides(weights * totals / class_rows.clip(1), rate * class_rows)
+        model = Bootstrap(self._seed(), rate, bool(self.bootstrap), strides=strides)
+        return draw_samples(dataset, model, self.n_estimators, state.get("class_weights_"), size)
+
+    def _class_state(self, dataset: Dataset) -> dict[str, Any]:
+        """The part of each tree's fitted state that says how much a class counts."""
+        member = self._member({})
+        return member._weighing(dataset, member._settings(dataset), Sample())[1]
 
     def _score_out_of_bag(self, dataset: Dataset, samples: Sequence[Sample]) -> None:
         found = out_of_bag(dataset, self._make_predictor(), samples)
@@ -255,6 +280,7 @@ class BaggingRegressor(Bagging, Regressor):
 
 class RandomForest(Forest, Growth):
     max_depth: int | None = None
+    _balances_weights = True
 
     def _new_member(self) -> SingleTree:
         kind = dtree.DecisionTreeClassifier if is_classifier(self) else dtree.DecisionTreeRegressor
@@ -271,10 +297,12 @@ class RandomForest(Forest, Growth):
     def _grow(
         self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
     ) -> list[dict[str, Any]]:
-        settings = self._settings(dataset)
-        state = self._member({})._weighing(dataset, settings, Sample())[1]
-        trees = self._grow_trees(dataset, settings, samples, progress)
+        state = self._class_state(dataset)
+        trees = self._grow_trees(dataset, self._settings(dataset), samples, progress)
         return [{"tree_": tree, **state} for tree in trees]
+
+    def _class_state(self, dataset: Dataset) -> dict[str, Any]:
+        return self._member({})._weighing(dataset, self._settings(dataset), Sample())[1]
 
 
 class ExtraTrees(RandomForest):

@@ -10,6 +10,7 @@ from dtree.report.cards import Deck, visible_nodes
 from dtree.report.conditions import node_conditions
 from dtree.report.dot import tree_dot
 from dtree.report.drawing import draw_tree
+from dtree.report.rates import rate_columns
 from dtree.report.rules import Rules, tree_rules
 from dtree.report.text import tree_text
 
@@ -90,7 +91,8 @@ class Presentation(SingleTree):
         """A DataFrame with a row for each node, in preorder.
 
         `condition` leads to the node from its parent, and `feature` is what the node itself splits
-        on. A classifier has a column `p_<class>` for each class.
+        on. A classifier has a column `p_<class>` for each class's probability. Where
+        `class_weight` or `priors` shape those, `rate_<class>` is the training rows' own rate.
         """
         import pandas as pd
 
@@ -111,4 +113,4 @@ class Presentation(SingleTree):
         if predictor.classes is not None:
             labels = [f"p_{label}" for label in predictor.classes]
             columns.update(zip(labels, predictor.values[0].T, strict=True))
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns | rate_columns(predictor))

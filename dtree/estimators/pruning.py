@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dtree.estimators.assessing import Assessing
+from dtree.estimators.assessing import Assessing, validation_state
 from dtree.estimators.base import StorageOptions
 from dtree.estimators.parameters import NONE, Rule, integer, number, one_of
 from dtree.pruning.cp_table import (
@@ -35,14 +35,15 @@ class Pruning(Assessing):
         `cp` is the least value that gives the row's `nsplit` splits. `rel_error` is their risk on
         the training rows, and `xerror` with its standard error `xstd` that on held-out rows, all
         relative to the root's. The last two are NaN unless the fit had `cv` or `validation`.
-        After `pruning="auto"`, the risk is the squared error of the probabilities.
+        The risk is the squared error of the probabilities after `pruning="auto"`, and after `cv`
+        with a rare class and no `cp`. `attrs` names it.
         """
         import pandas as pd
 
         table = self._cp_table()
         names = ("cp", "nsplit", "rel_error", "xerror", "xstd")
         frame = pd.DataFrame({name: getattr(table, name) for name in names})
-        frame.attrs["measure"] = self._default_measure()
+        frame.attrs["measure"] = self._table_measure()
         return frame
 
     def subtrees(
@@ -67,7 +68,8 @@ class Pruning(Assessing):
         measure
             For classes "misclassification", "squared_error", "loss", "profit", "lift" (in the
             `top` fraction of the rows) or "concordance"; the last two rank by `pos_label`, by
-            default the rarest class. For numbers, "squared_error" or "absolute_error".
+            default the rarest class. For numbers, "squared_error" or "absolute_error". With a
+            rare class and no loss matrix, the default is "squared_error".
         max_leaves
             The largest size to list. The time is in this times the tree's leaves.
         """
@@ -142,7 +144,7 @@ class Pruning(Assessing):
             rows = self._held_out(X, y, sample_weight, storage_options)
             by_size = rule == "largest" or (rule is None and n_leaves is not None)
             if rows is None and not by_size:
-                model = self._by_cross_validation(rule or "min", n_leaves or math.inf, checked)
+                model = self._by_cross_validation(rule or "min", n_leaves or math.inf, measure)
             else:
                 sequence = self._sequence(rows, checked, positive, top)
                 model = self._collapse(sequence.choose(rule or "min", n_leaves))
@@ -157,7 +159,7 @@ class Pruning(Assessing):
         return self._with_tree(
             self.tree_.collapse(collapsed),
             cp_table_=table and table._asdict(),
-            validation_=rows and Statistics(*(sums[kept] for sums in rows))._asdict(),
+            **validation_state(rows and rows.map(lambda sums: sums[kept])),
         )
 
     def _cp_table(self) -> CpTable:
@@ -173,16 +175,16 @@ class Pruning(Assessing):
         collapsed = cut_by_cost(assessor, price, table.measure)
         return self._collapse(collapsed, table.down_to(cp, count_leaves(self.tree_, collapsed)))
 
-    def _by_cross_validation(self, rule: str, max_leaves: float, measure: str) -> Self:
+    def _by_cross_validation(self, rule: str, max_leaves: float, measure: str | None) -> Self:
         table = self._cp_table()
         if np.isnan(table.xerror).all():
             raise ValueError(
                 "Choosing a subtree needs rows that the tree did not see. Give X and y, or fit "
                 "with cv or validation; or else prune by cp, ccp_alpha or n_leaves."
             )
-        if measure != self._default_measure():
+        if measure not in (None, self._table_measure()):
             raise ValueError(
-                f"The fit cross-validated {self._default_measure()}. For {measure}, give X and y."
+                f"The fit cross-validated {self._table_measure()}. For {measure}, give X and y."
             )
         return self._at_cp(table.cp[choose_row(table, rule, max_leaves)])
 
@@ -192,13 +194,15 @@ class Pruning(Assessing):
         assessor = self._assessor
         return SubtreeSequence(assessor, rows or assessor.training, measure, positive, top)
 
-    def _default_measure(self) -> str:
+    def _table_measure(self, for_risk: str | None = None) -> str:
         measure = getattr(self, "cp_table_", {}).get("measure", RISK)
-        return self._assessor.default_measure if measure == RISK else measure
+        return for_risk or self._assessor.risk_measure if measure == RISK else measure
 
     def _checked_measure(self, measure: str | None, top: float) -> str:
         _TOP.check("top", top)
-        measure = self._default_measure() if measure is None else measure
+        measure = (
+            self._table_measure(self._assessor.default_measure) if measure is None else measure
+        )
         self._assessor.check_measure(measure)
         return measure
 

@@ -1,6 +1,7 @@
 """Saves and loads models."""
 
 import os
+from numbers import Integral
 from typing import Any
 
 import dtree
@@ -9,6 +10,8 @@ from dtree.tree import file_format
 from dtree.tree.checking import require
 
 _MODEL = "dtree model"
+# A file is passed around, and must not tell of any one training row.
+_BY_ROW = ("oob_decision_function_", "oob_prediction_")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -27,11 +30,14 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _describe(model: Any) -> dict[str, Any]:
     public: Any = next(kind for kind in type(model).__mro__ if kind.__name__ in dtree.__all__)
     parameters = {name: _plain(getattr(model, name)) for name in public._parameters}
-    return {_MODEL: public.__name__, "parameters": parameters, "state": model._state()}
+    if not isinstance(getattr(model, "cv", None), str | Integral | None):
+        parameters["cv"] = []  # The folds mattered only while fitting, and may list every row.
+    state = {name: value for name, value in model._state().items() if name not in _BY_ROW}
+    return {_MODEL: public.__name__, "parameters": parameters, "state": state}
 
 
 def _plain(value: Any) -> Any:
-    """A parameter as data. One that is code, such as a splitter, mattered only while fitting."""
+    """A parameter as data. One that is code, such as a RandomState, mattered only while fitting."""
     if isinstance(value, Configurable):
         return _describe(value) | {"state": {}}
     if isinstance(value, dict):

@@ -12,8 +12,8 @@ from dtree.estimators.exporting import Exporting
 from dtree.estimators.parameters import integer, param
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings
-from dtree.predict.classes import rarest_class
 from dtree.predict.predictor import Predictor
+from dtree.predict.reweighted import Reweighted
 from dtree.tree.tree import Tree
 
 
@@ -45,14 +45,14 @@ class SingleTree(Exporting):
     def _make_predictor(self) -> Predictor:
         if not hasattr(self, "classes_"):
             return Predictor([self.tree_], [node_means(self.tree_)])
-        return Predictor([self.tree_], [class_shares(self.tree_)], self.classes_)
-
-    def _positive_class(self, pos_label: Any = None) -> int | None:
-        """By default, the class that was rarest in training before classes were reweighted."""
-        if pos_label is not None or self._predictor.classes is None:
-            return super()._positive_class(pos_label)
-        factors = getattr(self, "class_weights_", 1)
-        return rarest_class(self.tree_.value[0] / np.where(factors > 0, factors, 1))
+        factors = getattr(self, "prior_factors_", None)
+        return Reweighted(
+            [self.tree_],
+            [class_shares(self.tree_, factors)],
+            self.classes_,
+            class_weights=getattr(self, "class_weights_", None),
+            prior_factors=factors,
+        )
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""

@@ -10,7 +10,6 @@ from dtree.estimators.by_class import class_losses, class_priors
 from dtree.estimators.growth import ClassificationGrowth, RegressionGrowth
 from dtree.estimators.parameters import BY_CLASS, NONE, one_of, param
 from dtree.estimators.readable import ReadableTree
-from dtree.estimators.single import class_shares
 from dtree.estimators.validating import Validating
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings, weigh
@@ -47,6 +46,9 @@ class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
         "It steers splits, predictions and pruning.",
     )
 
+    def _priors(self) -> np.ndarray | None:
+        return None if self.priors is None else class_priors(self.priors, self.classes_.tolist())
+
     def _weighing(
         self, dataset: Dataset, settings: Settings, sample: Sample
     ) -> tuple[Settings, dict[str, Any]]:
@@ -56,10 +58,8 @@ class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
         totals = weigh(dataset, sample) * state.get("class_weights_", 1)
         labels = self.classes_.tolist()
         shares, altered = totals / (totals.sum() or 1), np.ones(len(totals))
-        if self.priors is not None:
-            altered = state["prior_factors_"] = class_priors(self.priors, labels) / np.where(
-                shares > 0, shares, 1
-            )
+        if (priors := self._priors()) is not None:
+            altered = state["prior_factors_"] = priors / np.where(shares > 0, shares, 1)
         if self.loss_matrix is not None:
             state["losses_"] = class_losses(self.loss_matrix, labels)
             # Breiman's altered priors: a class counts by the total cost of mistaking it.
@@ -67,8 +67,7 @@ class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
         return replace(settings, split_weights=altered / (altered @ shares or 1)), state
 
     def _make_predictor(self) -> Predictor:
-        shares = class_shares(self.tree_, getattr(self, "prior_factors_", None))
-        return Predictor([self.tree_], [shares], self.classes_, getattr(self, "losses_", None))
+        return replace(super()._make_predictor(), losses=getattr(self, "losses_", None))
 
 
 class DecisionTreeRegressor(RegressionGrowth, DecisionTree):

@@ -10,6 +10,7 @@ from sklearn.utils import Bunch
 from dtree.data.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
+from dtree.estimators.assessing import validation_state
 from dtree.estimators.growth import Growth
 from dtree.estimators.parameters import (
     COLUMN,
@@ -162,13 +163,16 @@ class Validating(Growth, Pruning):
         models = [self._cut_back([tree])[0] for tree in grown]
         trees = [model.tree_ for model in models]
         tested = held_out_statistics(dataset, trees, parts, settings.class_weights)
-        return [model._validated(rows) for model, rows in zip(models, tested, strict=True)]
+        return [
+            model._with_state(validation_seed_=sample.seed)._validated(rows)
+            for model, sample, rows in zip(models, samples, tested, strict=True)
+        ]
 
     def _validated(self, rows: Statistics) -> Self:
         if not (self.tree_.weight[0] and self._assessor.weight(rows)):
             part = "validate" if self.tree_.weight[0] else "train"
             raise ValueError(f"validation={self.validation!r} leaves no rows to {part} on.")
-        model = self._with_state(validation_=rows._asdict())
+        model = self._with_state(**validation_state(rows))
         if self.pruning == "auto":
             return model._tested_by([model], [rows])
         return model.prune(rule=self.pruning) if self.pruning else model
@@ -196,7 +200,9 @@ class Validating(Growth, Pruning):
     def _tested_by(self, others: Sequence[Self], tested: Sequence[Statistics]) -> Self:
         """This model with its cp table, pruned by the rule. The table keeps all its rows."""
         assessor = self._assessor
-        measure = assessor.smooth_measure if self.pruning == "auto" else RISK
+        # `cp` is a price in risk, so a fit that gives one keeps to the risk, as rpart does.
+        rare = self.cp is None and assessor.default_measure != assessor.risk_measure
+        measure = assessor.smooth_measure if self.pruning == "auto" or rare else RISK
         least_cp = (self.cp or 0.0) if measure == RISK or not assessor.classify else 0.0
         tests = [
             (other._assessor, rows)

@@ -12,8 +12,9 @@ from dtree.evaluation import adding
 from dtree.evaluation.ranking import Ranking, aucs, ratio
 from dtree.evaluation.results import ClassificationAssessment, RegressionAssessment
 from dtree.evaluation.tally import ClassTally, Scores, null_scores, row_losses
-from dtree.predict.classes import rarest_class
+from dtree.predict.classes import factors_to
 from dtree.predict.predictor import Predictor
+from dtree.predict.reweighted import has_priors, own_weights
 from dtree.tree.tree import Tree
 
 
@@ -25,11 +26,21 @@ class _Outcome(NamedTuple):
 
 
 def assess_classes(
-    predictor: Predictor, tally: ClassTally, target: str, positive: int | None
+    predictor: Predictor,
+    tally: ClassTally,
+    target: str,
+    positive: int,
+    priors: np.ndarray | None,
 ) -> ClassificationAssessment:
-    totals = tally.node_weights.sum(axis=0)
-    positive = rarest_class(totals) if positive is None else positive
-    common = {"target": target, "rows": int(tally.node_rows.sum()), "weight": float(totals.sum())}
+    """`priors` are the shares that the tally's classes were reweighted to."""
+    assert predictor.classes is not None
+    totals, labels = tally.node_weights.sum(axis=0), predictor.classes.tolist()
+    common = {
+        "target": target,
+        "rows": int(tally.node_rows.sum()),
+        "weight": float(totals.sum()),
+        "priors": None if priors is None else dict(zip(labels, priors.tolist(), strict=True)),
+    }
     if tally.scores is None:
         outcome = _of_groups(predictor, predictor.values[0], tally.node_weights)
     else:
@@ -38,17 +49,23 @@ def assess_classes(
     return replace(
         _class_figures(predictor, outcome, positive, common),
         null=_class_figures(predictor, null, positive, common),
-        leaves=None if predictor.is_ensemble else _class_leaves(predictor, tally, positive),
+        leaves=None if predictor.is_ensemble else _class_leaves(predictor, tally, positive, priors),
     )
 
 
-def assess_training(
-    predictor: Predictor, target: str, positive: int | None
-) -> ClassificationAssessment:
+def assess_training(predictor: Predictor, target: str, positive: int) -> ClassificationAssessment:
     """From a tree's own counts, which tell all if each row ends in one node."""
     tree = predictor.trees[0]
-    tally = ClassTally(tree.ending(tree.rows)[:, None], tree.ending(tree.value))
-    return assess_classes(predictor, tally, target, positive)
+    priors = predictor.values[0][0] if has_priors(predictor) else None
+    tally = ClassTally(tree.ending(tree.rows)[:, None], _training_weights(predictor, priors))
+    return assess_classes(predictor, tally, target, positive, priors)
+
+
+def _training_weights(predictor: Predictor, priors: np.ndarray | None) -> np.ndarray:
+    """Of the rows that end in each node, weighted as `evaluate` would: without `class_weight`."""
+    weights = own_weights(predictor)
+    factors = 1 if priors is None else factors_to(priors, weights[0])
+    return predictor.trees[0].ending(weights * factors)
 
 
 def _of_groups(predictor: Predictor, scores: np.ndarray, weights: np.ndarray) -> _Outcome:
@@ -134,10 +151,12 @@ def _ends(tree: Tree, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return nodes, trained[nodes]
 
 
-def _class_leaves(predictor: Predictor, tally: ClassTally, positive: int) -> pd.DataFrame:
+def _class_leaves(
+    predictor: Predictor, tally: ClassTally, positive: int, priors: np.ndarray | None
+) -> pd.DataFrame:
     tree, rows = predictor.trees[0], tally.node_rows.sum(axis=1)
     nodes, train_rows = _ends(tree, rows)
-    trained = tree.ending(tree.value)[nodes]
+    trained = _training_weights(predictor, priors)[nodes]
     weights, decided = tally.node_weights[nodes], predictor.decide(predictor.values[0][nodes])
     train_weight, weight, each = trained.sum(axis=1), weights.sum(axis=1), np.arange(len(nodes))
     return pd.DataFrame(

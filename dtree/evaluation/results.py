@@ -17,6 +17,8 @@ class Assessment:
 
     Attributes
     ----------
+    weight_name
+        The column of weights, if they were one.
     leaves
         For a single tree, a row for each node where rows end, with the training rows and these
         side by side. None for an ensemble.
@@ -28,6 +30,7 @@ class Assessment:
     target: str
     rows: int
     weight: float
+    weight_name: str | None = None
     leaves: pd.DataFrame | None = None
     null: Any = None
 
@@ -47,7 +50,8 @@ class Assessment:
         return {field.name: plain(getattr(self, field.name)) for field in fields(self)}
 
     def _title(self) -> str:
-        weight = f" of weight {self.weight:,.6g}" * (self.weight != self.rows)
+        weight = f" of weight {self.weight:,.6g}" * (not math.isclose(self.weight, self.rows))
+        weight += f", weighted by {self.weight_name!r}" * (self.weight_name is not None)
         return f"{self.target!r} in {self.rows:,} rows{weight}"
 
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -81,6 +85,8 @@ class ClassificationAssessment(Assessment):
 
     Attributes
     ----------
+    priors
+        The classes' shares, by label, if the rows were reweighted to have them.
     average_squared_error
         The mean, over rows and classes, of (probability - indicator)². For two classes this is
         the Brier score.
@@ -97,6 +103,7 @@ class ClassificationAssessment(Assessment):
     """
 
     pos_label: Any
+    priors: dict[Any, float] | None
     accuracy: float
     error: float
     true_positive_rate: float
@@ -125,13 +132,15 @@ class ClassificationAssessment(Assessment):
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
+            "priors": self.priors and list(self.priors.values()),
             "classes": self.confusion.index.tolist(),
             "confusion": self.confusion.to_numpy().tolist(),
         }
 
     def _title(self) -> str:
         blur = f"; AUC is within {self.auc_error:.1e}" * (self.auc_error > 0)
-        return f"{super()._title()}; the positive class is {self.pos_label!r}{blur}"
+        priors = ", reweighted to the priors" * (self.priors is not None)
+        return f"{super()._title()}{priors}; the positive class is {self.pos_label!r}{blur}"
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         tables = super()._tables() | {"Confusion matrix": self.confusion}

@@ -71,8 +71,14 @@ def add_up(parts: list[np.ndarray]) -> np.ndarray:
     return sum(parts[1:], parts[0])
 
 
-def tally_classes(predictor: Predictor, rows: Labelled) -> ClassTally:
+def tally_classes(
+    predictor: Predictor, rows: Labelled, factors: np.ndarray | None = None
+) -> ClassTally:
+    """`factors` multiply the weights of each class's rows."""
     assert predictor.classes is not None
+    if factors is not None:
+        own = factors[rows.target]
+        rows = rows._replace(weights=own if rows.weights is None else own * rows.weights)
     n_classes, (nodes, n_nodes) = len(predictor.classes), _nodes(predictor, rows)
     tally = ClassTally(*_cross(nodes, rows, (n_nodes, n_classes)))
     if predictor.ends_in_one_node:

@@ -17,3 +17,20 @@ def class_merits(predictor: Predictor) -> tuple[np.ndarray, np.ndarray]:
     if predictor.link is logistic:
         matrix = np.array([[0.0, 1.0]])
     return matrix, np.arange(n_classes) * TIE_MARGIN * np.abs(matrix).max()
+
+
+def always_decides_alike(predictor: Predictor) -> bool:
+    """Whether one class wins even if a row ends, in every tree, where it does worst."""
+    matrix, handicaps = class_merits(predictor)
+    trees = list(zip(predictor.values, predictor.first_outputs, strict=True))
+    base = predictor.base_scores @ matrix - handicaps
+
+    def merits(values: np.ndarray, first: int) -> np.ndarray:
+        return values @ matrix[first : first + values.shape[1]]
+
+    winner = (base + sum(merits(values[:1], first)[0] for values, first in trees)).argmax()
+    leads = base[winner] - base
+    for values, first in trees:
+        own = merits(values, first)
+        leads += (own[:, [winner]] - own).min(axis=0)
+    return bool((leads >= 0).all())

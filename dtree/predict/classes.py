@@ -20,3 +20,18 @@ def class_index(classes: np.ndarray, given: Any, name: str = "pos_label") -> int
 def rarest_class(weights: np.ndarray) -> int:
     """The lightest class that has any weight. Of equals it is the last, so 1 rather than 0."""
     return len(weights) - 1 - int(np.where(weights > 0, weights, np.inf)[::-1].argmin())
+
+
+def has_rare_class(weights: np.ndarray) -> bool:
+    """Whether some class is so light that counting mistakes says little of how well it is found.
+
+    That is under two fifths of an equal share: 20% for two classes.
+    """
+    present = weights[weights > 0]
+    return len(present) > 1 and bool(present.min() < 0.4 * present.mean() * (1 - 1e-9))
+
+
+def factors_to(shares: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """What to multiply each class's weight by, for it to have its share of the same total."""
+    factors = shares / np.where(weights > 0, weights, np.inf)
+    return factors * (weights.sum() / (factors @ weights or 1))

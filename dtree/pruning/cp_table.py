@@ -69,17 +69,16 @@ def make_cp_table(
     # Each subtree is tested in the middle of the range of prices that give it.
     tested = np.append(10 * levels[0], np.sqrt(levels[1:]) * np.sqrt(levels[:-1]))
     tested[0] = tested[0] if len(levels) > 1 else np.inf
-    sums, weight = np.zeros((2, len(levels))), 0.0
+    sums, weights = np.zeros((3, len(levels))), np.zeros(2)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         for other, rows in tests:
             own = complexities(other.tree, training_gains(other, measure)[0])
             scaled = tested * max(other.tree.weight[0] / tree.weight[0], TIE)
-            for power in (1, 2):
-                costs = other.costs(rows, measure, power)
-                sums[power - 1] += costs.leaf[0] - sums_above(own, costs.gains(other.tree), scaled)
-            weight += other.weight(rows)
-        scale = tree.weight[0] / weight / root
-        xerror, xstd = np.maximum(sums[0], 0) * scale, deviation(sums[0], sums[1], weight) * scale
+            for total, costs in zip(sums, other.moments(rows, measure), strict=True):
+                total += costs.leaf[0] - sums_above(own, costs.gains(other.tree), scaled)
+            weights += other.weights(rows)
+        scale = tree.weight[0] / weights[0] / root
+        xerror, xstd = np.maximum(sums[0], 0) * scale, deviation(sums, weights) * scale
     return CpTable(
         measure,
         levels / root,
@@ -91,9 +90,14 @@ def make_cp_table(
     )
 
 
-def deviation(total: Any, squares: Any, weight: float) -> Any:
-    """The standard error of a weighted sum of errors."""
-    return np.sqrt(np.maximum(squares - total * total / weight, 0))
+def deviation(moments: Any, weights: np.ndarray) -> Any:
+    """The standard error of a weighted sum of errors, from `Assessor.moments` and `weights`.
+
+    It is the root of the sum of w² (e - mean)². Each row is one observation, however heavy, so
+    the error of the mean does not depend on the weights' scale.
+    """
+    mean = moments[0] / weights[0]
+    return np.sqrt(np.maximum(moments[2] - mean * (2 * moments[1] - mean * weights[1]), 0))
 
 
 def first_within(errors: np.ndarray, margin: float = 0.0) -> int:

@@ -148,7 +148,10 @@ def _listed_folds(dataset: Dataset, cv: Any) -> list[Fold]:
             ) from None
         folds.append(ListedFold(masks))
     if not folds:
-        raise ValueError("cv gave no folds. A generator can be used only once; make it a list.")
+        raise ValueError(
+            "cv gave no folds. A generator can be used only once, and a saved model keeps no "
+            "splitter or positions. Give cv again."
+        )
     return list(folds)
 
 

@@ -26,7 +26,8 @@ def held_out_statistics(
 def _tally_shard(
     shard: Shard, trees: Sequence[Tree], samples: Sequence[Training], classify: bool
 ) -> list[np.ndarray]:
-    tallies = [new_tally(tree, classify) for tree in trees]
+    weighted = len(shard.block.encoded.weights) > 0 or samples[0].largest_factor > 1
+    tallies = [new_tally(tree, classify, weighted) for tree in trees]
     routers = [build_router([tree], [np.empty((tree.n_nodes, 0))]) for tree in trees]
     for start, encoded, columns in shard.runs():
         targets = encoded.labels if classify else encoded.targets

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtree.predict.classes import has_rare_class
 from dtree.predict.predictor import Predictor
 from dtree.pruning.statistics import (
     ABSOLUTE,
@@ -21,7 +22,7 @@ RANKINGS = ("lift", "concordance")
 CLASS_MEASURES = ("misclassification", "squared_error", "loss", "profit", *RANKINGS)
 NUMBER_MEASURES = ("squared_error", "absolute_error")
 HIGHER_IS_BETTER = ("profit", *RANKINGS)
-# What `cp` works on: the default measure, less the loss that no decision could avoid.
+# What `cp` works on: the risk measure, less the loss that no decision could avoid.
 RISK = "risk"
 _ROUNDING = 1e-12
 
@@ -66,6 +67,13 @@ class Assessor:
 
     @property
     def default_measure(self) -> str:
+        """A split can gather a rare class without changing a decision, so mistakes cannot judge."""
+        if self.risk_measure == "misclassification" and has_rare_class(self.predictor.values[0][0]):
+            return self.smooth_measure
+        return self.risk_measure
+
+    @property
+    def risk_measure(self) -> str:
         if self.classify:
             return "misclassification" if self.predictor.losses is None else "loss"
         return "absolute_error" if self.absolute else "squared_error"
@@ -73,7 +81,7 @@ class Assessor:
     @property
     def smooth_measure(self) -> str:
         """The one that sees any change in a node's probabilities or value."""
-        return "squared_error" if self.classify else self.default_measure
+        return "squared_error" if self.classify else self.risk_measure
 
     @cached_property
     def training(self) -> Statistics:
@@ -102,6 +110,15 @@ class Assessor:
             return Costs(rows.reached[:, column], rows.stayed[:, column])
         errors = self.with_priors(self._errors(measure)) ** power
         return Costs((rows.reached * errors).sum(axis=1), (rows.stayed * errors).sum(axis=1))
+
+    def moments(self, rows: Statistics, measure: str) -> list[Costs]:
+        """For weights w and errors e, the sums of w e, w² e and w² e²."""
+        squares = rows.squares or rows
+        return [self.costs(own, measure, k) for own, k in ((rows, 1), (squares, 1), (squares, 2))]
+
+    def weights(self, rows: Statistics) -> np.ndarray:
+        """The sums of w and w²."""
+        return np.array([self.weight(rows), self.weight(rows.squares or rows)])
 
     def _errors(self, measure: str) -> np.ndarray:
         """(nodes, classes) The error of a row of that class that ends in that node."""

@@ -1,5 +1,6 @@
 """What a pruner needs to know about some rows: a few sums for each node."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,17 @@ class Statistics(NamedTuple):
 
     reached: np.ndarray  # Of all the rows that came to the node.
     stayed: np.ndarray  # Of those that an inner node did not send on.
+    # The same two with each row's weight squared, for standard errors. None if every weight is 1.
+    squares: "Statistics | None" = None
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Statistics":
+        squares = self.squares and self.squares.map(change)
+        return Statistics(change(self.reached), change(self.stayed), squares)
+
+    def reweighted(self, factors: np.ndarray) -> "Statistics":
+        """With the weights of each class's rows multiplied by its factor."""
+        squares = (self.squares or self).map(lambda sums: sums * factors**2)
+        return Statistics(self.reached * factors, self.stayed * factors, squares)
 
 
 def training_statistics(tree: Tree, classify: bool, absolute: bool) -> Statistics:
@@ -39,36 +51,44 @@ def training_statistics(tree: Tree, classify: bool, absolute: bool) -> Statistic
     return Statistics(reached, np.maximum(stayed, 0) * keeps_rows)
 
 
-def new_tally(tree: Tree, classify: bool) -> np.ndarray:
-    """Sums that rows can be added to, in any order and in any number of parts."""
-    return (
-        new_sums(tree.n_nodes, 1, tree.value.shape[1]) if classify else new_sums(tree.n_nodes, 2, 4)
-    )
+def new_tally(tree: Tree, classify: bool, weighted: bool = False) -> np.ndarray:
+    """Sums that rows can be added to, in any order and in any number of parts.
+
+    They are by weight and, if rows have weights, again by its square.
+    """
+    return new_sums(1 + weighted, tree.n_nodes, *((1, tree.value.shape[1]) if classify else (2, 4)))
 
 
 def add_rows(
     tally: np.ndarray, tree: Tree, ends: np.ndarray, targets: np.ndarray, weights: np.ndarray
 ) -> None:
     """Add rows that end in these nodes. Targets are numbers, or indices of classes."""
-    if tally.shape[1] == 1:
-        _add_classes(tally, ends, targets.astype(np.int64), np.array(weights, float))
-    else:
-        parent, centres = np.array(tree.parent), np.array(tree.value[:, 0])
-        _add_distances(tally, parent, centres, ends, np.array(targets), np.array(weights, float))
+    for power, sums in enumerate(tally, 1):
+        amounts = np.asarray(weights, float) ** power
+        if sums.shape[1] == 1:
+            _add_classes(sums, ends, targets.astype(np.int64), amounts)
+        else:
+            parent, centres = np.array(tree.parent), np.array(tree.value[:, 0])
+            _add_distances(sums, parent, centres, ends, np.array(targets), amounts)
 
 
 def tally_labelled(predictor: Predictor, rows: Labelled) -> np.ndarray:
     tree, n_rows = predictor.trees[0], len(rows.target)
     if not np.isfinite(rows.target).all():
         raise ValueError("The target contains infinity. Remove those rows, or make them finite.")
-    tally = new_tally(tree, predictor.classes is not None)
+    tally = new_tally(tree, predictor.classes is not None, rows.weights is not None)
     weights = np.ones(n_rows) if rows.weights is None else rows.weights
     add_rows(tally, tree, predictor.apply(rows.chunk, n_rows), rows.target, weights)
     return tally
 
 
 def read_tally(tally: np.ndarray, tree: Tree, class_weights: np.ndarray | None) -> Statistics:
-    sums = read_sums(tally) * (1 if class_weights is None else class_weights)
+    rows, *squares = (_by_node(sums, tree) for sums in read_sums(tally))
+    rows = rows._replace(squares=squares[0]) if squares else rows
+    return rows if class_weights is None else rows.reweighted(class_weights)
+
+
+def _by_node(sums: np.ndarray, tree: Tree) -> Statistics:
     reached, stayed = sums.sum(axis=1), np.where(tree.is_leaf[:, None], 0, sums[:, _ENDED])
     _add_to_ancestors(np.array(tree.parent), reached, reached.shape[1] if sums.shape[1] == 1 else 1)
     return Statistics(reached, stayed)

@@ -62,9 +62,11 @@ class SubtreeSequence:
         if self.measure in RANKINGS:
             raise ValueError(f"rule='1se' needs a measure that is a mean, not {self.measure!r}.")
         assessor, given = self.assessor, best.leaves_given(best.sizes[row])
-        costs = assessor.costs(self.rows, self.measure, power=2)
-        squares = costs.leaf[given == 1].sum() + costs.inner[given > 1].sum()
-        spread = deviation(best.first[row], squares, assessor.weight(self.rows))
+        moments = [
+            costs.leaf[given == 1].sum() + costs.inner[given > 1].sum()
+            for costs in assessor.moments(self.rows, self.measure)
+        ]
+        spread = deviation(moments, assessor.weights(self.rows))
         return spread / assessor.weight(self.rows, priors=True)
 
     def _score(self, best: BestSubtrees, rows: Statistics, totals: np.ndarray) -> np.ndarray:
@@ -74,7 +76,7 @@ class SubtreeSequence:
         # Nodes that give the same probability are one group, the likeliest first.
         shares = self.assessor.predictor.values[0][:, self.positive]
         negated, groups = np.unique(-shares, return_inverse=True)
-        reached, stayed = (self._positives_and_others(weights) for weights in rows)
+        reached, stayed = (self._positives_and_others(weights) for weights in rows[:2])
         if not reached[:, 0].all():
             raise ValueError(
                 f"The {self.measure} needs rows both of pos_label and of other classes."

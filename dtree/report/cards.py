@@ -6,8 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from dtree.predict.classes import has_rare_class
 from dtree.predict.predictor import Predictor
 from dtree.report.conditions import branch_conditions, quoted
+from dtree.report.rates import has_row_weights, own_rates, reweighting
 from dtree.report.text import class_share_texts, counted, number_text, prediction_text, share_text
 from dtree.tree.branches import routing_splits
 from dtree.tree.tree import SPREAD, STAY, Tree
@@ -18,6 +20,7 @@ PALETTE = (
 )  # fmt: skip
 _OTHER_CLASSES = "#8a919c"
 _LEVELS_SHOWN = 6
+_MUTED = 0.15  # The strongest paint of a node where a rare class does not gather.
 
 
 def tint(colour: str, strength: float) -> str:
@@ -91,11 +94,24 @@ class Deck:
         return self.positive if len(self.labels) == 2 else None
 
     @cached_property
+    def sought(self) -> int | None:
+        """The positive class, if it is too rare for the predictions to show where it gathers."""
+        shares = self.predictor.values[0][0]
+        if self.positive is None or not 0 < shares[self.positive] < shares.mean():
+            return None
+        return self.positive if has_rare_class(shares) else None
+
+    @cached_property
+    def by_weight(self) -> bool:
+        return has_row_weights(self.predictor)
+
+    @cached_property
     def colours(self) -> list[str]:
-        """By class. The commonest classes get the palette."""
+        """By class. The commonest classes get the palette, and so does the one that is sought."""
         if self.rated is not None:
             return [PALETTE[k == self.rated] for k in range(2)]
-        commonest = np.argsort(-self.predictor.values[0][0], kind="stable")[: len(PALETTE)]
+        claims = self.predictor.values[0][0] + (np.arange(len(self.labels)) == self.sought)
+        commonest = np.argsort(-claims, kind="stable")[: len(PALETTE)]
         given = dict(zip(sorted(commonest.tolist()), PALETTE, strict=False))
         return [given.get(k, _OTHER_CLASSES) for k in range(len(self.labels))]
 
@@ -105,8 +121,16 @@ class Deck:
             overall = number_text(self.predictor.values[0][0, 0])
             return [(PALETTE[0], f"below {overall}"), (PALETTE[1], f"above {overall}")]
         pairs = list(zip(self.colours, self.labels, strict=True))
+        if (sought := self.sought) is not None:
+            colour, label = pairs[sought]
+            pairs[sought] = colour, f"{label} above {share_text(self._usual_rate)}"
         named = [pair for pair in pairs if pair[0] != _OTHER_CLASSES]
         return named + [(_OTHER_CLASSES, "other classes")] * (len(named) < len(pairs))
+
+    @cached_property
+    def _usual_rate(self) -> float:
+        """Above this, a node has the sought class's colour. Other classes need theirs too."""
+        return float(self.predictor.values[0][0, self.sought]) * (1 if len(self.labels) == 2 else 2)
 
     @cached_property
     def _paints(self) -> tuple[list[str], np.ndarray]:
@@ -118,7 +142,13 @@ class Deck:
             return [PALETTE[int(gap > 0)] for gap in gaps], np.minimum(np.abs(gaps) / scale, 1)
         chosen, even = self.predictor.decide(values), 1 / max(len(self.labels), 2)
         sureness = (values[np.arange(len(values)), chosen] - even) / (1 - even)
-        return [self.colours[k] for k in chosen], np.maximum(sureness, 0) ** 2
+        strength = np.maximum(sureness, 0) ** 2
+        if self.sought is not None:
+            lifts = np.log(np.maximum(values[:, self.sought] / self._usual_rate, 1))
+            chosen = np.where(lifts > 0, self.sought, chosen)
+            gathered = 2 * _MUTED + (1 - 2 * _MUTED) * lifts / (lifts.max() or 1)
+            strength = np.where(lifts > 0, gathered, _MUTED * strength)
+        return [self.colours[k] for k in chosen], strength
 
     def cards(self, nodes: list[int], most_levels: int | None = _LEVELS_SHOWN) -> list[Card]:
         """For the nodes of `visible_nodes`."""
@@ -129,12 +159,16 @@ class Deck:
         return [self._card(node, conditions[node], node + 1 in shown) for node in nodes]
 
     def _card(self, node: int, condition: str, opened: bool) -> Card:
-        tree, shares = self.tree, self.predictor.values[0][node]
+        tree, shares = self.tree, own_rates(self.predictor, node)
         rates = []
         if self.rated is not None:
             rates = [f"{self.labels[self.rated]} {share_text(shares[self.rated])}"]
         elif self.labels:
-            rates = class_share_texts(self.predictor, node, 3)
+            rates = class_share_texts(self.predictor, shares, 3, self.sought)
+        if word := reweighting(self.predictor):
+            probabilities = self.predictor.values[0][node]
+            k = int(probabilities.argmax()) if self.rated is None else self.rated
+            rates.append(f"{word}: {self.labels[k]} {share_text(probabilities[k])}")
         bar: dict[str, float] = {}
         for colour, share in zip(self.colours, shares.tolist(), strict=False):
             bar[colour] = bar.get(colour, 0) + share

@@ -19,10 +19,10 @@ def _label(lines: list[str]) -> str:
 
 def tree_dot(deck: Deck, nodes: list[int]) -> str:
     """Unlike a picture, it lists every level and surrogate."""
-    tree = deck.tree
+    tree, title = deck.tree, quoted(deck.target) + ", by weight" * deck.by_weight
     lines = [
         "digraph tree {",
-        f"  graph [label={_label([quoted(deck.target)])}, labelloc=t, ordering=out, {_FONT}];",
+        f"  graph [label={_label([title])}, labelloc=t, ordering=out, {_FONT}];",
         f'  node [shape=box, style="filled,rounded", {_FONT}];',
         f'  edge [color="{LINE}", {_FONT}];',
     ]

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from dtree.report.cards import Card, Deck, tint, visible_nodes
 from dtree.report.conditions import branch_texts, missing_rule
 from dtree.report.drawing import Box, Drawing, Group, Words, draw_tree, text_width
@@ -87,6 +89,9 @@ def _leaf_map(deck: Deck, rows: list[NodeRow]) -> Drawing:
     n_levels = max(row.depth for row in rows if widths[row.card.node] >= 1) + 1
     step = min(34, _MAP_HEIGHT / n_levels)
     height = step * n_levels + 34
+    # Against the highest that can be seen, or a rare class would leave the whole map pale.
+    rates = deck.predictor.values[0][:, deck.rated or 0]
+    rates = np.minimum(rates / (rates[widths >= 1].max() or 1), 1)
     for row in rows:
         card, width = row.card, widths[row.card.node]
         left = free[card.node] = free[row.parent]
@@ -95,7 +100,6 @@ def _leaf_map(deck: Deck, rows: list[NodeRow]) -> Drawing:
             continue
         top, fill = row.depth * step, card.fill
         if deck.rated is not None:
-            rates = deck.predictor.values[0][:, deck.rated]
             fill = tint(deck.colours[deck.rated], 0.07 + 0.78 * rates[card.node] ** 0.7)
         title = f"[{card.node}] {card.condition} → {', '.join([card.prediction, *card.details])}"
         group = Group(

@@ -13,6 +13,7 @@ from dtree.report.cards import Deck
 from dtree.report.conditions import pooling_notes, quoted
 from dtree.report.outline import outline
 from dtree.report.plots import GIVEN, TRAINING, complexity_chart, ranking_charts, subtree_chart
+from dtree.report.rates import weighting_notes
 from dtree.report.rendering import render
 from dtree.report.tables import (
     confusion_table,
@@ -43,6 +44,7 @@ def report_html(findings: Findings, title: str | None, max_leaves: int | None) -
     predictor, given, training = findings.predictor, findings.assessment, None
     deck = None if predictor.is_ensemble else Deck(predictor, findings.target, findings.positive)
     if predictor.classes is not None and predictor.ends_in_one_node:
+        assert findings.positive is not None
         training = assess_training(predictor, findings.target, findings.positive)
     samples = {name: own for name, own in ((TRAINING, training), (GIVEN, given)) if own}
     size_charts = []
@@ -63,7 +65,7 @@ def report_html(findings: Findings, title: str | None, max_leaves: int | None) -
             f"{name}={value!r:.200}" for name, value in findings.parameters.items()
         ),
         facts=_facts(predictor, given),
-        notes=pooling_notes(predictor.trees[0]),
+        notes=(weighting_notes(predictor) if deck else []) + pooling_notes(predictor.trees[0]),
         deck=deck,
         outline=deck and outline(deck, max_leaves),
         size_charts=list(filter(None, size_charts)),
@@ -93,5 +95,7 @@ def _facts(predictor: Predictor, given: Any) -> list[tuple[str, str]]:
             of_class = f" of {quoted(given.pos_label)}" * (len(predictor.classes) > 2)
             names = {"accuracy": "accuracy", "auc": f"AUC{of_class}"}
         on = f"on {counted(given.rows, 'given row')}"
+        on += f", weighted by {quoted(given.weight_name)}" if given.weight_name else ""
+        on += ", reweighted to the priors" if getattr(given, "priors", None) else ""
         facts += [(figure_text(getattr(given, key)), f"{name} {on}") for key, name in names.items()]
     return facts

@@ -9,6 +9,7 @@ import numpy as np
 
 from dtree.predict.predictor import Predictor
 from dtree.report.conditions import levels_text, missing_rule, pooling_notes, quoted, range_text
+from dtree.report.rates import own_rates, reweighting, weighting_notes
 from dtree.report.text import outcome_text
 from dtree.tree.branches import (
     UNKNOWN,
@@ -30,7 +31,10 @@ _IN_PART = -1
 
 @dataclass(frozen=True)
 class Rule:
-    """The rows that meet all of `conditions` end in `node`. `rows` counts the training rows."""
+    """The rows that meet all of `conditions` end in `node`. `rows` counts the training rows.
+
+    Where `class_weight` or priors shape the `probabilities`, `rates` are the training rows' own.
+    """
 
     node: int
     conditions: tuple[str, ...]
@@ -38,6 +42,7 @@ class Rule:
     rows: int
     probabilities: dict[Any, float] | None
     outcome: str = field(repr=False)
+    rates: dict[Any, float] | None = None
 
     @property
     def condition(self) -> str:
@@ -62,12 +67,13 @@ class Rules(list[Rule]):
         printer.text(repr(self))
 
     def to_frame(self) -> Any:
-        """A DataFrame of node, condition, prediction, rows and each class's `p_<class>`."""
+        """A DataFrame of node, condition, prediction, rows, `p_<class>` and any `rate_<class>`."""
         import pandas as pd
 
         return pd.DataFrame(
             {name: getattr(rule, name) for name in ("node", "condition", "prediction", "rows")}
             | {f"p_{label}": share for label, share in (rule.probabilities or {}).items()}
+            | {f"rate_{label}": share for label, share in (rule.rates or {}).items()}
             for rule in self
         )
 
@@ -169,6 +175,7 @@ def tree_rules(predictor: Predictor, nodes: Iterable[int] | None = None) -> Rule
             for allowed in path
         )
         rows, shares = int(ending_rows[node]), predictor.values[0][node].tolist()
+        rates = own_rates(predictor, node).tolist() if reweighting(predictor) else None
         rules.append(
             Rule(
                 node,
@@ -177,9 +184,10 @@ def tree_rules(predictor: Predictor, nodes: Iterable[int] | None = None) -> Rule
                 rows,
                 None if labels is None else dict(zip(labels, shares, strict=True)),
                 outcome_text(predictor, node, rows),
+                rates and dict(zip(labels or (), rates, strict=True)),
             )
         )
-    return Rules(rules, _notes(tree, nodes))
+    return Rules(rules, weighting_notes(predictor) + _notes(tree, nodes))
 
 
 def _notes(tree: Tree, nodes: list[int]) -> list[str]:

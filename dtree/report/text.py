@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from dtree.predict.classes import has_rare_class, rarest_class
 from dtree.predict.predictor import Predictor
 from dtree.report.conditions import missing_rule, node_conditions, pooling_notes, quoted
+from dtree.report.rates import own_rates, reweighting, weighting_notes
 
 _CLASSES_SHOWN = 4
 
@@ -44,7 +46,7 @@ def tree_text(predictor: Predictor, target: str, max_depth: int | None = None) -
             lines.append(f"{line} … {tree.size[node] - 1:,} more nodes")
         else:
             lines += [line, *(f"{indents[node]}│ {note}" for note in missing_rule(tree, node))]
-    return "\n".join(lines + pooling_notes(tree))
+    return "\n".join(lines + weighting_notes(predictor) + pooling_notes(tree))
 
 
 def prediction_text(predictor: Predictor, node: int) -> str:
@@ -52,16 +54,26 @@ def prediction_text(predictor: Predictor, node: int) -> str:
     return number_text(prediction) if predictor.classes is None else quoted(prediction)
 
 
-def class_share_texts(predictor: Predictor, node: int, most: int = _CLASSES_SHOWN) -> list[str]:
-    """The shares of a node's commonest classes, in the classes' order."""
+def class_share_texts(
+    predictor: Predictor, shares: np.ndarray, most: int = _CLASSES_SHOWN, also: int | None = None
+) -> list[str]:
+    """The shares of the commonest classes and of one more, in the classes' order."""
     assert predictor.classes is not None
-    shares, labels = predictor.values[0][node], predictor.classes.tolist()
-    shown = np.sort(np.argsort(-shares, kind="stable")[:most])
+    labels = predictor.classes.tolist()
+    shown = sorted({*np.argsort(-shares, kind="stable")[:most], also} - {None})
     return [f"{quoted(labels[k])} {share_text(shares[k])}" for k in shown if shares[k]]
 
 
 def outcome_text(predictor: Predictor, node: int, rows: int | None = None) -> str:
     details = counted(int(predictor.trees[0].rows[node]) if rows is None else rows, "row")
     if predictor.classes is not None:
-        details += f"; {', '.join(class_share_texts(predictor, node))}"
+        overall = own_rates(predictor, 0)
+        rare = rarest_class(overall) if has_rare_class(overall) else None
+
+        def listed(shares: np.ndarray) -> str:
+            return ", ".join(class_share_texts(predictor, shares, also=rare))
+
+        details += f"; {listed(own_rates(predictor, node))}"
+        if word := reweighting(predictor):
+            details += f"; {word}: {listed(predictor.values[0][node])}"
     return f"{prediction_text(predictor, node)} ({details})"
