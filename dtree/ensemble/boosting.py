@@ -11,9 +11,9 @@ import numpy as np
 from dask.utils import format_bytes
 
 from dtree.engine.dataset import Dataset
-from dtree.engine.memory import MEGABYTE, Budget
+from dtree.engine.memory import MEGABYTE
 from dtree.engine.progress import Progress
-from dtree.engine.runner import Handle, ThreadRunner
+from dtree.engine.runner import Handle, Runner, ThreadRunner
 from dtree.ensemble.boosting_passes import (
     Counted,
     Job,
@@ -67,7 +67,8 @@ def boost(dataset: Dataset, settings: Settings, options: Boosting, progress: Pro
     for number, seed in enumerate(hashes(options.seed, np.arange(options.n_rounds + 1)).tolist()):
         if number == options.n_rounds and options.validation is None:
             break
-        loss, grown = dataset.in_lanes(partial(booster.round, seed, number < options.n_rounds))
+        one_round = partial(booster.round, seed, number < options.n_rounds)
+        loss, grown = booster.dataset.in_lanes(one_round)
         if options.validation is not None:
             losses.append(loss)
             best = number if loss < losses[best] * (1 - options.tolerance) else best
@@ -90,11 +91,14 @@ class _Booster:
         self.reported = _reported_plan(plan, 1.0 if options.loss == ABSOLUTE else self.scale)
         base = self._log_priors(settings) if classify else np.zeros(1)
 
-        most_nodes, most_slots = _round_sizes(plan, len(base), budget := self.runner.budget)
+        most_nodes, most_slots = _round_sizes(plan, len(base), self.runner)
+        budget = self.runner.budget
         here = self.runner if self.runner.is_local else ThreadRunner()
         self.search = RoundSearch(plan, most_nodes, most_slots, here)
         row_bytes = 2 * schema.bins.row_bytes + 40 + 20 * len(base)
         in_place = dataset.whole is not None and schema.n_rows * row_bytes <= budget.resident
+        if not in_place:
+            self.dataset = dataset.for_rows_of(40 + 20 * len(base))
         self.job = Job(
             plan,
             options.loss,
@@ -110,7 +114,7 @@ class _Booster:
         self.shared = self.runner.share(self.job)
         self.history: list[Steps] = []
         self.workers: list[str | None] = []
-        self.base = base if classify else dataset.in_lanes(self._best_constant)
+        self.base = base if classify else self.dataset.in_lanes(self._best_constant)
 
     def _log_priors(self, settings: Settings) -> np.ndarray:
         fold = self.options.validation
@@ -207,13 +211,14 @@ class _Booster:
         return exact_medians(parents, schema.n_used * schema.largest_weight, one_pass).median
 
 
-def _round_sizes(plan: Plan, n_outputs: int, budget: Budget) -> tuple[int, int]:
+def _round_sizes(plan: Plan, n_outputs: int, runner: Runner) -> tuple[int, int]:
     """The most nodes and histograms that a round can have, if they fit in memory."""
     depth, schema = plan.rules.max_depth, plan.schema
     n_leaves = min(2**depth, max(schema.n_used // plan.rules.min_rows_leaf, 2))
     n_slots = n_outputs * min(n_leaves, 2 ** (depth - 1))
     each = 8 * plan.layout.bin_lanes * len(schema.bins.low)
-    room = max(budget.working // 2, 4 * MEGABYTE) // each
+    runner.make_room(2 * n_slots * each)
+    room = max(runner.budget.working // 2, 4 * MEGABYTE) // each
     if n_slots > room:
         deepest = (room // n_outputs).bit_length()
         advice = f"max_depth to {deepest}" if deepest else "max_bins"
