@@ -108,8 +108,8 @@ def test_types_widen_without_loss(tmp_path):
 def test_many_levels_are_pooled_by_exact_counts(tmp_path, n_levels):
     rng = np.random.default_rng(0)
     level = rng.zipf(1.1, 150_000) % n_levels
-    ids = np.arange(len(level)).astype(str)
-    table = pa.table({"id": ids, "x": level.astype(str), "y": level % 3})
+    ids = np.char.add("id", np.arange(len(level)).astype(str))
+    table = pa.table({"id": ids, "x": np.char.zfill(level.astype(str), 5), "y": level % 3})
     model = Classifier(max_depth=3).fit(table, "y")
     assert_same_tree(model, Classifier(max_depth=3).fit(write(tmp_path, table[:9], table[9:]), "y"))
     unique, feature = model.tree_.features

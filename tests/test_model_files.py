@@ -130,7 +130,7 @@ def test_other_files_are_refused(tmp_path):
     path = tmp_path / "model"
     header, members = unpack(fitted(0), path)
     with pytest.raises(ValueError, match="Upgrade dask-dtree"):
-        dtree.load(pack(header | {"format": 2}, members, path))
+        dtree.load(pack(header | {"format": 3}, members, path))
     header["content"]["dict"][0][1] = "load"
     with pytest.raises(ValueError, match="not a dtree model"):
         dtree.load(pack(header, members, path))

@@ -1,9 +1,13 @@
 """Dask DataFrames and Arrays."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import dask
+import numpy as np
 
+from dtree.data.pairing import aligned
 from dtree.data.source import Piece, Source
 from dtree.data.tables import TablePiece, TableSource, as_array, is_instance, position_names
 
@@ -21,7 +25,7 @@ class CollectionSource(Source):
         self._attached: dict[str, Any] = {}
         if is_frame(collection):
             meta = TableSource(collection._meta, self.origin)
-            self.collection, self.named = collection, meta.named
+            self.collection, self.named, self.labels = collection, meta.named, meta.labels
             self.rename(meta.names)
         else:
             self.names, self.named = position_names(collection.shape[1]), False
@@ -32,8 +36,28 @@ class CollectionSource(Source):
     def rename(self, names: list[str]) -> None:
         self.names = names
         if is_frame(self.collection) and names != list(self.collection.columns):
-            renamed = dict(zip(self.collection.columns, names, strict=True))
-            self.collection = self.collection.rename(columns=renamed)
+            attached = list(self.collection.columns[len(names) :])
+            self.collection = self.collection.copy()
+            self.collection.columns = [*names, *attached]
+
+    def plain_text(self, names: Sequence[str]) -> list[str]:
+        def may_be_text(name: str) -> bool:
+            values = self._attached.get(name, self.collection)
+            dtype = values.dtypes[name] if is_frame(values) else values.dtype
+            return dtype.kind in "OU" and not str(dtype).startswith(("category", "dictionary"))
+
+        return list(filter(may_be_text, names))
+
+    def first_rows(self, names: Sequence[str], n_rows: int) -> list[Any]:
+        """Of a frame's columns, and those attached to it."""
+        own = [name for name in names if name not in self._attached]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Insufficient elements")
+            head = self.collection[own].head(n_rows, npartitions=-1)
+        return [
+            as_array(name, head[name] if name in own else self._attached[name][:n_rows].compute())
+            for name in names
+        ]
 
     def attach(self, name: str, values: Any, role: str) -> None:
         """Add a column given apart from the table, so that each value stays with its row."""
@@ -50,7 +74,12 @@ class CollectionSource(Source):
         if is_frame(values):
             values = values.to_dask_array(lengths=True)
         elif not dask.is_dask_collection(values):
+            if is_frame(self.collection) and is_instance(values, "pandas", "Series"):
+                values = aligned(values, self.collection.index.compute(), role)
             array = as_array(role, values)
+            kind = getattr(array, "type", None)
+            if getattr(kind, "tz", None) or hasattr(kind, "extension_name"):
+                array = np.asarray(values, object)  # Arrow would give NumPy bare numbers.
             array = array if hasattr(array, "dtype") else array.to_numpy(zero_copy_only=False)
             values = da.from_array(array, chunks=-1)
         if is_frame(self.collection):
@@ -70,9 +99,12 @@ class CollectionSource(Source):
         def parts(collection: Any) -> Any:
             return collection.to_delayed() if is_frame(collection) else collection.to_delayed().flat
 
+        names = None if is_frame(self.collection) else dask.delayed(self.names, traverse=False)
         extras = {name: parts(values) for name, values in self._attached.items()}
         return [
-            dask.delayed(_as_piece)(part, i, {name: found[i] for name, found in extras.items()})
+            dask.delayed(_as_piece)(
+                part, i, names, {name: found[i] for name, found in extras.items()}
+            )
             for i, part in enumerate(parts(self.collection))
         ]
 
@@ -94,8 +126,12 @@ def _assign(frame: Any, name: str, values: Any, role: str) -> Any:
     return frame.assign(**{name: values})
 
 
-def _as_piece(partition: Any, number: int, extras: dict[str, Any]) -> Piece:
+def _as_piece(
+    partition: Any, number: int, names: list[str] | None, extras: dict[str, Any]
+) -> Piece:
     table = TableSource(partition, f"partition {number}")
+    if names is not None:
+        table.rename(names)
     for name, values in extras.items():
         table.attach(name, values, name)
     return TablePiece(table)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dtree.data.level_types import INTERVAL, PERIOD, as_levels, extension_name, to_pandas
 from dtree.tree.features import UNSIGNED_OFFSET, Feature, Kind
 from dtree.tree.keys import MISSING, MISSING_32
 
@@ -27,6 +28,9 @@ class Column(NamedTuple):
     feature: Feature
     origin: str  # The file or table, for messages.
     dictionary: pa.Array | None = None
+    written: pa.DataType | None = None  # The type that a category's levels, or periods, came in.
+    # Of the two integers at the end of a 64-bit type, which share a key, those that it has.
+    extremes: frozenset[int] = frozenset()
 
     def take(self, rows: np.ndarray) -> "Column":
         return self._replace(values=self.values[rows])
@@ -64,8 +68,13 @@ def to_column(name: str, values: Any, origin: str, as_category: bool = False) ->
         return to_column(name, array.to_numpy(zero_copy_only=False), origin)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else _join_chunks(array)
-    if isinstance(array.type, pa.BaseExtensionType) and not pa.types.is_nested(array.storage.type):
-        array = array.storage
+    extension = extension_name(array.type)
+    if extension == INTERVAL or (extension == PERIOD and as_category):
+        return _category_column(name, array, origin)
+    if extension == PERIOD:
+        return to_column(name, _period_starts(array), origin)._replace(written=array.type)
+    if extension and not pa.types.is_nested(array.storage.type):
+        array = array.cast(pa.bool_()) if extension == "arrow.bool8" else array.storage
     if pa.types.is_nested(array.type):
         raise TypeError(
             f"Column {name!r} in {origin} has type {array.type}, which a tree cannot split on. "
@@ -81,7 +90,26 @@ def to_column(name: str, values: Any, origin: str, as_category: bool = False) ->
         array = array.cast(pa.int64()) if whole else array.cast(pa.string()).cast(pa.float64())
     if pa.types.is_floating(array.type):
         return to_column(name, array.cast("f8" if array.type.byte_width == 8 else "f4"), origin)
-    return Column(*_integers(name, array), origin)
+    extremes = _extremes(array)
+    if MISSING in extremes:
+        array = pc.max_element_wise(array, MISSING + 1, skip_nulls=False)
+    return Column(*_integers(name, array), origin, extremes=extremes)
+
+
+def _period_starts(periods: pa.Array) -> pa.Array:
+    """Dates for periods of a day or more, and timestamps for shorter ones."""
+    starts = pa.array(to_pandas(periods).to_timestamp(), from_pandas=True)
+    return starts.cast(pa.date32()) if periods.type.freq[0] in "YAQMWBD" else starts
+
+
+def _extremes(array: pa.Array) -> frozenset[int]:
+    if array.type == pa.int64() and (pc.min(array).as_py() or 0) <= MISSING + 1:
+        ends = [MISSING, MISSING + 1]
+    elif array.type == pa.uint64() and (pc.max(array).as_py() or 0) >= 2**64 - 2:
+        ends = [2**64 - 2, 2**64 - 1]
+    else:
+        return frozenset()
+    return frozenset(end for end in ends if pc.index(array, end).as_py() >= 0)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -133,40 +161,31 @@ def _integers(name: str, array: pa.Array) -> tuple[np.ndarray, Feature]:
         values = (values - np.uint64(UNSIGNED_OFFSET)).view(np.int64)
         values[array.is_null().to_numpy(zero_copy_only=False)] = MISSING
         return values, Feature(name, "integer", "uint64")
-    values = filled(array, pa.int64())
-    if kind == pa.int64() and np.count_nonzero(values == MISSING) > array.null_count:
-        lifted = pc.max_element_wise(array, MISSING + 1, skip_nulls=False)
-        values = filled(lifted, pa.int64())
-    return values, Feature(name, "integer")
+    return filled(array, pa.int64()), Feature(name, "integer")
 
 
 def _category_column(name: str, array: pa.Array, origin: str) -> Column:
-    if not pa.types.is_dictionary(array.type):
+    if extension_name(array.type):  # Arrow finds the distinct values of neither of pandas' types.
+        codes, distinct = to_pandas(array).factorize()
+        array = pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), pa.array(distinct))
+    elif not pa.types.is_dictionary(array.type):
         if str(array.type).endswith("_view"):
             array = array.cast(str(array.type).removesuffix("_view"))
         array = array.dictionary_encode()
     kind: Kind = "ordered" if array.type.ordered else "nominal"
-    indices, dictionary = filled(array.indices, pa.int32()), _as_levels(array.dictionary)
+    indices, (dictionary, unit) = filled(array.indices, pa.int32()), as_levels(array.dictionary)
     void = dictionary.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     if void.any():
         indices = look_up(np.where(void, MISSING_32, np.cumsum(~void) - 1), indices)
         dictionary = dictionary.filter(pa.array(~void))
-    return Column(indices, Feature(name, kind), origin, dictionary)
+    return Column(indices, Feature(name, kind, unit), origin, dictionary, array.type.value_type)
 
 
-def _as_levels(values: pa.Array) -> pa.Array:
-    """Levels are strings, int64s, float64s or booleans, which JSON and SQL can all spell."""
-    if pa.types.is_boolean(values.type):
-        return values
-    if pa.types.is_floating(values.type):
-        return pc.add(values.cast(pa.float64()), 0.0)
-    if pa.types.is_integer(values.type) and _fits(values, pa.int64()):
-        return values.cast(pa.int64())
-    if isinstance(values.type, pa.BaseExtensionType):  # The intervals of pandas.cut, for one.
-        return pa.array([str(value) for value in values.to_pandas()], pa.string())
-    if not _fits(values, pa.string()):
-        return pa.array([value.hex() for value in values.to_pylist()], pa.string())
-    return values.cast(pa.string())
+def count_dictionary(column: Column) -> np.ndarray:
+    """The number of rows with each entry of the column's dictionary."""
+    assert column.dictionary is not None
+    slots = np.maximum(column.values, -1) + 1
+    return np.bincount(slots, minlength=len(column.dictionary) + 1)[1:]
 
 
 def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:

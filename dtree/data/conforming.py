@@ -1,14 +1,15 @@
 """Finds the type that a column's parts share, and converts values to a feature's type."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from dtree.data.columns import Column, filled, is_missing, is_text, look_up, missing_value
+from dtree.data.columns import Column, is_missing, is_text, look_up, missing_value
+from dtree.data.level_types import PERIOD, extension_name
+from dtree.data.matching import family, match_levels
+from dtree.data.text_values import as_values
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import LARGEST
 
@@ -20,7 +21,10 @@ _NOUNS = {"nominal": "categories", "ordered": "ordered categories", "empty": "no
 def describe(column: Column) -> str:
     feature = column.feature
     if column.dictionary is not None:
-        return "text" if is_text(column.dictionary.type) else f"{column.dictionary.type} categories"
+        kind = feature.unit if is_text(column.dictionary.type) else column.dictionary.type
+        if feature.unit == "timestamp" and len(column.dictionary):
+            kind = f"{'zoned ' * column.dictionary[0].as_py().endswith('UTC')}{kind}"
+        return f"{kind} categories" if kind else "text"
     zone = " with a time zone" if feature.zoned else ""
     return _NOUNS.get(feature.kind, f"{feature.kind}s{zone}")
 
@@ -30,9 +34,13 @@ def common_feature(first: Column, second: Column) -> Feature:
     a, b = first.feature, second.feature
     kinds = {a.kind, b.kind}
     if a.is_category and b.is_category:
-        levels = {describe(first), describe(second)}
-        if len(levels) == 1 or levels == {"int64 categories", "double categories"}:
-            return a if a.kind == "ordered" else b
+        assert first.dictionary is not None and second.dictionary is not None
+        families = {family(c.feature.unit, c.dictionary.type) for c in (first, second)}  # type: ignore[union-attr]
+        booleans = {pa.types.is_boolean(d.type) for d in (first.dictionary, second.dictionary)}
+        # Text may spell the other part's levels, unless those are numbers.
+        spelled = "" in families and "number" not in families
+        if len(booleans) == 1 and (len(families) == 1 or spelled):
+            return replace(a if a.kind == "ordered" else b, unit=max(a.unit, b.unit))
     elif a == b:
         return a
     elif kinds <= set(_NUMBERS):
@@ -47,29 +55,21 @@ def common_feature(first: Column, second: Column) -> Feature:
     )
 
 
-def level_indices(dictionary: pa.Array, levels: Sequence[Any]) -> np.ndarray:
-    """Each dictionary entry's position among the levels, or the missing value."""
-    known = pa.array(levels, None if len(levels) else dictionary.type)
-    if known.type != dictionary.type:
-        known, dictionary = known.cast(pa.float64(), False), dictionary.cast(pa.float64(), False)
-    return filled(pc.index_in(dictionary, value_set=known), pa.int32())
-
-
 def conform(column: Column, feature: Feature, lossless: bool = True) -> np.ndarray:
     """A column's values as the feature holds them.
 
     When predicting, `lossless` is off: a value may then be rounded down or clipped, which cannot
     move it across one of the feature's thresholds.
     """
+    column = as_values(column, feature)
     values, own = column.values, column.feature
     if column.dictionary is None and (own.kind, own.unit, own.zoned) == (
         feature.kind, feature.unit, feature.zoned,
     ):  # fmt: skip
         return values
     if column.dictionary is not None and feature.is_category:
-        text = {is_text(column.dictionary.type), *(isinstance(v, str) for v in feature.levels[:1])}
-        if len(text) == 1:
-            return look_up(level_indices(column.dictionary, feature.levels), values)
+        if (places := match_levels(column, feature)) is not None:
+            return look_up(places, values)
     missing = is_missing(values)
     if missing.all() or feature.kind == "empty":
         return np.full(len(values), missing_value(feature.dtype), feature.dtype)
@@ -85,6 +85,16 @@ def conform(column: Column, feature: Feature, lossless: bool = True) -> np.ndarr
 def _convert(values: np.ndarray, column: Column, feature: Feature) -> tuple[np.ndarray, Any]:
     """The values in the feature's type, and which of them are unchanged by it."""
     own = column.feature
+    if (
+        feature.kind == "integer"
+        and extension_name(column.written) == PERIOD
+        and not own.is_category
+    ):
+        import pandas as pd
+
+        # Format 1 has a column of periods as pandas numbers them.
+        starts = pd.DatetimeIndex(values.astype(f"datetime64[{own.unit or 'D'}]"))
+        return starts.to_period(column.written.freq).asi8, True  # type: ignore[union-attr]
     if own.kind in _NUMBERS and feature.kind == "float":
         if own.unit == "uint64":
             values = values.view(np.uint64) + np.uint64(UNSIGNED_OFFSET)

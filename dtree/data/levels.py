@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dtree.data.columns import Column
+from dtree.data.columns import Column, count_dictionary
+from dtree.data.level_types import as_decimal_levels
 from dtree.tree.features import Feature
 
 MAX_LEVELS = 1024
@@ -30,28 +31,23 @@ class LevelCounts:
     orders: dict[tuple[Any, ...], str]  # Each declared order of the levels, and where.
 
 
-def count_dictionary(column: Column) -> np.ndarray:
-    """The number of rows with each entry of the column's dictionary."""
-    assert column.dictionary is not None
-    slots = np.maximum(column.values, -1) + 1
-    return np.bincount(slots, minlength=len(column.dictionary) + 1)[1:]
-
-
-def count_levels(column: Column, keep_unused: bool) -> LevelCounts:
+def count_levels(column: Column, keep_unused: bool | np.ndarray) -> LevelCounts:
+    """`keep_unused` is for all of the dictionary's entries, or for each."""
     assert column.dictionary is not None
     levels, counts, orders = column.dictionary, count_dictionary(column), {}
     if column.feature.kind == "ordered":
         orders[tuple(levels.to_pylist())] = column.origin
-    if not keep_unused and not counts.all():
-        levels, counts = levels.filter(pa.array(counts > 0)), counts[counts > 0]
+    if not (kept := (counts > 0) | keep_unused).all():
+        levels, counts = levels.filter(pa.array(kept)), counts[kept]
     return _bounded(LevelCounts(levels, counts, int(counts.sum()), True, orders))
 
 
 def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
     filled = [part for part in parts if len(part.levels)] or parts[:1]
     arrays = [part.levels for part in filled]
-    if len({array.type for array in arrays}) > 1:
-        arrays = [array.cast(pa.float64()) for array in arrays]
+    if len(kinds := {array.type for array in arrays}) > 1:
+        wide = pa.string() in kinds  # Some numbers are too long for a float.
+        arrays = [as_decimal_levels(a) if wide else a.cast(pa.float64()) for a in arrays]
     joined = pa.concat_arrays(arrays).dictionary_encode()
     counts = np.zeros(len(joined.dictionary), np.int64)
     np.add.at(counts, joined.indices.to_numpy(), np.concatenate([part.counts for part in filled]))

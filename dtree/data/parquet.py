@@ -185,6 +185,10 @@ class ParquetSource(FileSource):
         super().expect(features)
         self._categories = {}  # The model knows which of its features are categories.
 
+    def plain_text(self, names: Sequence[str]) -> list[str]:
+        text = set().union(*(columns.text for columns in self._columns))
+        return [name for name in names if name in text]
+
     def row_bytes(self, names: Sequence[str]) -> int:
         types = dict(zip(self.schema.names, self.schema.types, strict=True))
         kinds = [types.get(name, pa.int64()) for name in names]

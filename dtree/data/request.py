@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from dtree.data.csv.types import Options
 from dtree.tree.features import Feature
 
 
@@ -25,6 +26,10 @@ class Request:
     keep_raw: bool = False  # Even when only bin edges are searched.
     # Widens a feature as scanned, for one to the type and levels that a fitted tree also needs.
     widen: Callable[[Feature], Feature] | None = None
+    # Columns of plain text that may spell numbers or dates, and those that are known to.
+    text: frozenset[str] = frozenset()
+    read_as: dict[str, Feature] = field(default_factory=dict)
+    text_options: Options = field(default_factory=Options.configured)
 
     @property
     def names(self) -> list[str]:

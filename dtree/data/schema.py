@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dtree.data.bins import Bins, keys_of, make_bins, quantile_bins
 from dtree.data.columns import is_missing, to_column
 from dtree.data.conforming import conform
+from dtree.data.level_types import level_values
 from dtree.data.levels import choose_levels, look_alikes
 from dtree.data.request import Request
 from dtree.data.survey import ColumnSurvey, Survey, numbers_of, value_bins
-from dtree.tree.features import Feature
+from dtree.tree.features import LEVEL_UNITS, Feature
 
 MAX_CLASSES = 1000
 MAX_ORDERED_LEVELS = 2**16 - 1
@@ -42,6 +42,7 @@ class Schema:
     n_rows: int
     n_used: int  # Rows that count: they have a target and some weight.
     n_without_target: int
+    classes: np.ndarray | None = None  # The target's levels, in the type that they came in.
 
     @property
     def n_classes(self) -> int:
@@ -73,9 +74,17 @@ def check_survey(survey: Survey, request: Request, origin: str) -> None:
             f"{1 / _WEIGHT_RANGE:g} and {_WEIGHT_RANGE:g}. Divide the weights by it."
         )
     check_limits(survey, request)
+    for name, ends in survey.extremes.items():
+        if len(ends) > 1:
+            warnings.warn(
+                f"Column {name!r} has both {min(ends)} and {max(ends)}, which no cut can part. If "
+                "one of them stands for missing, make it null.",
+                stacklevel=5,
+            )
     for name, column in survey.columns.items():
         if (
             column.levels
+            and not column.example.feature.unit
             and name not in request.categorical
             and (pair := look_alikes(column.levels))
         ):
@@ -124,6 +133,7 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
     features = [_feature(survey.columns[name]) for name in request.features]
     if request.widen:
         features = [request.widen(feature) for feature in features]
+    features = [_as_fitted(feature, survey) for feature in features]
     fills = {}
     if request.missing == "impute":
         for i, name in enumerate(request.features):
@@ -144,15 +154,15 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
 
     lows, tops = zip(*map_features(find_bins, range(len(features))), strict=True)
     target, class_rows, centre, spread = Feature(request.target, "float"), np.empty(0), 0.0, 0.0
+    classes = None
     if request.classify:
-        classes = survey.columns[request.target].levels
-        assert classes is not None
-        order = pc.sort_indices(classes.levels).to_numpy()
-        levels = tuple(classes.levels.take(order).to_pylist())
-        target, class_rows = (
-            Feature(request.target, "nominal", levels=levels),
-            classes.counts[order],
-        )
+        found = survey.columns[request.target]
+        assert found.levels is not None
+        classes = level_values(found.levels.levels.to_pylist(), found.example.written)
+        order = np.argsort(classes, kind="stable")
+        levels = tuple(found.levels.levels.take(order).to_pylist())
+        target = Feature(request.target, "nominal", found.example.feature.unit, levels=levels)
+        classes, class_rows = classes[order], found.levels.counts[order]
     else:
         sample = [numbers_of(chunk[request.target], "target") for chunk in survey.samples]
         targets = np.sort(np.concatenate([survey.target_range[:1], *sample]))
@@ -175,6 +185,18 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
         survey.n_rows,
         survey.n_used,
         survey.n_without_target,
+        classes,
+    )
+
+
+def _as_fitted(feature: Feature, survey: Survey) -> Feature:
+    if feature.name in survey.read_as:
+        return replace(feature, reading=survey.read_as[feature.name].reading)
+    # Dates, periods and intervals are spelled as text would have them, so they need no mark.
+    return (
+        replace(feature, unit="")
+        if feature.is_category and feature.unit not in ("", *LEVEL_UNITS)
+        else feature
     )
 
 
@@ -218,7 +240,8 @@ def _fill(feature: Feature, column: ColumnSurvey, given: Any) -> tuple[Feature, 
         return feature, feature.dtype.type(float(mean) if feature.kind == "float" else round(mean))
     value = to_column(feature.name, [constant], "fill_value", feature.is_category)
     if feature.kind == "nominal" and is_missing(conform(value, feature))[0]:
-        feature = replace(feature, levels=tuple(sorted([*feature.levels, constant])))
+        level = value.dictionary[0].as_py()  # type: ignore[index]
+        feature = replace(feature, levels=tuple(sorted([*feature.levels, level])))
     if feature.kind == "float" and value.feature.kind in ("float", "integer"):
         return feature, feature.dtype.type(constant)
     fill = conform(value, feature)

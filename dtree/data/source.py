@@ -52,6 +52,7 @@ class Source(ABC):
     origin: str
     names: list[str]  # Without a stored index.
     named = True  # False for arrays, whose columns are matched by position.
+    labels: list[Any] | None = None  # Those of a pandas or Dask frame, of any type.
     in_memory = False
     cheap_to_reread = False
 
@@ -82,6 +83,10 @@ class Source(ABC):
 
     def expect(self, features: Sequence[Feature]) -> None:  # noqa: B027
         """Say that these features of a fitted model will be read, for files that have no types."""
+
+    def plain_text(self, names: Sequence[str]) -> list[str]:
+        """Those of these columns that may be text, and are not declared to be categories."""
+        return []
 
     def row_bytes(self, names: Sequence[str]) -> int:
         """Roughly the memory that one row of these columns takes while it is read."""

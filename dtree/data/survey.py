@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import reduce
+from operator import add, or_
+from typing import Any
 
 import numpy as np
 
-from dtree.data.columns import Column, is_missing
+from dtree.data.columns import Column, count_dictionary, is_missing
 from dtree.data.conforming import common_feature, conform
+from dtree.data.csv.census import Census
 from dtree.data.levels import LevelCounts, count_levels, merge_counts
 from dtree.data.request import Request
 from dtree.data.source import Chunk
+from dtree.data.text_values import as_values, column_census, holds_text
 from dtree.native.jit import kernel
 from dtree.native.machine import unsigned
 from dtree.native.numerics import hashes
+from dtree.tree.features import Feature
 from dtree.tree.keys import MISSING, Columns, read_key
 
 DEFAULT_BINS = 256
@@ -41,10 +47,15 @@ class Survey:
     largest_weight: float = 0.0
     whole_weights: bool = True
     samples: list[Chunk] = field(default_factory=list)
+    read_as: dict[str, Feature] = field(default_factory=dict)  # Text that was read as values.
+    # These two are of all rows. The first is of the request's `text`.
+    censuses: dict[str, Census] = field(default_factory=dict)
+    extremes: dict[str, frozenset[int]] = field(default_factory=dict)
 
 
 def numbers_of(column: Column, role: str) -> np.ndarray:
     """A regression target or a weight as float64, with NaN where it is missing."""
+    column = as_values(column, Feature(column.feature.name, "float", "float64"))
     if column.feature.kind not in ("float", "integer", "boolean", "empty"):
         advice = " To predict categories, use a classifier." * (role == "target")
         raise ValueError(
@@ -79,6 +90,11 @@ def used_rows(chunk: Chunk, request: Request) -> np.ndarray:
 def survey_chunk(chunk: Chunk, request: Request) -> Survey:
     used = used_rows(chunk, request)
     survey = Survey({}, n_rows=len(used), n_used=int(np.count_nonzero(used)))
+    for name, column in chunk.items():
+        if name in request.text and holds_text(column):
+            survey.censuses[name] = column_census(column, request.text_options)
+        if column.extremes and name in request.features:
+            survey.extremes[name] = column.extremes
     weights = weights_of(chunk, request.weight)
     if weights is not None:
         survey.n_without_weight = int(np.count_nonzero(weights == 0))
@@ -109,14 +125,20 @@ def survey_chunk(chunk: Chunk, request: Request) -> Survey:
     for name, column in chunk.items():
         if column.dictionary is not None:
             kept = column.take(used) if survey.n_used < len(used) else column
-            counts = count_levels(kept, request.keep_unused_levels and name in request.features)
-            survey.columns[name] = ColumnSurvey(_example(column), counts.n_rows > 0, levels=counts)
+            listed: Any = request.keep_unused_levels and name in request.features
+            if name == request.target and kept is not column and weights is not None:
+                listed = (
+                    count_dictionary(column.take(weights == 0)) > 0
+                )  # A class of no weight stays.
+            counts = count_levels(kept, listed)
+            has_values = counts.n_rows > 0 or (name == request.target and len(counts.levels) > 0)
+            survey.columns[name] = ColumnSurvey(_example(column), has_values, levels=counts)
     return survey
 
 
 def _example(column: Column) -> Column:
     dictionary = None if column.dictionary is None else column.dictionary.take(np.empty(0, int))
-    return Column(np.empty(0, column.values.dtype), column.feature, column.origin, dictionary)
+    return column._replace(values=np.empty(0, column.values.dtype), dictionary=dictionary)
 
 
 def exact_total(values: np.ndarray) -> tuple[Fraction, int]:
@@ -216,7 +238,14 @@ def merge_surveys(parts: Sequence[Survey], request: Request) -> Survey:
         largest_weight=max(part.largest_weight for part in parts),
         whole_weights=all(part.whole_weights for part in parts),
         samples=[sample for part in parts for sample in part.samples],
+        censuses=_merge_by_name([part.censuses for part in parts], add),
+        extremes=_merge_by_name([part.extremes for part in parts], or_),
     )
+
+
+def _merge_by_name(parts: list[dict[str, Any]], merge: Any) -> dict[str, Any]:
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: reduce(merge, [part[name] for part in parts if name in part]) for name in names}
 
 
 def _merge_column(parts: list[ColumnSurvey], limit: int) -> ColumnSurvey:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dtree.data.columns import to_arrow
+from dtree.data.columns import is_text, to_arrow
+from dtree.data.pairing import aligned
 from dtree.data.source import Batch, Piece, Source, unique_names
 
 _SMALLEST_PIECE = 20_000
@@ -57,6 +58,7 @@ class TableSource(Source):
     def __init__(self, table: Any, origin: str = "the table") -> None:
         self.origin = origin
         self._arrays: dict[str, Any] = {}
+        self.index = table.index if is_instance(table, "pandas", "DataFrame") else None
         if is_instance(table, "scipy.sparse", "sparray", "spmatrix"):
             raise TypeError("Sparse input is not supported. Convert it with X.toarray().")
         if is_instance(table, "polars", "LazyFrame"):
@@ -68,7 +70,7 @@ class TableSource(Source):
             table = _from_dict(table)
         if is_instance(table, "pandas", "DataFrame") or is_instance(table, "polars", "DataFrame"):
             labels, self._column = list(table.columns), table.__getitem__
-            self.named = any(isinstance(label, str) for label in labels)
+            self.labels, self.named = labels, not are_positions(labels)
         elif isinstance(table, pa.Table | pa.RecordBatch):
             index = stored_index(table.schema)
             labels = [name for name in table.column_names if name not in index]
@@ -89,8 +91,17 @@ class TableSource(Source):
             self._arrays[name] = as_array(name, self._column(self._labels[name]))
         return self._arrays[name]
 
+    def plain_text(self, names: Sequence[str]) -> list[str]:
+        kinds = {name: getattr(self.array(name), "type", None) for name in names}
+        return [name for name, kind in kinds.items() if kind is not None and is_text(kind)]
+
+    def first_rows(self, names: Sequence[str], n_rows: int) -> list[Any]:
+        return [self.array(name)[:n_rows] for name in names]
+
     def attach(self, name: str, values: Any, role: str) -> None:
-        """Add a column given apart from the table. Rows pair up by position."""
+        """Add a column given apart. A Series is paired by its index, and others by position."""
+        if self.index is not None and is_instance(values, "pandas", "Series"):
+            values = aligned(values, self.index, role)
         array = self._arrays[name] = as_array(role, values)
         if len(array) != self.n_rows:
             raise ValueError(
@@ -102,6 +113,11 @@ class TableSource(Source):
         count = max(-(-self.n_rows // max_rows), min(min_pieces, self.n_rows // _SMALLEST_PIECE), 1)
         cuts = [self.n_rows * i // count for i in range(count + 1)]
         return [TablePiece(self, cuts[i], cuts[i + 1]) for i in range(count)]
+
+
+def are_positions(labels: Sequence[Any]) -> bool:
+    """Whether a frame's labels are those that pandas gives to an array's columns."""
+    return all(isinstance(own, int | np.integer) and own == i for i, own in enumerate(labels))
 
 
 def position_names(n_columns: int) -> list[str]:

@@ -21,19 +21,32 @@ def widen(fitted: Mapping[str, Feature], scanned: Feature) -> Feature:
     known = fitted[scanned.name]
     if "empty" in (known.kind, scanned.kind):
         return scanned if known.kind == "empty" else known
-    wide = common_feature(_example(known, "the model"), _example(scanned, "these rows"))
-    if known.kind != "nominal":
-        return known if known.kind == "ordered" else wide
+    if known.is_category and scanned.is_category:
+        return _with_levels(known, scanned)
+    return common_feature(_example(known, "the model"), _example(scanned, "these rows"))
+
+
+def _with_levels(known: Feature, scanned: Feature) -> Feature:
+    """A new level joins the others only if it can be spelled as they are."""
+    places = conform(_example(scanned, "these rows", len(scanned.levels)), known)
+    if known.kind == "ordered":
+        return known
+    new = [level for level, place in zip(scanned.levels, places, strict=True) if place < 0]
     kind = type(next(iter(known.levels + scanned.levels), ""))
-    new = [kind(level) for level in scanned.levels if kind is not int or float(level).is_integer()]
+    new = [
+        kind(level)
+        for level in new
+        if isinstance(level, str) == (kind is str)
+        and (kind in (str, float) or kind(level) == level)
+    ]
     levels = tuple(sorted({*known.levels, *new}))
     return replace(known, levels=levels, pooled_rows=scanned.pooled_rows)
 
 
-def _example(feature: Feature, origin: str) -> Column:
+def _example(feature: Feature, origin: str, n_rows: int = 0) -> Column:
     # A category whose levels were all pooled can only have been a long list, most likely of text.
-    dictionary = pa.array(feature.levels[:1] or [""]) if feature.is_category else None
-    return Column(np.empty(0, feature.dtype), feature, origin, dictionary)
+    dictionary = pa.array(feature.levels or [""]) if feature.is_category else None
+    return Column(np.arange(n_rows, dtype=feature.dtype), feature, origin, dictionary)
 
 
 def retype(tree: Tree, features: tuple[Feature, ...]) -> Tree:

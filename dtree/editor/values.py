@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Real
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dtree.data.columns import to_column
+from dtree.data.conforming import conform
 from dtree.tree.branches import has_levels, levels_of
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import LARGEST, MISSING, float_keys, key_floats
@@ -91,6 +94,10 @@ def _levels(feature: Feature) -> tuple[Any, ...]:
 
 def _level_of(feature: Feature, value: Any) -> int:
     if value not in (levels := _levels(feature)):
+        with suppress(TypeError, ValueError):
+            given = to_column(feature.name, pd.Series([value]), "the step", as_category=True)
+            if feature.is_category and (level := int(conform(given, feature)[0])) >= 0:
+                return level
         shown = ", ".join(map(repr, levels[:12])) + ", ..." * (len(levels) > 12)
         raise ValueError(f"{value!r} is not a level of {feature.name!r}. Its levels are {shown}.")
     return levels.index(value)

@@ -13,13 +13,14 @@ from dtree.data.blocks import (
     KeptChunk,
     fingerprint,
 )
-from dtree.data.conforming import level_indices
-from dtree.data.levels import count_dictionary
+from dtree.data.columns import count_dictionary
+from dtree.data.matching import level_indices
 from dtree.data.request import Request
 from dtree.data.schema import check_limits
 from dtree.data.source import Chunk, Piece, Source, add_findings
 from dtree.data.store import Stored
 from dtree.data.survey import Survey, merge_surveys, sample_chunk, survey_chunk, used_rows
+from dtree.data.text_values import as_values, choose_types
 from dtree.engine.memory import MEGABYTE, Budget
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Handle, Runner
@@ -42,7 +43,12 @@ class Reading:
     n_rows: int | None  # In all, if known before the scan.
 
     def chunks(self, piece: Piece) -> Iterator[Chunk]:
-        return piece.chunks(self.request.names, self.request.categories, self.max_rows)
+        request = self.request
+        for chunk in piece.chunks(request.names, request.categories, self.max_rows):
+            for name, feature in request.read_as.items():
+                chunk[name] = as_values(chunk[name], feature, request.text_options)
+            yield chunk
+            del chunk
 
 
 class _Scanned(NamedTuple):
@@ -94,7 +100,26 @@ def _plan_reading(
 def scan_source(
     source: Source, request: Request, runner: Runner, progress: Progress
 ) -> tuple[Reading, Survey, list[Feed], bool] | None:
-    """Also tells whether all that was kept is in memory. None if the source must be read again."""
+    """Also tells whether all that was kept is in memory. None if the source must be read again.
+
+    Text that proves to spell numbers or dates is scanned again as those.
+    """
+    uncertain = [name for name in request.names if name not in request.categories]
+    request = replace(request, text=frozenset(source.plain_text(uncertain)) - set(request.read_as))
+    scanned = _scan(source, request, runner, progress)
+    if scanned is None or not (censuses := scanned[1].censuses):
+        return scanned
+    quantities = set(censuses).difference(request.features)
+    if not (types := choose_types(censuses, request.text_options, quantities)):
+        return scanned
+    del scanned
+    request = replace(request, text=frozenset(), read_as=request.read_as | types)
+    return _scan(source, request, runner, progress)
+
+
+def _scan(
+    source: Source, request: Request, runner: Runner, progress: Progress
+) -> tuple[Reading, Survey, list[Feed], bool] | None:
     pieces, reading = _plan_reading(source, request, runner)
     progress.stage("Scanning", len(pieces))
     lanes = runner.lanes()
@@ -117,6 +142,7 @@ def scan_source(
     if findings is not None and not source.confirm(findings):
         return None
 
+    survey.read_as = request.read_as
     feeds, start = [], 0
     for piece, scan, outline, worker in zip(pieces, scans, outlines, workers, strict=True):
         if reading.keep:

@@ -10,10 +10,10 @@ from dtree.data.schema import Schema
 
 def assign_labels(roles: Roles, y: Any, sample_weight: Any) -> tuple[str, str | None]:
     """The names of the target's and the weights' columns."""
-    target = roles.assign("target", as_column(y))
+    target = roles.assign("target", as_column(roles.name_of(y)))
     if target is None:
         raise ValueError("Give y: the target's name, or its values.")
-    return target, roles.assign("weight", as_column(sample_weight))
+    return target, roles.assign("weight", as_column(roles.name_of(sample_weight)))
 
 
 def as_column(values: Any) -> Any:
@@ -25,8 +25,9 @@ def as_column(values: Any) -> Any:
 
 
 def class_labels(schema: Schema, y: Any) -> np.ndarray:
-    """The classes, of y's own type where that is a NumPy number or string."""
-    levels, dtype = schema.target.levels, getattr(y, "dtype", None)
+    """The classes, of y's own type."""
+    assert schema.classes is not None
+    dtype = getattr(y, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "iufbU":
-        return np.array(levels, dtype)
-    return np.array(levels, object if isinstance(levels[0], str) else None)
+        return schema.classes.astype(dtype)
+    return schema.classes

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtree.data.columns import to_column
-from dtree.data.levels import count_dictionary
+from dtree.data.columns import count_dictionary, to_column
 from dtree.data.tables import as_array
 from dtree.native.jit import inline, kernel
 from dtree.native.numerics import mix

@@ -128,7 +128,8 @@ def _predictions(
     if predictor.classes is None:
         return {"prediction": (op("Squeeze", sums, [1]), DOUBLE, ["rows"])}
     labels = predictor.classes
-    labels = labels.astype(object) if labels.dtype.kind == "U" else labels
+    if labels.dtype.kind in "OU":  # ONNX has no dates or decimals, so those come as text.
+        labels = np.array([str(label) for label in labels.tolist()], object)
     matrix, handicaps = class_merits(predictor)
     if predictor.ends_in_one_node:
         decided = op.take(predictor.decide(predictor.values[0]), leaf)

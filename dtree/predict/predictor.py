@@ -1,6 +1,7 @@
 """What a worker needs in order to predict: trees and their values, without scikit-learn."""
 
 import uuid
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from dtree.data.columns import Column
 from dtree.data.conforming import conform
 from dtree.data.source import Chunk
+from dtree.data.text_values import as_values
 from dtree.tree.features import Feature
+from dtree.tree.labels import plain_labels, typed_array
 from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features
 from dtree.tree.tree import Tree
 
 # Classes whose scores are this close are tied. Exported models use the same margin.
 TIE_MARGIN = 1e-12
+_FEWEST_UNSEEN = 20  # Fewer rows with unseen levels are no sign of a respelled column.
 _ROUTERS_KEPT = 4  # One serves each set of integer features that arrive as floats.
 
 
@@ -36,6 +41,16 @@ class Predictor:
     link: Callable[[np.ndarray], np.ndarray] | None = None
     is_ensemble: bool = False
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __post_init__(self) -> None:
+        if self.classes is not None:
+            self.classes = plain_labels(self.classes)
+
+    @cached_property
+    def typed_classes(self) -> np.ndarray:
+        """The classes as `predict` gives them."""
+        assert self.classes is not None
+        return typed_array(self.classes.tolist()) if self.classes.dtype == object else self.classes
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -82,13 +97,15 @@ class Predictor:
     def _prepare(self, chunk: Chunk) -> tuple[Router, list[np.ndarray]]:
         columns, as_floats = [], []
         for i, feature in zip(self._used, self.used, strict=True):
-            column = chunk[feature.name]
+            column = as_values(chunk[feature.name], feature)
             whole = feature.kind in ("integer", "boolean") and not feature.unit
             if column.feature.kind == "float" and (whole or feature.kind == "float"):
                 columns.append(column.values)
                 as_floats += [i] * whole
             else:
                 columns.append(conform(column, feature, lossless=False))
+                if column.dictionary is not None and not feature.pooled_rows:
+                    _warn_of_unseen(column, columns[-1])
         if (router := self._routers.get(key := tuple(as_floats))) is None:
             if len(self._routers) >= _ROUTERS_KEPT:
                 self._routers.clear()
@@ -125,11 +142,16 @@ class Predictor:
         values = self.values[0]
         return values[:, 0] if self.classes is None else self.classes[self.decide(values)]
 
+    @cached_property
+    def _node_results(self) -> np.ndarray:
+        values = self.values[0]
+        return values[:, 0] if self.classes is None else self.typed_classes[self.decide(values)]
+
     def predict(self, chunk: Chunk, n_rows: int) -> np.ndarray:
         if self.ends_in_one_node:
-            return self.node_predictions.take(self.apply(chunk, n_rows))
+            return self._node_results.take(self.apply(chunk, n_rows))
         scores = self.scores(chunk, n_rows)
-        return scores[:, 0] if self.classes is None else self.classes.take(self.decide(scores))
+        return scores[:, 0] if self.classes is None else self.typed_classes[self.decide(scores)]
 
     def empty(self, method: str) -> np.ndarray:
         """A method's result for no rows."""
@@ -137,10 +159,22 @@ class Predictor:
             return np.empty((0, len(self.trees)) if self.is_ensemble else 0, np.int64)
         if method == "scores":
             return np.empty((0, 1 if self.classes is None else len(self.classes)))
-        return np.empty(0) if self.classes is None else self.classes[:0]
+        return np.empty(0) if self.classes is None else self.typed_classes[:0]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def __dask_tokenize__(self) -> str:
         return self.token
+
+
+def _warn_of_unseen(column: Column, levels: np.ndarray) -> None:
+    n_known = np.count_nonzero(levels >= 0)
+    if 2 * n_known < len(levels):
+        n_unseen = np.count_nonzero(column.values >= 0) - n_known
+        if n_unseen > n_known and n_unseen >= _FEWEST_UNSEEN:
+            warnings.warn(
+                f"Most values of column {column.feature.name!r} are levels that the model never "
+                "saw, and go as missing. Check that they are spelled as when it was fitted.",
+                stacklevel=2,
+            )

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dtree.tree.branches import Cut, Range, branch_ranges, level_branches, levels_of, routing_splits
+from dtree.tree.branches import (
+    UNKNOWN,
+    Cut,
+    Range,
+    branch_ranges,
+    level_branches,
+    levels_of,
+    routing_splits,
+)
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import key_floats
 from dtree.tree.tree import HALF, INCLUSIVE, SPREAD, STAY, Tree
@@ -40,13 +48,31 @@ def threshold_text(feature: Feature, key: int, half: bool) -> str:
     return clock if feature.kind == "time" else f"{day} {clock}" + " UTC" * feature.zoned
 
 
-def branch_levels(tree: Tree, split: np.void) -> list[list[Any]]:
-    """For a split on a category or a boolean, the values that go down each branch."""
+def reaching_levels(tree: Tree, node: int, feature: int) -> np.ndarray:
+    """A mask of a feature's levels that the splits above a node let through."""
+    reaching = np.ones(len(levels_of(tree.features[feature])), bool)
+    while node:
+        branch, node = tree.branch[node], int(tree.parent[node])
+        if tree.split_feature[node] == feature:
+            split, *surrogates = routing_splits(tree, node)
+            branches = level_branches(tree, split)
+            takes_unknown = bool(surrogates) or split["missing"] in (branch, SPREAD)
+            reaching &= (branches == branch) | ((branches == UNKNOWN) & takes_unknown)
+    return reaching
+
+
+def branch_levels(tree: Tree, split: np.void, node: int = 0) -> list[list[Any]]:
+    """For a node's split on a category or a boolean, the values that go down each branch.
+
+    Levels that cannot reach the node are left out, unless a branch has no others.
+    """
     levels, branches = levels_of(tree.features[split["feature"]]), level_branches(tree, split)
-    return [
-        [levels[level] for level in np.flatnonzero(branches == branch)]
-        for branch in range(split["n_branches"])
-    ]
+    reaching, found = reaching_levels(tree, node, split["feature"]), []
+    for branch in range(split["n_branches"]):
+        own = branches == branch
+        shown = own & reaching if (own & reaching).any() else own
+        found.append([levels[level] for level in np.flatnonzero(shown)])
+    return found
 
 
 def levels_text(
@@ -77,23 +103,25 @@ def range_text(feature: Feature, span: Range) -> str:
 
 
 def value_conditions(
-    tree: Tree, split: np.void, most_levels: int | None = None
+    tree: Tree, split: np.void, most_levels: int | None = None, node: int = 0
 ) -> list[str | None]:
     """What a known value satisfies in each branch; None for a branch that takes none."""
     feature = tree.features[split["feature"]]
     if feature.is_category or (feature.kind == "boolean" and split["size"]):
         return [
             levels_text(feature, levels, most=most_levels) if levels else None
-            for levels in branch_levels(tree, split)
+            for levels in branch_levels(tree, split, node)
         ]
     return [
         None if span is None else range_text(feature, span) for span in branch_ranges(tree, split)
     ]
 
 
-def branch_texts(tree: Tree, split: np.void, most_levels: int | None = None) -> list[str]:
+def branch_texts(
+    tree: Tree, split: np.void, most_levels: int | None = None, node: int = 0
+) -> list[str]:
     """Each branch of any split, in brief."""
-    return [text or "missing" for text in value_conditions(tree, split, most_levels)]
+    return [text or "missing" for text in value_conditions(tree, split, most_levels, node)]
 
 
 def unknown_text(tree: Tree, split: np.void) -> str:
@@ -111,7 +139,7 @@ def branch_conditions(tree: Tree, node: int, most_levels: int | None = None) -> 
         f"{name} is {unknown}"
         if condition is None
         else condition + f" or {unknown}" * (not surrogates and branch == int(split["missing"]))
-        for branch, condition in enumerate(value_conditions(tree, split, most_levels))
+        for branch, condition in enumerate(value_conditions(tree, split, most_levels, node))
     ]
 
 
@@ -127,7 +155,7 @@ def missing_rule(tree: Tree, node: int, most_levels: int | None = None) -> list[
         "; ".join(
             f"{condition} → [{child}]"
             for condition, child in zip(
-                value_conditions(tree, surrogate, most_levels), children, strict=True
+                value_conditions(tree, surrogate, most_levels, node), children, strict=True
             )
             if condition
         )

@@ -15,7 +15,8 @@ from dtree.report.text import counted
 INK, FAINT, LINE = "#1c2430", "#566070", "#9aa3b0"
 _SMALL, _LARGE, _LEADING = 11, 13, 14
 _GAP, _MARGIN, _STEM, _BAR, _STACK = 12, 16, 11, 5, 6
-_WRAP, _MOST_LINES, _LONGEST = 26, 5, 30
+_WRAP, _LONGEST = 26, 30
+_LEVELS_DRAWN = 24  # More are counted, and listed in the node's tooltip.
 
 
 class Box(NamedTuple):
@@ -71,7 +72,7 @@ def shortened(text: str, longest: int = _LONGEST) -> str:
 
 
 def wrapped(condition: str) -> list[str]:
-    """A condition in a few lines, broken before "or missing" or a comparison where that helps."""
+    """A whole condition in lines, broken before "or missing" or a comparison where that helps."""
     if len(condition) <= _WRAP - 6:
         return [condition]
     head, found, tail = condition.rpartition(" or missing")
@@ -80,9 +81,11 @@ def wrapped(condition: str) -> list[str]:
     head = re.sub(r"is (not )?missing$", lambda phrase: phrase[0].replace(" ", "\0"), head)
     head = re.sub(r"(?<= )([<>]?=?|in) ", lambda sign: f"{sign[1]}\0", head)
     head = re.sub(r"\{.*", lambda levels: re.sub("(?<!,) ", "\0", levels[0]), head)
-    lines = textwrap.wrap(
-        head, _WRAP, max_lines=_MOST_LINES, placeholder=" …", break_on_hyphens=False
-    )
+    # A number broken in two would read as two.
+    lines = textwrap.wrap(head, _WRAP, break_long_words=False, break_on_hyphens=False)
+    lines = [
+        part for line in lines for part in textwrap.wrap(line, 2 * _WRAP, break_on_hyphens=False)
+    ]
     return [line.replace("\0", " ") for line in lines + last]
 
 
@@ -159,8 +162,9 @@ def _heading(deck: Deck, cards: list[Card]) -> tuple[Group, float]:
 
 
 def draw_tree(deck: Deck, nodes: list[int]) -> Drawing:
-    tree, cards, root = deck.tree, deck.cards(nodes), nodes[0]
-    labels = {card.node: wrapped(card.condition) if card.node else [] for card in cards}
+    tree, cards, root = deck.tree, deck.cards(nodes, most_levels=None), nodes[0]
+    brief = deck.cards(nodes, _LEVELS_DRAWN)
+    labels = {card.node: wrapped(card.condition) if card.node else [] for card in brief}
     sizes = {card.node: _card_size(card) for card in cards}
     widths = {node: max([sizes[node][0], *map(text_width, labels[node])]) for node in nodes}
     children: dict[int, list[int]] = {node: [] for node in nodes}

@@ -14,7 +14,7 @@ def split_summary(tree: Tree, node: int, unit: float) -> dict[str, Any]:
     """Columns with a row for each of the node's splits. `improvement` is the gain times `unit`."""
     splits = tree.splits[tree.split_start[node] : tree.split_start[node + 1]]
     imitates = splits["role"] == SURROGATE
-    branches = [branch_texts(tree, split) for split in splits]
+    branches = [branch_texts(tree, split, node=node) for split in splits]
     return {
         "role": _ROLES[splits["role"]],
         "feature": np.array([tree.features[i].name for i in splits["feature"]], object),

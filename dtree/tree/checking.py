@@ -4,7 +4,7 @@ import typing
 
 import numpy as np
 
-from dtree.tree.features import Feature, Kind
+from dtree.tree.features import LEVEL_UNITS, READINGS, Feature, Kind
 from dtree.tree.keys import MISSING, key_floats
 from dtree.tree.tree import PRIMARY, SPLIT, SPREAD, SURROGATE, Tree, offsets
 
@@ -12,6 +12,7 @@ _UNITS = {
     "float": ("float32", "float64"),
     "integer": ("", "uint64"),
     **dict.fromkeys(["timestamp", "duration", "time"], ("us", "ns")),
+    **dict.fromkeys(["nominal", "ordered"], ("", *LEVEL_UNITS)),
 }
 ARRAY_TYPES = {
     "parent": np.int32,
@@ -34,6 +35,7 @@ def require(condition: object, what: str) -> None:
 def check_feature(feature: Feature) -> None:
     require(isinstance(feature.name, str) and feature.kind in typing.get_args(Kind), "feature")
     require(feature.unit in _UNITS.get(feature.kind, ("",)), "unit")
+    require(feature.reading in READINGS, "reading")
     require(isinstance(feature.zoned, bool) and isinstance(feature.pooled_rows, int), "feature")
     kinds = {type(level) for level in feature.levels}
     require(len(kinds) <= 1 and kinds <= {str, int, float, bool}, "levels")

@@ -1,6 +1,6 @@
 """What a column is, to a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +11,8 @@ Kind = Literal[
 ]  # fmt: skip
 
 UNSIGNED_OFFSET = 2**63 - 1
+LEVEL_UNITS = ("timestamp", "duration", "time", "decimal", "binary")
+READINGS = ("", "point", "comma", "day-first", "month-first", "plain")
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,16 @@ class Feature:
     ----------
     unit
         "float32" or "float64"; "uint64" for integers held less UNSIGNED_OFFSET; "us" or "ns"
-        for timestamps, durations and times of day. Dates count days from 1970.
+        for timestamps, durations and times of day. Dates count days from 1970. For a category whose
+        levels are text that stands for values, one of LEVEL_UNITS.
     zoned
         Whether a timestamp is an instant, counted in UTC, rather than a clock reading.
     levels
         A category's values, sorted unless it is ordered. A row holds an index into them.
     pooled_rows
         Training rows whose level was too rare to keep. They share the route of missing values.
+    reading
+        If it was fitted on text, how that spells numbers or dates: one of READINGS.
     """
 
     name: str
@@ -36,6 +41,7 @@ class Feature:
     zoned: bool = False
     levels: tuple[Any, ...] = ()
     pooled_rows: int = 0
+    reading: str = field(default="", compare=False)
 
     @property
     def is_category(self) -> bool:

@@ -1,4 +1,8 @@
-"""The model file: a zip of `model.json` and the compressed arrays that it refers to. No pickle."""
+"""The model file: a zip of `model.json` and the compressed arrays that it refers to. No pickle.
+
+A file has the oldest format that can hold it. Whatever writes something that format 1 lacks sets
+`_Writer.format`, so that an older dtree asks for an upgrade rather than misreading the file.
+"""
 
 import dataclasses
 import json
@@ -15,19 +19,25 @@ import pyarrow as pa
 from dtree.tree.atomic import replacing
 from dtree.tree.checking import ARRAY_TYPES, check_feature, check_tree, require
 from dtree.tree.features import Feature
+from dtree.tree.labels import describe_label, plain_labels, rebuild_label, typed_array
 from dtree.tree.tree import SPLIT, Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_FORMAT_1_FIELDS = ("name", "kind", "unit", "zoned", "levels", "pooled_rows")  # Of a feature.
 MAX_MODEL_BYTES = 16 * 2**30  # Of arrays, once decompressed.
 _NUMBER_TYPES = {f"<{kind}{size}" for kind in "iuf" for size in (2, 4, 8)} | {"|i1", "|u1", "|b1"}
 
 
-def write(path: str | os.PathLike[str], content: Any) -> None:
-    """Save nested lists, tuples, dicts, numbers, strings, arrays, features and trees."""
+def write(path: str | os.PathLike[str], content: Any, oldest_format: int = 1) -> None:
+    """Save nested lists, tuples, dicts, numbers, strings, labels, arrays, features and trees.
+
+    `oldest_format` is the first whose readers know what the content means.
+    """
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        writer = _Writer(archive)
-        header = {"format": FORMAT_VERSION, "content": writer.encode(content)}
-        header["features"] = [[dataclasses.asdict(f) for f in own] for own in writer.feature_sets]
+        writer = _Writer(archive, oldest_format)
+        encoded = writer.encode(content)
+        features = [list(map(writer.feature, own)) for own in writer.feature_sets]
+        header = {"format": writer.format, "content": encoded, "features": features}
         archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(header))
 
 
@@ -40,12 +50,20 @@ def _check_size(n_bytes: int) -> None:
 
 
 class _Writer:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self.archive, self.n_bytes = archive, 0
+    def __init__(self, archive: zipfile.ZipFile, oldest_format: int) -> None:
+        self.archive, self.n_bytes, self.format = archive, 0, oldest_format
         self.feature_sets: dict[tuple[Feature, ...], int] = {}
 
+    def feature(self, feature: Feature) -> dict[str, Any]:
+        """A field that format 1 lacks is left out while it has its default."""
+        fields, plain = dataclasses.asdict(feature), dataclasses.asdict(Feature("", "empty"))
+        fields = {k: v for k, v in fields.items() if k in _FORMAT_1_FIELDS or v != plain[k]}
+        if len(fields) > len(_FORMAT_1_FIELDS) or (feature.is_category and feature.unit):
+            self.format = 2
+        return fields
+
     def encode(self, value: Any) -> Any:
-        if isinstance(value, np.generic):
+        if isinstance(value, np.generic) and value.dtype.kind not in "mM":
             value = value.item()
         if value is None or isinstance(value, str | int | float):
             return value
@@ -60,11 +78,14 @@ class _Writer:
             number = self.feature_sets.setdefault(value.features, len(self.feature_sets))
             return {"tree": {"features": number, **arrays}}
         if not isinstance(value, np.ndarray):
-            raise TypeError(f"A model file cannot hold a {type(value).__name__}.")
+            if (label := describe_label(value)) is None:
+                raise TypeError(f"A model file cannot hold a {type(value).__name__}.")
+            self.format = 2
+            return {"label": label}
         if value.dtype.names:
             return {"splits": {name: self.encode(value[name]) for name in value.dtype.names}}
-        if value.dtype.kind in "OU":
-            return {"objects": self.encode(value.tolist())}
+        if value.dtype.kind in "OUmM":
+            return {"objects": self.encode(plain_labels(value).tolist())}
         self.n_bytes += value.nbytes
         _check_size(self.n_bytes)
         data = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
@@ -123,7 +144,11 @@ class _Reader:
             return tuple(self.decode(body))
         if kind == "dict":
             return dict(self.decode(body))
+        if kind == "label":
+            return rebuild_label(body)
         if kind == "objects":
+            if body and all(isinstance(item, dict) and "label" in item for item in body):
+                return typed_array(self.decode(body))
             objects = np.array(self.decode(body), object)
             require([isinstance(item, str | int | float) for item in objects.flat], "labels")
             return objects

@@ -71,6 +71,11 @@ class Census:
         return next((each for each in _in_order(self.fits) if each.reading == reading), None)
 
     @property
+    def is_code(self) -> bool:
+        """Whether the values are whole numbers with leading zeros, which name rather than count."""
+        return self.padded and not (self.unclear or self.units) and self.n_numbers == self.n_values
+
+    @property
     def is_plain_integer(self) -> bool:
         """Whether the values would be written back just as they were."""
         whole = any(spelling.type == _INT64 for spelling in self.fits)

@@ -84,6 +84,7 @@ class Typing:
                 return Converter(levels=fitted.levels)
             return Converter(self._spelling(name, may_be_text=False))
         category = "categorical" in roles or bool(fitted and fitted.is_category)
+        category |= census.is_code and roles == {"feature"} and not fitted
         # Codes such as 007 keep their zeros, and classes such as "-" and "?" are not missing.
         if category and ((census.padded and not fitted) or not census.n_values):
             return Converter()
@@ -95,6 +96,8 @@ class Typing:
                 f"Column {name!r} holds {word!r:.60} in {origin}, but the model was fitted on "
                 f"{fitted.kind}s. Correct it, or add it to the Dask config key dtree.csv.missing."
             )
+        if fitted and (spelling := census.narrowest(fitted.reading)) and len(census.units) < 2:
+            return Converter(spelling)
         return Converter(self._spelling(name, may_be_text=category))
 
     def _spelling(self, name: str, may_be_text: bool) -> Spelling | None:
