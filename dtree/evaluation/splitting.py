@@ -1,6 +1,5 @@
 """Splits any kind of input into training, validation and test rows."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral, Real
@@ -9,7 +8,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from dtree.data.collections import CollectionSource, is_frame
+from dtree.data.collections import is_frame
 from dtree.data.files import is_path
 from dtree.data.inputs import is_lazy
 from dtree.data.tables import TableSource, is_instance
@@ -17,12 +16,12 @@ from dtree.evaluation.dealing import (
     TEST,
     TRAIN,
     VALIDATION,
-    Dealer,
     Planner,
     plan_dealers,
     strata_of,
 )
 from dtree.evaluation.split_files import split_files
+from dtree.evaluation.split_frames import split_frame
 
 
 def train_test_split(
@@ -80,7 +79,7 @@ def train_test_split(
                 "give stratify as a column's name."
             )
         if is_frame(tables[0]):
-            return _split_frame(tables[0], stratify, plan, wanted)
+            return split_frame(tables[0], stratify, plan, wanted)
         return split_files(tables[0], stratify, plan, wanted, storage_options)
     if any(map(is_lazy, tables)):
         return _split_arrays(tables, stratify, plan, wanted)
@@ -147,35 +146,3 @@ def _split_arrays(
         ]
     )
     return [array[parts == part] for array in arrays[: len(tables)] for part in wanted]
-
-
-def _split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[int]) -> list[Any]:
-    import dask.dataframe as dd
-
-    if stratify is not None:
-        CollectionSource(frame).require([stratify], "stratify")
-    # Dask may cut the same rows differently for another query, so the partitions are fixed here.
-    frame = frame.optimize()
-    partitions = frame.to_delayed(optimize_graph=False)
-    dealers = plan(dask.compute(*[dask.delayed(_count_partition)(p, stratify) for p in partitions]))
-    return [
-        dd.from_delayed(
-            [
-                dask.delayed(partial(_take_partition, dealer, stratify, part))(partition)
-                for dealer, partition in zip(dealers, partitions, strict=True)
-            ],
-            frame._meta,
-            frame.divisions if frame.known_divisions else None,
-            verify_meta=False,
-        )
-        for part in wanted
-    ]
-
-
-def _count_partition(frame: Any, stratify: str | None) -> Counter[Any]:
-    return strata_of(None if stratify is None else frame[stratify], len(frame)).counts
-
-
-def _take_partition(dealer: Dealer, stratify: str | None, part: int, frame: Any) -> Any:
-    strata = strata_of(None if stratify is None else frame[stratify], len(frame))
-    return frame[dealer.deal(strata) == part]
