@@ -54,18 +54,23 @@ def takes_labels(function: Callable[..., None]) -> Callable[..., None]:
     """
 
     @click.option("--target", "-t", metavar="COLUMN", help="By default, the model's own target.")
-    @click.option("--sample-weight", metavar="COLUMN", help="The column of row weights.")
+    @click.option(
+        "--sample-weight",
+        metavar="COLUMN",
+        help="The column of row weights, or none; by default, the model's own.",
+    )
     @click.option(
         "--pos-label",
         metavar="CLASS",
-        help="For ROC, lift and concordance; by default, the rarest class.",
+        help="For ROC, lift and concordance; by default, the rarest class in training.",
     )
     @functools.wraps(function)
     def command(target: str | None, sample_weight: str | None, **given: Any) -> None:
         data, loaded = given["data"], dtree.load(given["model"])
         if not data and (target or sample_weight):
             raise click.UsageError("--target and --sample-weight need DATA.")
-        rows = (paths(data), target or loaded.target_name_, sample_weight) if data else ()
+        weights = False if sample_weight == "none" else sample_weight
+        rows = (paths(data), target or loaded.target_name_, weights) if data else ()
         function(loaded=loaded, rows=rows, **given)
 
     return command

@@ -11,6 +11,7 @@ import pyarrow as pa
 from dtree.data.bins import encode_rows
 from dtree.data.columns import Column, is_missing
 from dtree.data.conforming import conform
+from dtree.data.groups import group_codes
 from dtree.data.schema import Schema
 from dtree.data.source import Chunk
 from dtree.data.store import Stored
@@ -46,7 +47,7 @@ class Encoded(NamedTuple):
     targets: np.ndarray
     weights: np.ndarray
     used: np.ndarray  # Whether the row counts.
-    extras: np.ndarray  # (rows, len(schema.extras)) level indices
+    extras: np.ndarray  # (rows, len(schema.extras)) level indices, or hashes of many
 
     @classmethod
     def allocate(cls, schema: Schema, n_rows: int) -> "Encoded":
@@ -215,7 +216,7 @@ def encode_chunks(
         if request.weight:
             part.weights[:] = weights_of(chunk, request.weight)
         for i, feature in enumerate(schema.extras.values()):
-            part.extras[:, i] = conform(chunk[feature.name], feature)
+            part.extras[:, i] = group_codes(chunk[feature.name], feature)
         columns = [conform(chunk[feature.name], feature) for feature in schema.features]
         for i, fill in schema.fills.items():
             columns[i] = np.where(is_missing(columns[i]), fill, columns[i])

@@ -27,7 +27,7 @@ class Editor:
     """
 
     def __init__(
-        self, session: Session, tree: Tree, make_model: Callable[[Tree], Any], verbose: Any
+        self, session: Session, tree: Tree, make_model: Callable[[Tree, bool], Any], verbose: Any
     ) -> None:
         self._session, self._make_model, self._verbose = session, make_model, verbose
         self._done = [("", session.restore_medians(session.recount(tree, 0, tree)))]
@@ -39,8 +39,11 @@ class Editor:
 
     @property
     def model(self) -> Any:
-        """The tree as it stands, as an ordinary model, which later steps leave alone."""
-        return self._make_model(surgery.routable(self._tree))
+        """The tree as it stands, as an ordinary model, which later steps leave alone.
+
+        Any validation rows are counted anew, in one pass, so that it can be pruned by them.
+        """
+        return self._make_model(surgery.routable(self._tree), True)
 
     @property
     def history(self) -> list[str]:
@@ -48,7 +51,7 @@ class Editor:
         return [step for step, _ in self._done[1:]]
 
     def __repr__(self) -> str:
-        return str(self.model.to_text())
+        return str(self._make_model(surgery.routable(self._tree), False).to_text())
 
     def candidates(self, node: int = 0, *, branches: int | None = None) -> pd.DataFrame:
         """The best split of a node on each feature that gains anything, by falling worth.

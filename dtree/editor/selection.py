@@ -28,6 +28,7 @@ class _NodeSample(Sample):
 
     router: Router
     used: list[int]
+    whole: Sample  # The rows of the root.
 
     def select(
         self, plan: Plan, block: Block, start: int, stop: int
@@ -41,13 +42,16 @@ class _NodeSample(Sample):
                 out[:] = 0
                 add_predictions(self.router, own, out)
                 shares[done : done + len(out)], done = out[:, 0], done + len(out)
+        encoded = block.encoded.part(start, stop)
+        if (trained := self.whole.factors(encoded, block.start + start)) is not None:
+            shares *= trained
         return _Reached(shares=shares).select(plan, block, start, stop)
 
 
-def rows_of_node(tree: Tree, node: int, seed: int) -> Sample:
+def rows_of_node(tree: Tree, node: int, whole: Sample) -> Sample:
     if node == 0:
-        return Sample(seed)
+        return whole
     path, place = path_to(tree, node)
     indicator = (np.arange(path.n_nodes) == place)[:, None].astype(float)
     router = build_router([routable(path)], [indicator])
-    return _NodeSample(seed, router=router, used=used_features([path]).tolist())
+    return _NodeSample(whole.seed, router=router, used=used_features([path]).tolist(), whole=whole)

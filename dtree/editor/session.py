@@ -22,12 +22,16 @@ from dtree.tree.tree import SURROGATE, Tree
 
 
 class Session:
-    """`settings(**parameters)` says how the model grows, with some of its parameters replaced."""
+    """`settings(**parameters)` says how the model grows, with some of its parameters replaced.
+
+    `sample` is the rows that train: all but any validation rows.
+    """
 
     def __init__(
-        self, dataset: Dataset, settings: Callable[..., Settings], seed: int, medians: bool
+        self, dataset: Dataset, settings: Callable[..., Settings], sample: Sample, medians: bool
     ) -> None:
-        self.dataset, self.seed, self._settings, self.medians = dataset, seed, settings, medians
+        self.dataset, self.sample, self.medians = dataset, sample, medians
+        self._settings = settings
         self.defaults = settings()
         self.plan = searching.with_edge_surrogates(
             make_plan(dataset.schema, _one_split(self.defaults))
@@ -58,7 +62,7 @@ class Session:
         return BEST if self.plan.rules.learn_missing else self.plan.rules.fallback
 
     def _frontier(self, tree: Tree, node: int) -> Frontier:
-        return Frontier(self.dataset, self.plan, [rows_of_node(tree, node, self.seed)])
+        return Frontier(self.dataset, self.plan, [rows_of_node(tree, node, self.sample)])
 
     def recount(self, tree: Tree, node: int, branch: Tree, surrogates: bool = False) -> Tree:
         """A subtree as it would be in a node's place, perhaps with new surrogates at its root."""
@@ -71,7 +75,7 @@ class Session:
         """Medians do not follow from sums, so they take passes of their own over the whole tree."""
         if not self.medians:
             return tree
-        (tree,) = with_medians(self.dataset, [tree], [Sample()])
+        (tree,) = with_medians(self.dataset, [tree], [self.sample])
         errors, splits = tree.weight * tree.impurity, tree.splits.copy()
         gains = np.maximum(errors - tree.sum_of_children(errors), 0)[~tree.is_leaf]
         splits["gain"][tree.primaries] = splits["worth"][tree.primaries] = gains
@@ -109,7 +113,7 @@ class Session:
             dataset, settings = absolute_search(dataset, settings)
         plan = make_plan(dataset.schema, settings)
         plan = plan if features is None else searching.restricted(plan, features)
-        sample = rows_of_node(tree, node, self.seed)
+        sample = rows_of_node(tree, node, self.sample)
         (grown,) = grow_trees(dataset, plan, [sample], progress or Progress())
         if self.medians:
             grown = replace(grown, value=np.zeros((grown.n_nodes, 1)))  # Until `restore_medians`.

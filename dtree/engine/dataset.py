@@ -52,6 +52,7 @@ class Dataset:
     sizes: np.ndarray  # Rows in each shard.
     is_spilled: bool = False
     whole: Block | None = None  # The block that all shards are parts of, if they are.
+    groups: Any = None  # Each row's group as it was given, if the table is in memory.
 
     @property
     def row_bytes(self) -> int:

@@ -60,7 +60,8 @@ class Validating(Growth, Pruning):
         None,
         integer(2) | COLUMN | _SPLITTER | NONE,
         "Cross-validate the cp table: with this many folds, those in a column or, in memory, "
-        "those of a scikit-learn splitter or a list of index pairs.",
+        "those of a scikit-learn splitter or a list of index pairs. A column with over 1,000 "
+        "values is taken as groups, and dealt into 10 folds.",
     )
     validation: Any = param(
         None,

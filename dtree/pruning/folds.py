@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from dtree.data.blocks import Encoded
+from dtree.data.groups import count_codes, is_listed
+from dtree.data.schema import Schema
 from dtree.engine.dataset import Dataset, Shard
 from dtree.grow.plan import Sample
 from dtree.native.jit import kernel
 from dtree.native.machine import signed
-from dtree.native.numerics import mix, uniform
+from dtree.native.numerics import hashes, mix, uniform
 
 _AUTO_FOLDS = 10
 _AUTO_FRACTION = 0.25
-_MOST_MARKED_FOLDS = 1000
 _SALT = 0x5EED_F01D  # Keeps these draws apart from a bootstrap's, which may have the same seed.
 
 
@@ -66,6 +67,17 @@ class MarkedFold(Fold):
 
 
 @dataclass(frozen=True, eq=False)
+class GroupFold(Fold):
+    """The rows of some groups, which one of the request's extra columns numbers."""
+
+    column: int
+    held: np.ndarray  # A mask of the groups, then False for the rows that have none.
+
+    def tested(self, encoded: Encoded, start: int) -> np.ndarray:
+        return self.held[np.maximum(encoded.extras[:, self.column], -1)]
+
+
+@dataclass(frozen=True, eq=False)
 class ListedFold(Fold):
     masks: np.ndarray  # (2, all rows) Those to train on, and those to test.
 
@@ -95,7 +107,7 @@ class Training(Sample):
 def validation_fold(validation: Any, dataset: Dataset, seed: int) -> Fold | None:
     """The rows that a fraction, or the request's validation column, holds out."""
     if not isinstance(validation, str):
-        return None if validation is None else DrawnFold(seed, float(validation))
+        return None if validation is None else _drawn_fold(dataset.schema, seed, float(validation))
     extras = dataset.schema.extras
     levels = extras["validation"].levels
     if not set(levels) <= {False, True}:
@@ -112,22 +124,56 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
     schema = dataset.schema
     if isinstance(cv, str):
         column = schema.extras["fold"]
-        if not 2 <= len(column.levels) <= _MOST_MARKED_FOLDS or column.pooled_rows:
-            raise ValueError(
-                f"The fold column {cv!r} must have from 2 to {_MOST_MARKED_FOLDS:,} "
-                "distinct values."
-            )
+        if not is_listed(column):
+            return _group_folds(schema, "fold", seed, _AUTO_FOLDS)
+        if len(column.levels) < 2:
+            raise ValueError(f"The fold column {cv!r} must have at least 2 distinct values.")
         place = list(schema.extras).index("fold")
         return [MarkedFold(place, level) for level in range(len(column.levels))]
     if cv is None and not schema.is_small:
-        return [DrawnFold(seed, _AUTO_FRACTION)]
+        return [_drawn_fold(schema, seed, _AUTO_FRACTION)]
+    grouped = "group" in schema.extras
     if cv is None:
-        n_folds = min(_AUTO_FOLDS, schema.n_rows)
+        n_folds = min(_AUTO_FOLDS, _count_groups(schema, "group") if grouped else schema.n_rows)
     elif not isinstance(cv, Integral):
         return _listed_folds(dataset, cv)
     elif (n_folds := int(cv)) > schema.n_used:
         raise ValueError(f"cv={n_folds} is more folds than there are rows: {schema.n_used:,}.")
+    if grouped:
+        return _group_folds(schema, "group", seed, n_folds)
     return [DealtFold(seed, number, n_folds) for number in range(n_folds)]
+
+
+def _count_groups(schema: Schema, role: str) -> int:
+    if (n_groups := count_codes(schema.extras[role])) < 2:
+        raise ValueError("groups must have at least 2 distinct values.")
+    return n_groups
+
+
+def _shuffled_groups(schema: Schema, role: str, seed: int) -> np.ndarray:
+    return hashes(seed ^ _SALT, np.arange(_count_groups(schema, role))).argsort(kind="stable")
+
+
+def _group_fold(schema: Schema, role: str, groups: np.ndarray) -> Fold:
+    held = np.zeros(_count_groups(schema, role) + 1, bool)
+    held[groups] = True
+    return GroupFold(list(schema.extras).index(role), held)
+
+
+def _group_folds(schema: Schema, role: str, seed: int, n_folds: int) -> list[Fold]:
+    groups = _shuffled_groups(schema, role, seed)
+    if n_folds > len(groups):
+        raise ValueError(f"cv={n_folds} is more folds than there are groups: {len(groups):,}.")
+    return [_group_fold(schema, role, groups[number::n_folds]) for number in range(n_folds)]
+
+
+def _drawn_fold(schema: Schema, seed: int, fraction: float) -> Fold:
+    """This share of the rows or, if they have groups, of those."""
+    if "group" not in schema.extras:
+        return DrawnFold(seed, fraction)
+    groups = _shuffled_groups(schema, "group", seed)
+    n_held = min(max(round(fraction * len(groups)), 1), len(groups) - 1)
+    return _group_fold(schema, "group", groups[:n_held])
 
 
 def _listed_folds(dataset: Dataset, cv: Any) -> list[Fold]:
@@ -135,7 +181,8 @@ def _listed_folds(dataset: Dataset, cv: Any) -> list[Fold]:
     n_rows, folds = dataset.schema.n_rows, []
     if hasattr(cv, "split"):
         parts = sorted(dataset.reduce(_targets_of, _join_lists), key=lambda part: part[0])
-        cv = cv.split(np.empty((n_rows, 0)), np.concatenate([targets for _, targets in parts]))
+        groups = [] if dataset.groups is None else [np.asarray(dataset.groups)]
+        cv = cv.split(np.empty((n_rows, 0)), np.concatenate([own for _, own in parts]), *groups)
     for pair in cv:
         masks = np.zeros((2, n_rows), bool)
         try:
