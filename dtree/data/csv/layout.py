@@ -15,8 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from dtree.data.csv.margins import NOTE_BYTES, NoteTrimmer, is_data, without_notes
 from dtree.data.files import File, text_format
 from dtree.data.source import unique_names
+from dtree.data.tables import position_names
 
 _DELIMITERS = "\t;|,"  # The first wins a tie: commas may be decimal ones.
 _LINE_END = re.compile(b"\n")
@@ -38,8 +40,9 @@ class Layout:
     header: tuple[str, ...]  # An unnamed column, such as a pandas index, has "".
     start: int  # The first byte after the header.
     n_lines_before: int
-    size: int | None  # In bytes, if the file can be read from the middle.
+    size: int | None  # In bytes, without notes at the end, if it can be read from the middle.
     likely_rows: int  # Going by the first lines.
+    has_header: bool
 
     @property
     def names(self) -> list[str]:
@@ -113,6 +116,8 @@ class Span:
         with _reading(layout.file, layout.encoding, decode=not self.bounds) as stream:
             if not self.bounds:
                 reading.skip_rows = layout.n_lines_before
+                trimmer = NoteTrimmer(layout.delimiter, len(layout.header))
+                stream = pa.TransformInputStream(stream, trimmer)
                 for batch in pyarrow.csv.open_csv(stream, reading, parsing, converting()):
                     yield pa.table(batch.columns, names or [""])
                 return
@@ -136,12 +141,12 @@ class Span:
     def _read_lines(self, stream: Any) -> pa.Buffer:
         assert self.bounds is not None
         (start, stop), size = self.bounds, self.layout.size or 0
-        stream.seek(start - 1)
-        data = pa.input_stream(stream).read_buffer(min(stop + _STREAM_BYTES, size + 1) - start)
-        first, last = (_LINE_END.search(data, at) for at in (0, stop - start))
-        if not first or (not last and start - 1 + len(data) != size):
+        origin = stream.seek(max(start - 1, 0))
+        data = pa.input_stream(stream).read_buffer(min(stop + _STREAM_BYTES, size) - origin)
+        first, last = (_LINE_END.search(data, at) for at in (0, stop - 1 - origin))
+        if (start and not first) or (not last and origin + len(data) != size):
             raise UncutError(f"{self.layout.file.origin} has a line of over 1 MB.")
-        lines = data[first.end() : last.end() if last else len(data)]
+        lines = data[first.end() if start and first else 0 : last.end() if last else len(data)]
         if np.count_nonzero(np.frombuffer(lines, np.uint8) == ord('"')) % 2:
             raise UncutError(f"{self.layout.file.origin} cannot be cut inside a quoted value.")
         return lines
@@ -179,7 +184,7 @@ def _compression(file: File) -> str | None:
     return compression
 
 
-def find_layout(file: File, encoding: str) -> Layout:
+def find_layout(file: File, encoding: str, has_header: bool | None) -> Layout:
     with _reading(file, encoding) as stream:
         head = stream.read(_HEAD_BYTES)
         lines = head.splitlines(keepends=True)
@@ -197,17 +202,25 @@ def find_layout(file: File, encoding: str) -> Layout:
         delimiter = ","
     if not tried[delimiter]:
         raise ValueError(f"{file.origin} is empty, or has a first line of over 1 MB.")
-    n_lines, header = _header(tried[delimiter])
+    n_lines, names = _header(tried[delimiter], has_header)
+    header = names or position_names(_width(tried[delimiter]))
     unique_names(list(filter(None, header)), file.origin)
-    size = None
-    if encoding == "utf-8" and not _compression(file) and lines[n_lines - 1].endswith(b"\n"):
-        size = len(head) if len(head) < _HEAD_BYTES else file.size()
-    start = sum(map(len, lines[:n_lines]))
-    if start == len(head) < _HEAD_BYTES:
+    start, size, is_whole = sum(map(len, lines[:n_lines])), None, len(head) < _HEAD_BYTES
+    first_line = lines[max(n_lines - 1, 0)]
+    if encoding == "utf-8" and not _compression(file) and first_line.endswith(b"\n"):
+        size, ending = len(head) if is_whole else file.size(), head
+        if size and not is_whole:
+            with _reading(file, encoding, decode=False) as stream:
+                stream.seek(max(size - NOTE_BYTES, 0))
+                ending = stream.read(NOTE_BYTES)
+        size = size and size - len(ending) + len(without_notes(ending, delimiter, len(header)))
+    if start == len(head) and is_whole:
         size = start
-    n_bytes = size or (len(head) if len(head) < _HEAD_BYTES else _LONG_STREAM)
+    n_bytes = size or (len(head) if is_whole else _LONG_STREAM)
     likely_rows = n_bytes * len(lines) // sum(map(len, lines))
-    return Layout(file, encoding, delimiter, tuple(header), start, n_lines, size, likely_rows)
+    return Layout(
+        file, encoding, delimiter, tuple(header), start, n_lines, size, likely_rows, bool(names)
+    )
 
 
 Rows = dict[int, list[str]]  # By the number of the line on which each ends.
@@ -227,18 +240,39 @@ def _regular_rows(rows: Rows) -> int:
     return 0 if 2 * widths.pop(1, 0) > len(rows) + 6 else max(widths.values(), default=0)
 
 
-def _header(rows: Rows) -> tuple[int, list[str]]:
-    """Titles and notes above the header are narrower than the data, or padded with empty cells."""
+def _width(rows: Rows) -> int:
+    widths, is_divided = Counter(len(row) for row in rows.values()), _regular_rows(rows) > 0
+    return max(widths, key=lambda n: (n > 1 and is_divided, widths[n]))
+
+
+def _header(rows: Rows, has_header: bool | None) -> tuple[int, list[str]]:
+    """The number of lines before the data, and the columns' names if the file has them.
+
+    Titles and notes above the header are narrower than the data, or padded with empty cells.
+    """
 
     def filled(row: list[str]) -> int:
         return 1 + sum(map(bool, map(str.strip, row[1:])))
 
-    widths = Counter(len(row) for row in rows.values())
-    width = max(widths, key=lambda n: (n > 1 and _regular_rows(rows) > 0, widths[n]))
+    width = _width(rows)
     table = {line: row for line, row in rows.items() if len(row) == width}
-    line, row = next(iter(table.items()))
-    if filled(row) < width:
+    top = line = next(iter(table))
+    if filled(table[top]) < width:
         counts = {line: filled(row) for line, row in table.items()}
         least = min(max(median_low(counts.values()), 2), max(counts.values()))
         line = next(line for line, count in counts.items() if count >= least)
-    return line, [cell.strip() for cell in table[line]]
+    below = [row for later, row in table.items() if later > line]
+    above = max((earlier for earlier in rows if earlier < top), default=0)
+    if has_header is None:
+        has_header = not is_data(table[line], below)
+        if not has_header and line > top and not is_data(table[top], below):
+            # A header with gaps, or rows with gaps below padded titles.
+            line = max(n for n in table if n < line and not is_data(table[n], below))
+            has_header = True
+    # R gives its row names no heading, and some programs end only the rows with a delimiter.
+    if width > 2 and above and above == top - 1 and len(rows[above]) == width - 1:
+        names = [cell.strip() for cell in rows[above]]
+        if not has_header or is_data(table[top][1:], [row[1:] for row in below]):
+            is_padded = not any(row[-1].strip() for row in table.values())
+            return above, [*names, ""] if is_padded else ["", *names]
+    return (line, [cell.strip() for cell in table[line]]) if has_header else (above, [])

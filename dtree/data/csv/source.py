@@ -30,7 +30,15 @@ class CsvSource(FileSource):
 
     def __init__(self, files: list[File], origin: str, map_files: MapFiles) -> None:
         self._map, self._options = map_files, Options.configured()
-        self._layouts = map_files(partial(find_layout, encoding=self._options.encoding), files)
+        encoding, header = self._options.encoding, self._options.header
+        self._layouts = map_files(partial(find_layout, encoding=encoding, has_header=header), files)
+        if header is None and (bare := [own for own in self._layouts if not own.has_header]):
+            warnings.warn(
+                f"{bare[0].file.origin} has no header: its first row is like the others. Its "
+                "columns are named x0, x1, and so on. To settle it, set the Dask config key "
+                "dtree.csv.header (DASK_DTREE__CSV__HEADER) to true or false.",
+                stacklevel=2,
+            )
         super().__init__(origin, files, [layout.names for layout in self._layouts])
         self._roles: dict[str, set[str]] = {}
         self._fitted: dict[str, Feature] = {}

@@ -1,0 +1,113 @@
+"""Tells a CSV table's rows from what lies around them: its header above, and notes below."""
+
+import csv
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtree.data.csv import spellings
+
+NOTE_BYTES = 2**13  # The most that notes take.
+_LABELLED = re.compile(r"(?i)\W*(data )?(sources?|notes?) ?:")
+_NOTE = re.compile(
+    r"(?i)[#*]+ |©|\(\d+ rows?|(copyright|end of|(generated|exported|printed) (on|by|at|from)) "
+)
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
+_YEAR = re.compile(r"\s*(19|20)\d\d\s*")
+_MISSING, _WORD = 0, 3
+
+
+def is_data(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a table's first row is one like the others, rather than their header."""
+    below = [row for row in below if row != first]  # Joined files repeat their header.
+    if not below:
+        return False
+    kinds = _kinds(first)
+    values = [i for i, kind in enumerate(kinds) if kind not in (_MISSING, _WORD)]
+    words = [i for i, kind in enumerate(kinds) if kind == _WORD]
+    words_recur = all(any(row[i] == first[i] for row in below) for i in words)
+    if not values:
+        return words_recur and len(words) > 1
+    flat = _kinds([cell for row in below for cell in row])
+    for i, kind in enumerate(kinds):
+        others = set(flat[i :: len(first)]) - {_MISSING}
+        if kind != _MISSING and others and kind not in others:
+            return False
+    numbers = {i: number for i in values if (number := _number(first[i])) is not None}
+    steps = {later - earlier for earlier, later in pairwise(numbers.values())}
+    if steps == {1} or (len(numbers) > 2 and len(steps) == 1 and min(steps) > 0):
+        return False  # Positions or years.
+    if not words_recur and numbers and all(_YEAR.fullmatch(first[i]) for i in numbers):
+        return False
+    among = [_is_among(number, [row[i] for row in below]) for i, number in numbers.items()]
+    return words_recur or 2 * sum(among) >= len(among)
+
+
+def _kinds(cells: Sequence[str]) -> list[int]:
+    """Of each cell: missing, a number (1), a date (2) or a word."""
+    text = spellings.clean(pa.array(cells, pa.string()), (), typed=True)
+    kinds = pc.if_else(text.is_null(), _MISSING, _WORD)
+    if pc.any(pc.match_substring_regex(text, spellings.MAYBE_TYPED)).as_py():
+        for kind, pattern in ((2, spellings.ANY_DATE), (1, spellings.ANY_NUMBER)):
+            kinds = pc.if_else(
+                pc.match_substring_regex(text, pattern).fill_null(False), kind, kinds
+            )
+    return kinds.to_pylist()
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _is_among(number: float, cells: list[str]) -> bool:
+    others = [other for other in map(_number, cells) if other is not None]
+    return min(others, default=number) <= number <= max(others, default=number)
+
+
+def without_notes(ending: bytes, delimiter: str, width: int) -> bytes:
+    """The last bytes of a file, less the notes below its table.
+
+    Notes start after an empty line, or with a word such as `Source:`. Any other short line may be
+    a row that was cut off, so it is left to be refused.
+    """
+    lines = ending[-NOTE_BYTES:].splitlines(keepends=True)
+    rows = [
+        next(csv.reader([line.decode(errors="replace")], delimiter=delimiter)) for line in lines
+    ]
+    filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    notes = b""
+    for i in range(len(lines) - 1, 0, -1):
+        if not filled[i]:
+            continue
+        text, is_apart = rows[i][0], not filled[i - 1]
+        is_labelled = bool(_LABELLED.match(text))
+        is_full = len(rows[i]) >= width and filled[i] != [text.strip()]
+        if width == 1 or (is_full and not (is_labelled and is_apart)):
+            break
+        is_prose = re.search(r"[^\W\d]\S* +\S", text) and not any(map(_NUMBER.fullmatch, rows[i]))
+        starts = is_labelled or _NOTE.match(text) or (is_apart and is_prose)
+        # An odd number of quotes would be the end of a value with line breaks.
+        if starts and (rest := b"".join(lines[i:])).count(b'"') % 2 == 0:
+            notes = rest
+    return ending.removesuffix(notes)
+
+
+class NoteTrimmer:
+    """For Arrow's `TransformInputStream`, which gives an empty buffer at the end of the file."""
+
+    def __init__(self, delimiter: str, width: int) -> None:
+        self.delimiter, self.width, self.held = delimiter, width, b""
+
+    def __call__(self, buffer: pa.Buffer) -> bytes:
+        data = self.held + buffer
+        if not len(buffer):
+            self.held = b""
+            return without_notes(data, self.delimiter, self.width)
+        self.held = data[-NOTE_BYTES:]
+        return data[:-NOTE_BYTES]
