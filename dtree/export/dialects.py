@@ -68,9 +68,7 @@ class Dialect:
                     f"it does not tell {name!r} from {other!r}. Rename one with `columns`."
                 )
         column = self._prefix + self.identifier(name)
-        if self.name == "sqlite" and feature.kind == "timestamp":
-            return f"RTRIM(REPLACE({column}, 'T', ' '), 'Z')"
-        return column
+        return _in_sqlite(column, feature) if self.name == "sqlite" else column
 
     def as_double(self, column: str) -> str:
         """A number as a double, with NULL for NaN, which most databases sort above infinity."""
@@ -159,6 +157,27 @@ class Dialect:
         if self.name == "duckdb":
             return feature.kind == "timestamp" and not feature.zoned
         return self.name in ("sqlite", "snowflake")
+
+
+def _in_sqlite(column: str, feature: Feature) -> str:
+    """Any column there may hold text, such as the '' or 'NA' that a CSV import keeps for a blank.
+
+    Such text would be cast to 0, or sort above every number, so it is made NULL.
+    """
+    level = feature.levels[0] if feature.levels else None
+    if feature.kind == "boolean" or isinstance(level, bool):
+        return (
+            f"CASE WHEN LOWER({column}) IN ('1', '1.0', 'true') THEN 1 "
+            f"WHEN LOWER({column}) IN ('0', '0.0', 'false') THEN 0 END"
+        )
+    if feature.kind in ("float", "integer") or isinstance(level, int | float):
+        number = f"CAST({column} AS NUMERIC)"  # Text equals this only if all of it is a number.
+        return f"CASE WHEN {number} = {column} THEN {number} END"
+    if feature.kind in _TIME_TYPES:
+        is_moment = feature.kind == "timestamp"
+        text = f"RTRIM(REPLACE({column}, 'T', ' '), 'Z')" if is_moment else column
+        return f"CASE WHEN {column} GLOB '[0-9]*' THEN {text} END"
+    return column
 
 
 def _is_near_halfway(text: str, value: float) -> bool:
