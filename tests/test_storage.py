@@ -162,3 +162,27 @@ def test_a_cluster_logs_no_credentials(s3, options, capfd):
         logs = str([client.get_worker_logs(), client.get_scheduler_logs(), client.get_events()])
     assert "gone.parquet" in logs
     assert_no_credentials(logs + "".join(capfd.readouterr()))
+
+
+def test_folder_markers_are_skipped_and_requests_are_few(s3, options, monkeypatch):
+    for key in ("marked/", "marked/empty/"):
+        s3.call_s3("put_object", Bucket="lake", Key=key, Body=b"")
+    for i in range(20):
+        pq.write_table(LOANS[:10], stream := io.BytesIO())
+        s3.pipe(f"lake/marked/{i}.parquet", stream.getvalue())
+    calls, call = [], type(s3)._call_s3
+    monkeypatch.setattr(type(s3), "_call_s3", lambda *a, **k: calls.append(a[1]) or call(*a, **k))
+    for path in ("marked", "marked/", "marked/*"):
+        calls.clear()
+        assert fit(f"s3://lake/{path}", options).tree_.rows[0] == 200
+        assert calls.count("get_object") == 40 and len(calls) < 60
+
+
+def test_a_delta_table_has_its_live_rows(s3, options):
+    for version, action in enumerate([{"add": {"path": "0"}}, {"add": {"path": "1"}}]):
+        s3.copy("lake/loans/0.parquet", f"lake/delta/{version}")
+        log = json.dumps(action) + '\n{"remove": {"path": "0"}}' * version
+        s3.pipe(f"lake/delta/_delta_log/{version:020}.json", log.encode())
+    for path in ("delta", "delta/*", "delta/1"):
+        assert fit(f"s3://lake/{path}", options).tree_.rows[0] == 1000
+    assert "Delta" in failure(fit, "s3://lake/delta/0", options)

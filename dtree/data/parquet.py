@@ -115,7 +115,7 @@ class ParquetPiece(Piece):
         with _reading(span.file) as stream:
             parquet = pq.ParquetFile(
                 stream,
-                read_dictionary=[n for n in span.columns.text if n not in span.types.plain],
+                read_dictionary=span.types.as_dictionaries(span.columns.text),
                 coerce_int96_timestamp_unit=span.types.int96_unit,
                 buffer_size=_STREAM_BUFFER * (streaming or span.file.is_local),
                 pre_buffer=not streaming and not span.file.is_local,
@@ -173,12 +173,8 @@ class ParquetSource(FileSource):
 
     def require(self, names: Sequence[str], role: str) -> None:
         super().require(names, role)
-        if role not in (
-            "feature",
-            "categorical",
-            "stratify",
-            "data",
-        ):  # A target or a weight is its values.
+        # A target or a weight is read for its values.
+        if role not in ("feature", "categorical", "stratify", "data"):
             self._categories = {k: v for k, v in self._categories.items() if k not in names}
 
     def expect(self, features: Sequence[Feature]) -> None:

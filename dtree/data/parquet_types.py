@@ -29,9 +29,15 @@ class Types:
     # levels here, in rising order, since parquet keeps no other.
     categories: dict[str, pa.Array | None] = field(default_factory=dict)
 
+    def as_dictionaries(self, text: list[str]) -> list[str]:
+        """The columns to read so. An ordered category has its order in its dictionary pages."""
+        restored = [name for name, kind in self.casts.items() if pa.types.is_dictionary(kind)]
+        return [name for name in text + restored if name not in self.plain]
+
     def schema(self, read: pa.Schema) -> pa.Schema:
-        fields = [f.with_type(self.casts.get(f.name, f.type)) for f in read] if self.casts else read
-        return pa.schema(fields, read.metadata) if self.casts else read
+        if not self.casts:
+            return read
+        return pa.schema([f.with_type(self.casts.get(f.name, f.type)) for f in read], read.metadata)
 
 
 def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:

@@ -8,7 +8,7 @@ from operator import add
 from typing import Any, TypeVar
 
 from dtree.data.columns import Column, to_column
-from dtree.data.files import File
+from dtree.data.files import File, type_partitions
 from dtree.tree.features import Feature
 
 Batch = tuple[str, dict[str, Any]]  # Where some rows come from, and their arrays by name.
@@ -110,15 +110,20 @@ class FileSource(Source):
     """Files, each with columns of its own and those of its hive folders."""
 
     def __init__(self, origin: str, files: list[File], stored: list[list[str]]) -> None:
-        self.origin = origin
+        self.origin, self._partitioned = origin, [file for file in files if file.written]
         # The first file with each list of columns.
         self._first_with: dict[tuple[str, ...], File] = {}
         for file, names in zip(files, stored, strict=True):
             self._first_with.setdefault((*names, *file.partitions), file)
         self.names = list(dict.fromkeys(name for names in self._first_with for name in names))
 
+    def expect(self, features: Sequence[Feature]) -> None:
+        type_partitions(self._partitioned, fitted=features)
+
     def require(self, names: Sequence[str], role: str) -> None:
         super().require(names, role)
+        if role == "categorical":
+            type_partitions(self._partitioned, categorical=names)
         for present, file in self._first_with.items():
             if absent := set(names).difference(present):
                 raise ValueError(

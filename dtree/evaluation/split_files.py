@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dtree.data.columns import is_text
 from dtree.data.inputs import open_source
 from dtree.data.source import Piece
 from dtree.engine.choosing import choose_runner
@@ -81,15 +82,17 @@ def _read_part(run: _FileRun, part: int, columns: list[str] | None = None) -> pd
         rows = np.flatnonzero(run.dealer.deal(strata, ranks) == part)
         frame = _to_pandas({name: batch[name].take(rows) for name in read}, names)
         frames.append(frame.set_axis(start + rows))
-    return pd.concat(frames)
+    # Joining categories with different levels gives plain values.
+    return pd.concat(frames).astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))
 
 
 def _to_pandas(batch: dict[str, Any], names: list[str]) -> pd.DataFrame:
-    """Integers with nulls stay integers, and only an ordered dictionary becomes a Categorical."""
+    """Integers with nulls stay integers, and text becomes a Categorical only if it is ordered."""
 
     def decoded(array: Any) -> Any:
         unordered = pa.types.is_dictionary(array.type) and not array.type.ordered
-        return array.cast(array.type.value_type) if unordered else array
+        is_plain = unordered and is_text(array.type.value_type)
+        return array.cast(array.type.value_type) if is_plain else array
 
     def pandas_type(kind: pa.DataType) -> Any:
         native = pa.types.is_floating(kind) or pa.types.is_dictionary(kind)

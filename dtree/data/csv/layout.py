@@ -245,6 +245,10 @@ def _width(rows: Rows) -> int:
     return max(widths, key=lambda n: (n > 1 and is_divided, widths[n]))
 
 
+def _after(rows: Rows, line: int) -> list[list[str]]:
+    return [row for later, row in rows.items() if later > line]
+
+
 def _header(rows: Rows, has_header: bool | None) -> tuple[int, list[str]]:
     """The number of lines before the data, and the columns' names if the file has them.
 
@@ -261,18 +265,19 @@ def _header(rows: Rows, has_header: bool | None) -> tuple[int, list[str]]:
         counts = {line: filled(row) for line, row in table.items()}
         least = min(max(median_low(counts.values()), 2), max(counts.values()))
         line = next(line for line, count in counts.items() if count >= least)
-    below = [row for later, row in table.items() if later > line]
     above = max((earlier for earlier in rows if earlier < top), default=0)
     if has_header is None:
-        has_header = not is_data(table[line], below)
-        if not has_header and line > top and not is_data(table[top], below):
-            # A header with gaps, or rows with gaps below padded titles.
-            line = max(n for n in table if n < line and not is_data(table[n], below))
-            has_header = True
+        # What looked like padded titles may be rows with gaps, or a header with gaps.
+        data = [n for n in table if n <= line and is_data(table[n], _after(table, n))]
+        has_header = top not in data
+        if has_header and data:
+            line = max(n for n in table if n < data[0])
+            if filled(table[line]) == 1:
+                above, has_header = line, False
     # R gives its row names no heading, and some programs end only the rows with a delimiter.
     if width > 2 and above and above == top - 1 and len(rows[above]) == width - 1:
         names = [cell.strip() for cell in rows[above]]
-        if not has_header or is_data(table[top][1:], [row[1:] for row in below]):
+        if not has_header or is_data(table[top][1:], [row[1:] for row in _after(table, top)]):
             is_padded = not any(row[-1].strip() for row in table.values())
             return above, [*names, ""] if is_padded else ["", *names]
     return (line, [cell.strip() for cell in table[line]]) if has_header else (above, [])

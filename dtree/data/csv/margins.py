@@ -42,7 +42,9 @@ def is_data(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
         return False  # Positions or years.
     if not words_recur and numbers and all(_YEAR.fullmatch(first[i]) for i in numbers):
         return False
-    among = [_is_among(number, [row[i] for row in below]) for i, number in numbers.items()]
+    # One whole number may well be a name, so it must lie within its column's range.
+    slack = len(numbers) > 1 or not all(number.is_integer() for number in numbers.values())
+    among = [_is_among(n, [row[i] for row in below], slack) for i, n in numbers.items()]
     return words_recur or 2 * sum(among) >= len(among)
 
 
@@ -65,9 +67,10 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _is_among(number: float, cells: list[str]) -> bool:
+def _is_among(number: float, cells: list[str], slack: bool) -> bool:
     others = [other for other in map(_number, cells) if other is not None]
-    return min(others, default=number) <= number <= max(others, default=number)
+    low, high = min(others, default=number), max(others, default=number)
+    return low - slack * (high - low) <= number <= high + slack * (high - low)
 
 
 def without_notes(ending: bytes, delimiter: str, width: int) -> bytes:
@@ -84,6 +87,8 @@ def without_notes(ending: bytes, delimiter: str, width: int) -> bytes:
     notes = b""
     for i in range(len(lines) - 1, 0, -1):
         if not filled[i]:
+            if notes and notes == b"".join(lines[i + 1 :]):
+                notes = lines[i] + notes
             continue
         text, is_apart = rows[i][0], not filled[i - 1]
         is_labelled = bool(_LABELLED.match(text))

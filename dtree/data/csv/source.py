@@ -57,6 +57,7 @@ class CsvSource(FileSource):
         self._settled = None
 
     def expect(self, features: Sequence[Feature]) -> None:
+        super().expect(features)
         self._fitted = {feature.name: feature for feature in features}
         self._roles["feature"], self._settled = set(self._fitted), None
 

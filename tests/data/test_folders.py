@@ -1,0 +1,127 @@
+"""Folders, globs and lists: every row once, with its partition columns."""
+
+import datetime as dt
+import os
+from pathlib import Path
+
+import fsspec
+import pytest
+from reading import read, write
+
+from dtree import DecisionTreeClassifier as Classifier
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "t",
+        "t/",
+        "t/*",
+        "t/**",
+        "t/**/*.parquet",
+        "t/year=2024/*/*/*",
+        ["t/year=2024/shop=a", "t/year=2024/shop=b/"],
+        ["t/year=2024/shop=a/*", "t/year=2024/shop=b"],
+    ],
+)
+def test_every_way_in_keeps_the_partition_columns(path):
+    for x, shop in enumerate("ab"):
+        write(f"t/year=2024/shop={shop}/batch/0.parquet", x=[x])
+    write("t/year=2024/_temporary/batch/0.parquet", x=[9])
+    assert read(path) == {"x": [0, 1], "year": [2024] * 2, "shop": ["a", "b"]}
+
+
+def test_a_distant_folder_counts_only_if_it_tells_files_apart():
+    for x in (1, 2):
+        write(f"run=7/t/day={x}/batch/0.parquet", x=[x])
+    assert read(sorted(Path().rglob("*.parquet"))) == {"x": [1, 2], "day": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["01", "12"], [1, 12]),
+        (["1", "NULL", "__HIVE_DEFAULT_PARTITION__", "nan"], [1, None, None, None]),
+        (["EU", "NA", "a%2Fb"], ["EU", "NA", "a/b"]),
+        (["0x1F", "12"], ["0x1F", "12"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["1", str(2**63 + 1)], [1, 2**63 + 1]),
+        (["2024-01-31 09%3A00%3A00Z"], [dt.datetime(2024, 1, 31, 9, tzinfo=dt.UTC)]),
+    ],
+)
+def test_partition_values(written, meant):
+    for i, value in enumerate(written):
+        write(f"t/{i}/k={value}/0.parquet", x=[i])
+    assert read("t")["k"] == meant
+
+
+@pytest.mark.parametrize("codes", [("007", "7"), ("007", "012"), ("7", "x")])
+@pytest.mark.parametrize("name", ["0.parquet", "0.csv"])
+def test_codes_stay_text_in_any_company(codes, name):
+    for y, code in enumerate(codes):
+        write(path := Path(f"t/code={code}/{name}"), y=[y])
+        if name.endswith("csv"):
+            path.write_text(f"y\n{y}\n")
+    model = Classifier(categorical_features=["code"]).fit("t", "y")
+    assert model.tree_.features[0].levels == codes
+    assert [model.predict(f"t/code={code}").compute().item() for code in codes] == [0, 1]
+
+
+@pytest.mark.parametrize("path", ["t", "t/*", "t/*/*.parquet", "t/**/*.parquet", ["t/a", "t/b"]])
+def test_a_folder_that_cannot_be_listed_is_an_error(path, monkeypatch):
+    def refusing(list_folder):
+        def listing(folder):
+            if Path(folder).name == "b":
+                raise PermissionError(13, "Permission denied", folder)
+            return list_folder(folder)
+
+        return listing
+
+    write("t/a/0.parquet", x=[0])
+    write("t/b/0.parquet", x=[1])
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", refusing(os.listdir))
+        patch.setattr(os, "scandir", refusing(os.scandir))
+        assert read("t/a*/*") == {"x": [0]}
+        with pytest.raises(PermissionError, match="t/b"):
+            read(path)
+
+
+@pytest.mark.parametrize("path", ["t", "t/*/*.parquet"])
+def test_links_are_followed_once_and_a_broken_one_is_an_error(path):
+    write("t/b/0.parquet", x=[0])
+    write("elsewhere/0.parquet", x=[1])
+    for link, target in [("t/a", "b"), ("t/c", "../elsewhere"), ("t/b/loop", "..")]:
+        os.symlink(target, link)
+    assert read(path) == {"x": [0, 1]}
+    os.symlink("gone", "t/b/1.parquet")
+    with pytest.raises(FileNotFoundError, match=r"1\.parquet"):
+        read(path)
+
+
+def test_a_file_that_changes_or_vanishes_is_an_error():
+    write("t.parquet", x=[0, 1], y=[0, 1])
+    predictions = Classifier().fit("t.parquet", "y").predict("t.parquet")
+    write("t.parquet", x=[0, 1, 2], y=[0, 1, 1])
+    with pytest.raises(ValueError, match="changed while it was read"):
+        predictions.compute()
+    os.remove("t.parquet")
+    with pytest.raises(FileNotFoundError):
+        predictions.compute()
+
+
+def test_another_filesystem(tmp_path):
+    write("0.parquet", x=[0])
+    memory, root = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    memory.put("0.parquet", f"{root}/k=1/0.parquet")
+    try:
+        assert read(root) == read(f"{root}/*/*") == {"x": [0], "k": [1]}
+        with pytest.raises(FileNotFoundError, match="no data file"):
+            read(f"{root}/absent")
+    finally:
+        memory.rm(root, recursive=True)
