@@ -1,6 +1,6 @@
 """How each database spells a column and a value, so that it compares them as `predict` does.
 
-sqlglot writes the names, strings, types and functions. CASE, COALESCE, comparisons and arithmetic
+sqlglot writes the names, strings and types. CASE, COALESCE, comparisons and arithmetic
 are the same everywhere, and are joined as text, which needs no recursion and is quick.
 """
 
@@ -93,11 +93,9 @@ class Dialect:
     def extreme(self, greatest: bool, terms: Sequence[str]) -> str:
         if len(terms) > 100:  # SQLite allows a function 127 arguments.
             terms = [self.extreme(greatest, terms[:50]), self.extreme(greatest, terms[50:])]
-        first, *rest = [exp.Var(this=term) for term in terms]
-        function = exp.Greatest if greatest else exp.Least
-        # No term is ever NULL, so the dialect's own treatment of NULL will do.
-        ignore_nulls = self._generator.dialect.LEAST_GREATEST_IGNORES_NULLS
-        return self._write(function(this=first, expressions=rest, ignore_nulls=ignore_nulls))
+        # No term is ever NULL. sqlglot would guard against that by repeating each many times.
+        least, most = ("MIN", "MAX") if self.name == "sqlite" else ("LEAST", "GREATEST")
+        return f"{most if greatest else least}({', '.join(terms)})"
 
     def number(self, value: float) -> str:
         """A literal that is read as exactly this double."""
