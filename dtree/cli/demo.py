@@ -10,6 +10,27 @@ import pyarrow.parquet as pq
 import dtree
 from dtree.cli.options import reads_data
 from dtree.datasets import make_loans
+from dtree.tree.atomic import replacing
+
+_TABLES = ("loans.parquet", "holdout.parquet")
+_MARK = {b"dtree": b"demo"}
+
+
+def _check_folder(folder: Path) -> None:
+    """Only an earlier demo's files are replaced."""
+    tables = [folder / name for name in _TABLES if (folder / name).exists()]
+    results = [folder / name for name in ("loans.dtree", "report.html") if (folder / name).exists()]
+    for path in [table for table in tables if not _is_marked(table)] if tables else results:
+        raise FileExistsError(
+            f"The demo would replace {path}. Choose another --folder, or delete that file first."
+        )
+
+
+def _is_marked(path: Path) -> bool:
+    try:
+        return pq.read_schema(path).metadata == _MARK
+    except ValueError:
+        return False
 
 
 @click.command()
@@ -24,10 +45,12 @@ from dtree.datasets import make_loans
 @reads_data
 def command(rows: int, folder: Path, storage_options: dict[str, Any] | None) -> None:
     """Write a synthetic table of loans, fit a tree, score it on held-out rows and report."""
+    _check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     training, held_out = folder / "loans.parquet", make_loans(rows // 5, seed=1)
-    pq.write_table(make_loans(rows), training, row_group_size=250_000)
-    pq.write_table(held_out, folder / "holdout.parquet")
+    for name, table in zip(_TABLES, (make_loans(rows), held_out), strict=True):
+        with replacing(folder / name, "parquet") as draft:
+            pq.write_table(table.replace_schema_metadata(_MARK), draft, row_group_size=250_000)
     click.echo(f"Wrote {rows:,} synthetic loans to {training}.")
     started = time.perf_counter()
     model = dtree.DecisionTreeClassifier(max_leaf_nodes=12).fit(training, "status")

@@ -1,7 +1,6 @@
 """`dtree export`."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,10 +10,10 @@ from dtree.cli.options import model_argument
 from dtree.export.dialects import DIALECTS
 from dtree.export.sql import OUTPUTS
 from dtree.predict.writing import refuse_overwriting
-from dtree.tree.atomic import replacing
+from dtree.tree.atomic import check_output, replacing
+from dtree.tree.kinds import kind_named
 
 _FORMATS = ("sql", "rules", "dot", "svg", "onnx")
-_SUFFIXES = {f".{name}": name for name in _FORMATS} | {".txt": "rules", ".gv": "dot"}
 
 
 def _renames(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
@@ -51,13 +50,15 @@ def _renames(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]
 )
 def command(model: str, output: str | None, form: str | None, **sql: Any) -> None:
     """Write MODEL as one SQL expression, rules, a Graphviz or SVG picture, or ONNX."""
-    form = form or _SUFFIXES.get(Path(output or "").suffix.lower(), "sql")
+    named = kind_named(output or "")
+    form = form or (named if named in _FORMATS else "sql")
     if form != "sql" and any(value is not None for value in sql.values()):
         raise click.UsageError("--dialect, --value, --label, --table and --column are for SQL.")
     if form == "onnx" and not output:
         raise click.UsageError("ONNX is binary: give --output.")
     if output:
         refuse_overwriting(output, [model], None)
+        check_output(output, form)
     loaded = dtree.load(model)
     if form not in ("sql", "onnx") and loaded._predictor.is_ensemble:
         raise click.UsageError(f"Only a single tree has {form}. Export an ensemble as sql or onnx.")
@@ -78,6 +79,6 @@ def command(model: str, output: str | None, form: str | None, **sql: Any) -> Non
         click.echo(text, color=True)
         return
     if text:
-        with replacing(output) as draft:
+        with replacing(output, form) as draft:
             draft.write_bytes(f"{text}\n".encode())
     click.echo(f"Wrote {output}.")

@@ -11,7 +11,7 @@ from dtree.data.inputs import open_source
 from dtree.engine.choosing import choose_runner
 from dtree.engine.progress import reporting
 from dtree.predict.inputs import match_columns
-from dtree.predict.writing import refuse_overwriting, write_predictions
+from dtree.predict.writing import check_predictions_output, refuse_overwriting, write_predictions
 
 
 @click.command()
@@ -33,6 +33,7 @@ def command(
 ) -> None:
     """Predict each row of DATA with MODEL, in order."""
     refuse_overwriting(output, [*data, model], storage_options)
+    check_predictions_output(output, storage_options)
     predictor, runner = dtree.load(model)._predictor, choose_runner(True, None)
     if proba and predictor.classes is None:
         raise click.UsageError("--proba needs a classifier.")

@@ -9,6 +9,7 @@ from dtree.cli.show import summarise
 from dtree.predict.writing import refuse_overwriting
 from dtree.pruning.measures import CLASS_MEASURES, NUMBER_MEASURES
 from dtree.report.conditions import quoted
+from dtree.tree.atomic import check_output
 
 
 @click.command()
@@ -53,8 +54,8 @@ def command(
     scoring = {name: choices.pop(name) for name in ("measure", "pos_label", "top")}
     scoring["storage_options"] = storage_options
     if output is not None:
-        if data:
-            refuse_overwriting(output, data, storage_options)
+        refuse_overwriting(output, [*data, model], storage_options)
+        check_output(output, "model")
         pruned = loaded.prune(*rows, **scoring, **choices)
         pruned.save(output)
         click.echo(f"{summarise(pruned)}, from {loaded.get_n_leaves():,}. Saved to {output}.")

@@ -8,6 +8,7 @@ import click
 from dtree.cli.options import model_argument, reads_data, takes_labels
 from dtree.estimators.exporting import REPORTED_LEAVES
 from dtree.predict.writing import refuse_overwriting
+from dtree.tree.atomic import check_output
 
 
 @click.command()
@@ -40,5 +41,6 @@ def command(
     """Write MODEL's report as one offline HTML file, judged on labelled DATA if given."""
     output = output or str(Path(model).with_suffix(".html"))
     refuse_overwriting(output, [*data, model], options["storage_options"])
+    check_output(output, "html")
     loaded.to_html(*rows, path=output, **options)
     click.echo(f"Wrote {output}.")

@@ -90,7 +90,7 @@ class Exporting(Evaluation):
 
         graph = to_onnx(self._predictor, type(self).__name__)
         if path is not None:
-            with replacing(path) as draft:
+            with replacing(path, "onnx") as draft:
                 draft.write_bytes(graph.SerializeToString())
         return graph
 
@@ -144,6 +144,6 @@ class Exporting(Evaluation):
             findings.subtrees = model.subtrees(**rows, max_leaves=max_leaves)
         page = report_html(findings, title, max_leaves)
         if path is not None:
-            with replacing(path) as draft:
+            with replacing(path, "html") as draft:
                 draft.write_bytes(page.encode())
         return page

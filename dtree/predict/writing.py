@@ -1,6 +1,7 @@
 """Streams predictions to one parquet or CSV file, which appears only when it is whole."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -14,13 +15,16 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dtree.data.columns import is_text
 from dtree.data.credentials import hiding_secrets, without_secrets
-from dtree.data.files import find_files, locate, text_format
+from dtree.data.files import File, locate, text_format
+from dtree.data.listing import list_files
+from dtree.data.parquet import read_footer
 from dtree.data.source import Source
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
 from dtree.predict.batches import stream_predictions
 from dtree.predict.predictor import Predictor
-from dtree.tree.atomic import replacing
+from dtree.tree.atomic import check_output, replacing
+from dtree.tree.kinds import check_name, check_replaceable
 
 
 def refuse_overwriting(
@@ -28,22 +32,61 @@ def refuse_overwriting(
 ) -> None:
     """Raise if writing `output` would replace an input, or add a file to an input's folder."""
 
-    def canonical(url: str) -> str:
-        with hiding_secrets(url, storage_options):
-            filesystem, path = locate(url, storage_options)
+    def canonical(filesystem: Any, path: str) -> str:
         local = isinstance(filesystem, LocalFileSystem)
         return os.path.realpath(path) if local else path.rstrip("/")
 
-    target = canonical(output)
-    files = [
-        os.path.realpath(f.path) if f.is_local else f.path
-        for f in find_files(inputs, storage_options)
-    ]
-    if target in files or any(target.startswith(canonical(root) + "/") for root in inputs):
+    with hiding_secrets(output, storage_options):
+        target = canonical(*locate(output, storage_options))
+    taken = set()
+    for url in inputs:
+        with hiding_secrets(url, storage_options):
+            filesystem, root = locate(url, storage_options)
+            paths = [root, *list_files(filesystem, root).files]
+        taken.update(canonical(filesystem, path) for path in paths)
+    if any(target == path or target.startswith((f"{path}/", path + os.sep)) for path in taken):
         raise ValueError(
             f"{without_secrets(output)} is an input, or inside an input's folder. "
             "Choose another output."
         )
+
+
+def check_predictions_output(output: str, storage_options: dict[str, Any] | None) -> None:
+    """Raise unless `output` is a new parquet or CSV file, or one of earlier predictions."""
+    name, kind = without_secrets(output), _kind(output)
+    with hiding_secrets(output, storage_options):
+        file = File(*locate(output, storage_options)[::-1], {})
+        exists = file.filesystem.isfile(file.path) and file.filesystem.size(file.path)
+    if file.is_local:
+        check_output(file.path, kind)
+    else:
+        check_name(name, kind)
+        if exists:
+            with file.open() as existing:
+                check_replaceable(name, kind, existing)
+    if exists and _holds_other_data(file, kind):
+        raise FileExistsError(
+            f"Cannot write predictions to {name}, which holds other data. Choose another name, "
+            "or delete that file first."
+        )
+
+
+def _kind(output: str) -> str:
+    return "csv" if text_format(without_secrets(output)) else "parquet"
+
+
+def _holds_other_data(file: File, kind: str) -> bool:
+    """Whether it is a table with no column of predictions."""
+    if kind == "parquet":
+        try:
+            return "prediction" not in read_footer(file).schema.names
+        except ValueError:
+            return False
+    _, compression = text_format(file.origin) or ("csv", None)
+    with file.open() as stream, suppress(OSError):
+        header, _, rows = pa.input_stream(stream, compression).read(2**20).partition(b"\n")
+        return bool(rows) and not re.search(rb'(^|[,\t])"?prediction"?([,\t\r]|$)', header)
+    return False
 
 
 def write_predictions(
@@ -106,7 +149,7 @@ class _LeftOpen:
 def _open_whole(output: str, storage_options: dict[str, Any] | None) -> Iterator[Any]:
     filesystem, path = locate(output, storage_options)
     if isinstance(filesystem, LocalFileSystem):
-        with replacing(path) as draft, draft.open("wb") as stream:
+        with replacing(path, _kind(output)) as draft, draft.open("wb") as stream:
             yield stream
         return
     with hiding_secrets(output, storage_options):

@@ -33,7 +33,7 @@ def write(path: str | os.PathLike[str], content: Any, oldest_format: int = 1) ->
 
     `oldest_format` is the first whose readers know what the content means.
     """
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with replacing(path, "model") as draft, zipfile.ZipFile(draft, "w") as archive:
         writer = _Writer(archive, oldest_format)
         encoded = writer.encode(content)
         features = [list(map(writer.feature, own)) for own in writer.feature_sets]
