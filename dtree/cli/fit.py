@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import click
@@ -19,6 +18,7 @@ from dtree.data.schema import NotClassesError
 from dtree.engine.runner import ThreadRunner
 from dtree.estimators.parameters import Parameter
 from dtree.predict.writing import refuse_overwriting
+from dtree.tree.atomic import check_output
 
 _FAMILIES = {
     "tree": "DecisionTree",
@@ -126,8 +126,7 @@ def command(
     """
     started = time.perf_counter()
     refuse_overwriting(output, data, storage_options)
-    if not Path(output).resolve().parent.is_dir():
-        raise ValueError(f"Cannot write {output}: its folder does not exist.")
+    check_output(output, "model")
     given = {
         name: parse_names(text)
         if name in ("features", "categorical_features")
