@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from dtree.data.csv import spellings
 
-NOTE_BYTES = 2**13  # The most that notes take.
+NOTE_BYTES, _NOTE_LINES = 2**13, 40  # The most that notes take.
 _LABELLED = re.compile(r"(?i)\W*(data )?(sources?|notes?) ?:")
 _NOTE = re.compile(
     r"(?i)[#*]+ |©|\(\d+ rows?|(copyright|end of|(generated|exported|printed) (on|by|at|from)) "
@@ -79,7 +79,7 @@ def without_notes(ending: bytes, delimiter: str, width: int) -> bytes:
     Notes start after an empty line, or with a word such as `Source:`. Any other short line may be
     a row that was cut off, so it is left to be refused.
     """
-    lines = ending[-NOTE_BYTES:].splitlines(keepends=True)
+    lines = ending[-NOTE_BYTES:].splitlines(keepends=True)[-_NOTE_LINES:]
     rows = [
         next(csv.reader([line.decode(errors="replace")], delimiter=delimiter)) for line in lines
     ]
