@@ -8,7 +8,6 @@ import pytest
 from helpers import PATHS, assert_same_tree, awkward_table, engine_path
 
 from dtree import DecisionTreeRegressor
-from dtree.grow.absolute import target_levels
 from dtree.grow.medians import exact_medians
 
 
@@ -61,23 +60,34 @@ def test_the_split_is_the_best_of_all(seed, columns):
     assert (tree.weight * tree.impurity) @ [1, -1, -1] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_large_table_loses_no_more_than_the_bound(seed):
-    frame = awkward_table(seed, 400, n_classes=0)[["steps", "colour", "y"]]
-    with engine_path("levels"):
-        tree = fit(frame, max_depth=1).tree_
-    y = frame["y"].to_numpy()
-    edges, levels = target_levels(np.append(y, [y.min(), y.max()]))
-    rounded = frame.assign(y=levels[np.searchsorted(edges, y, "right")])
-    assert tree.splits["gain"][0] == pytest.approx(best_gain(rounded, np.ones(400)))
-    lost = best_gain(frame, np.ones(400)) - (tree.weight * tree.impurity) @ [1, -1, -1]
-    assert -1e-9 <= lost <= 2 * np.abs(rounded["y"] - y).sum()
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("columns", [["smooth", "steps"], ["tails", "mostly_zero"], ["colour"]])
+def test_a_node_too_large_to_sort_gets_the_same_gain(seed, columns, monkeypatch):
+    frame = awkward_table(seed, 3000, n_classes=0)[[*columns, "y"]]
+    frame["y"] = [frame["y"], frame["y"].round(), np.exp(frame["y"].clip(-20, 20))][seed % 3]
+    weights = np.random.default_rng(seed).exponential(size=3000) if seed % 2 else None
+    options = {"max_depth": 1, "min_samples_leaf": 1 + seed // 4 * 400}
+    options |= [{}, {"missing": "stop"}, {"max_bins": 100}, {}][seed % 4]
+    expected = fit(frame, weights, **options).tree_
+    monkeypatch.setattr("dtree.grow.absolute.MOST_SORTED_ROWS", 1)
+    tree = fit(frame, weights, **options).tree_
+    errors = tree.weight * tree.impurity
+    assert tree.gains[0] == pytest.approx(expected.gains[0], rel=1e-7, abs=1e-12 * errors[0])
+    if "missing" not in options:
+        assert errors[0] - errors[1:].sum() == pytest.approx(tree.gains[0], abs=1e-9 * errors[0])
+
+
+def test_many_targets_are_fitted_exactly_on_a_large_table():
+    grade = np.random.default_rng(0).integers(0, 200, 100_001)
+    frame = pd.DataFrame({"grade": grade, "y": 10.0 * grade})
+    assert (fit(frame, max_depth=None).predict(frame) == frame["y"]).all()
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"missing": "stop", "max_bins": 8}, {"missing": "surrogate"}]
 )
-def test_every_path_grows_the_same_tree_with_exact_medians(options):
+def test_every_path_grows_the_same_tree_with_exact_medians(options, monkeypatch):
+    monkeypatch.setattr("dtree.grow.absolute.MOST_SORTED_ROWS", 200)
     frame, models = awkward_table(1, n_classes=0), []
     frame.loc[7, "y"] = 1e12
     for path in PATHS:

@@ -47,7 +47,7 @@ def test_equals_scikit_learn_where_bins_lose_nothing(n_classes, weighted):
         if n_classes
         else ensemble.HistGradientBoostingRegressor
     )
-    peer = kind(max_iter=8, max_depth=3, l2_regularization=2)
+    peer = kind(max_iter=8, max_depth=3, l2_regularization=2 * (weights.min() if weighted else 1))
     method = "predict_proba" if n_classes else "predict"
     found, expected = (getattr(model.fit(X, y, weights), method)(X) for model in (ours, peer))
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -47,9 +47,10 @@ def compilations(tmp_path):
 def test_processes_that_start_together_share_the_cache(compilations, tmp_path):
     assert compilations(*([dtype] for dtype in TYPES)) == [1, 1, 1]
     assert compilations(TYPES) == [0]
-    cut_short = next((tmp_path / "cache").glob("*/add_up-*"))
+    cut_short, zeroed, _ = (tmp_path / "cache").glob("*/add_up-*")
     cut_short.write_bytes(cut_short.read_bytes()[:100])
-    assert compilations(TYPES) == [1]
+    zeroed.write_bytes(zeroed.read_bytes()[:512] + bytes(512) + zeroed.read_bytes()[1024:])
+    assert compilations(TYPES) == [2]
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(compilations, tmp_path):

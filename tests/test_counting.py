@@ -27,7 +27,7 @@ def test_histograms_equal_numpys(seed, packed):
     codes[:, bins.byte[:-1]] = values % 256
     codes[:, bins.byte[:-1][sizes > 255] + 1] = values[:, sizes > 255] // 256
     rows = Rows(codes=codes, labels=rng.integers(0, 2, n_rows))
-    layout = _lanes(n_rows.bit_length(), 2, False, True, 1, False)
+    layout = _lanes(n_rows, 2, [1.0], [1.0], True, False)
     layout.packed_rows, layout.packed_count_bits, layout.packed_low_bits = 3000 * packed, 32, 32
     counter = Counter(bins, layout)
     for share, n_chosen in ((0.9, n_features), (0.5, n_features), (0.2, 1 + n_features // 2)):

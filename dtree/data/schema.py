@@ -37,6 +37,8 @@ class Schema:
     target_range: tuple[float, float]
     target_centre: float  # The median of a sample.
     target_spread: float  # A sample's median distance from the centre, leaving out zeros.
+    target_exponents: np.ndarray  # As `Survey` has them.
+    smallest_weight: float
     largest_weight: float
     whole_weights: bool
     n_rows: int
@@ -180,6 +182,8 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
         survey.target_range,
         centre,
         spread,
+        survey.target_exponents,
+        survey.smallest_weight if request.weight else 1.0,
         survey.largest_weight if request.weight else 1.0,
         survey.whole_weights,
         survey.n_rows,

@@ -44,6 +44,9 @@ class Survey:
     n_without_target: int = 0
     n_without_weight: int = 0
     target_range: tuple[float, float] = (np.inf, -np.inf)
+    # How many targets have each exponent, as float64 stores it.
+    target_exponents: np.ndarray = field(default_factory=lambda: np.zeros(2048, np.int64))
+    smallest_weight: float = np.inf
     largest_weight: float = 0.0
     whole_weights: bool = True
     samples: list[Chunk] = field(default_factory=list)
@@ -99,6 +102,7 @@ def survey_chunk(chunk: Chunk, request: Request) -> Survey:
     if weights is not None:
         survey.n_without_weight = int(np.count_nonzero(weights == 0))
         survey.largest_weight = float(weights.max(initial=0, where=used))
+        survey.smallest_weight = float(weights.min(initial=np.inf, where=used))
         survey.whole_weights = bool((weights == np.floor(weights)).all(where=used))
     if survey.n_used < len(used):
         survey.n_without_target = int(np.count_nonzero(is_missing(chunk[request.target].values)))
@@ -109,6 +113,8 @@ def survey_chunk(chunk: Chunk, request: Request) -> Survey:
             float(targets.min(initial=np.inf)),
             float(targets.max(initial=-np.inf)),
         )
+        exponents = np.ascontiguousarray(targets).view(np.int64) >> 52 & 2047
+        survey.target_exponents = np.bincount(exponents, minlength=2048)
         if len(targets) and not np.isfinite(survey.target_range).all():
             raise ValueError(
                 f"The target {request.target!r} contains infinity in "
@@ -235,6 +241,8 @@ def merge_surveys(parts: Sequence[Survey], request: Request) -> Survey:
             min(part.target_range[0] for part in parts),
             max(part.target_range[1] for part in parts),
         ),
+        target_exponents=np.sum([part.target_exponents for part in parts], axis=0),
+        smallest_weight=min(part.smallest_weight for part in parts),
         largest_weight=max(part.largest_weight for part in parts),
         whole_weights=all(part.whole_weights for part in parts),
         samples=[sample for part in parts for sample in part.samples],

@@ -108,7 +108,7 @@ def _sweep_lane(
     ranges = np.tile([np.inf, -np.inf], (len(laid.steps), 1))
     sums = _Sums(ended=ended, ranges=ranges, strayed=strayed, routed=np.zeros(len(laid.splits)))
     scratch = {name: np.zeros(TILE + 1) for name in ("codes", "at", "moving", "undecided")}
-    tile = _Tile(amounts=Amounts(), **scratch)
+    tile = _Tile(amounts=Amounts(plan.layout), **scratch)
     for shard, state in zip(shards, planted[0], strict=True):
         _sweep(laid, plan.layout, shard.block.open(), state.open(), tile, sums)
     return sums

@@ -34,9 +34,10 @@ from dtree.native.numerics import hashes
 from dtree.pruning.folds import Fold, Training
 from dtree.pruning.sums import merge_sums, read_sums
 from dtree.splits.criteria import SQUARED_ERROR
-from dtree.splits.statistics import SUM, WEIGHT, decode, gradient_layout, plan_layout
+from dtree.splits.statistics import SUM, WEIGHT, decode, gradient_layout, target_scale
 from dtree.tree.tree import Tree
 
+_MOST_MEAN_WEIGHT = 10  # In rows.
 _RAREST = 1e-12  # The least prior probability of a class.
 
 
@@ -85,9 +86,9 @@ class _Booster:
     def __init__(self, dataset: Dataset, settings: Settings, options: Boosting) -> None:
         self.dataset, self.runner, self.options = dataset, dataset.runner, options
         schema, classify = dataset.schema, options.loss in (LOGISTIC, SOFTMAX)
-        plan = self.plan = _gradient_plan(dataset, settings, options)
-        targets = plan_layout(schema)
-        self.centre, self.scale = (0.0, 1.0) if classify else (targets.centre, targets.target_scale)
+        unit_weight, largest_weight = _weight_scale(dataset, settings.class_weights)
+        plan = self.plan = _gradient_plan(dataset, settings, options, largest_weight / unit_weight)
+        self.centre, self.scale = schema.target_centre, target_scale(schema)[0]
         self.reported = _reported_plan(plan, 1.0 if options.loss == ABSOLUTE else self.scale)
         base = self._log_priors(settings) if classify else np.zeros(1)
 
@@ -105,6 +106,7 @@ class _Booster:
             base,
             self.centre,
             self.scale,
+            unit_weight,
             options.subsample,
             options.validation,
             most_nodes,
@@ -207,8 +209,8 @@ class _Booster:
             parts = self._each_lane(summarise_residuals, steps, summarise)
             return merge(self.runner.gather(self.runner.reduce(merge, parts)))
 
-        schema = self.dataset.schema
-        return exact_medians(parents, schema.n_used * schema.largest_weight, one_pass).median
+        most_weight = 2.0 * _MOST_MEAN_WEIGHT * self.dataset.schema.n_used
+        return exact_medians(parents, most_weight, one_pass).median
 
 
 def _round_sizes(plan: Plan, n_outputs: int, runner: Runner) -> tuple[int, int]:
@@ -241,9 +243,26 @@ def _reported_plan(plan: Plan, scale: float) -> Plan:
     return replace(plan, layout=layout, primary=replace(plan.primary, rules=rules))
 
 
-def _gradient_plan(dataset: Dataset, settings: Settings, options: Boosting) -> Plan:
+def _weight_scale(dataset: Dataset, class_weights: np.ndarray | None) -> tuple[float, float]:
+    """The weight that counts as one row, and the largest.
+
+    One row is the lightest, unless that is far below the mean. So the weights' unit does not
+    matter, and small whole weights act as repeated rows do.
+    """
+    schema = dataset.schema
+    factors = np.ones(max(schema.n_classes, 1)) if class_weights is None else class_weights
+    smallest = schema.smallest_weight * factors[factors > 0].min()
+    largest = schema.largest_weight * factors.max()
+    if largest <= _MOST_MEAN_WEIGHT * smallest:
+        return smallest, largest
+    mean = weigh(dataset, Sample())[: len(factors)] @ factors / schema.n_used
+    return max(smallest, mean / _MOST_MEAN_WEIGHT), largest
+
+
+def _gradient_plan(
+    dataset: Dataset, settings: Settings, options: Boosting, heaviest: float
+) -> Plan:
     plan = make_plan(dataset.schema, settings)
-    heaviest = 1.0 if settings.class_weights is None else settings.class_weights.max()
     layout = gradient_layout(dataset.schema, heaviest, largest_gradient(options.loss))
     plan.rules.l2 = options.l2
     return replace(plan, layout=layout, primary=replace(plan.primary, layout=layout))

@@ -39,6 +39,7 @@ class Job:
     base: np.ndarray  # (outputs,) The scores before any tree.
     centre: float
     scale: float  # Targets are (y - centre) * scale.
+    unit_weight: float  # Weights are divided by it.
     subsample: float
     validation: Fold | None
     most_nodes: int
@@ -87,6 +88,7 @@ def start_lane(shards: list[Shard], job: Job, history: Sequence[Steps]) -> tuple
         weights = encoded.row_weights()
         if plan.class_weights is not None:
             weights *= plan.class_weights[encoded.labels]
+        weights /= job.unit_weight
         if job.validation is not None:
             weights[job.validation.tested(encoded, shard.block.start + shard.start)] *= -1
         targets = (

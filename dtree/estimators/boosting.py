@@ -28,14 +28,16 @@ from dtree.predict.predictor import Predictor
 from dtree.pruning.folds import validation_fold
 from dtree.splits.criteria import NEWTON
 
-# Of a leaf, per unit of the heaviest row's weight: below it, a Newton step is mostly noise.
+# Of a leaf, in rows: below it, a Newton step is mostly noise.
 _LEAST_CURVATURE = 1e-3
 
 
 class GradientBoosting(Ensemble):
     n_estimators: int = param(100, integer(1, 100_000), "The most rounds of boosting.")
     learning_rate: float = param(0.1, number(0, 1), "The share of each tree's step that is taken.")
-    l2_regularization: float = param(1.0, number(0), "The penalty on the square of a leaf's step.")
+    l2_regularization: float = param(
+        1.0, number(0), "The penalty on the square of a leaf's step, in rows."
+    )
     subsample: float = param(
         1.0, FRACTION | one_of(1), "The share of the rows drawn for each round."
     )
@@ -44,10 +46,11 @@ class GradientBoosting(Ensemble):
         HELD_OUT,
         "Rows to hold out and stop early by: a fraction, or where a column is true.",
     )
-    n_iter_no_change: int | None = param(
-        10,
-        integer(1) | NONE,
-        "With validation, stop after this many rounds without improvement and keep the best.",
+    n_iter_no_change: int | str | None = param(
+        "auto",
+        integer(1) | one_of("auto") | NONE,
+        "Stop after this many rounds without improvement on the validation rows, by default a "
+        "tenth of all, and keep the best. 'auto' is 10 if validation is given, and otherwise None.",
     )
     tol: float = param(1e-7, number(0, 1), "The relative drop in loss that counts as improvement.")
     max_depth: int = param(6, integer(1, 30), "The most splits from a tree's root to a leaf.")
@@ -75,7 +78,9 @@ class GradientBoosting(Ensemble):
         raise NotImplementedError
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
-        seed = self._seed()
+        seed, validation = self._seed(), self.validation
+        if validation is None and self.n_iter_no_change not in ("auto", None):
+            validation = 0.1
         settings = Settings(
             NEWTON,
             max_depth=self.max_depth,
@@ -83,7 +88,7 @@ class GradientBoosting(Ensemble):
             max_features=features_to_draw(self.max_features, self.n_features_in_),
             class_weights=self._class_weights(dataset),
             needs_gain=True,
-            min_weight_leaf=_LEAST_CURVATURE * min(dataset.schema.largest_weight, 1),
+            min_weight_leaf=_LEAST_CURVATURE,
         )
         options = Boosting(
             self._loss(),
@@ -91,8 +96,8 @@ class GradientBoosting(Ensemble):
             self.learning_rate,
             self.l2_regularization,
             float(self.subsample),
-            validation_fold(self.validation, dataset, seed),
-            self.n_iter_no_change,
+            validation_fold(validation, dataset, seed),
+            10 if self.n_iter_no_change == "auto" else self.n_iter_no_change,  # type: ignore[arg-type]
             self.tol,
             seed,
         )

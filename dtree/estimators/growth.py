@@ -21,7 +21,7 @@ from dtree.estimators.parameters import (
 )
 from dtree.grow.absolute import grow_by_absolute_error
 from dtree.grow.plan import Sample
-from dtree.grow.settings import Settings, make_plan, weigh
+from dtree.grow.settings import Settings, make_plan, warn_unless_frequencies, weigh
 from dtree.grow.trees import grow_trees
 from dtree.grow.worth import adjust_for_depth, with_multiway_search
 from dtree.splits import criteria
@@ -129,6 +129,8 @@ class Growth(Model):
         )
         if self.max_branches == 2 and self.criterion not in ("gain_ratio", "logworth"):
             return settings
+        if self.criterion == "logworth":
+            warn_unless_frequencies(dataset, "criterion='logworth'")
         return with_multiway_search(
             settings,
             dataset.schema,

@@ -16,7 +16,7 @@ from dtree.estimators.readable import ReadableTree
 from dtree.grow.plan import Sample
 from dtree.grow.quinlan import collapse_useless, lower_thresholds
 from dtree.grow.raising import prune_by_error
-from dtree.grow.settings import Settings, make_plan
+from dtree.grow.settings import Settings, make_plan, warn_unless_frequencies
 from dtree.grow.trees import grow_trees
 from dtree.splits.criteria import ENTROPY
 from dtree.splits.drafts import most_values
@@ -93,6 +93,7 @@ class C45Classifier(QuinlanTree):
     _fixed = ("missing", "fill_value", "max_bins")
 
     def _settings(self, dataset: Dataset) -> Settings:
+        warn_unless_frequencies(dataset, "C4.5")
         schema = dataset.schema
         by_level = np.array([feature.kind in ("nominal", "boolean") for feature in schema.features])
         many = by_level & (np.diff(schema.bins.start) - 1 >= _MANY_LEVELS * schema.n_used)

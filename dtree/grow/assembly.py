@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from dtree.data.bins import keys_of
-from dtree.grow.nodes import NODE, Grown
+from dtree.grow.nodes import NODE, Grown, require_rows
 from dtree.grow.plan import Plan
 from dtree.native.jit import inline, kernel
 from dtree.native.machine import unsigned
@@ -14,7 +14,7 @@ from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts,
 from dtree.splits.criteria import Rules, impurity
 from dtree.splits.statistics import SUM, WEIGHT, Layout, rows_of, value_of
 from dtree.tree.keys import place_midpoints, significant_digits
-from dtree.tree.tree import HEAVIEST, SPLIT, STAY, SURROGATE, Tree, runs
+from dtree.tree.tree import HEAVIEST, SPLIT, SPREAD, STAY, SURROGATE, Tree, runs
 
 
 class _Source(Struct):
@@ -79,7 +79,9 @@ def _tree(plan: Plan, source: _Source, root: int) -> Tree:
         "keys": np.empty(n_parts, np.int64),
         "tags": np.empty(n_parts, np.int16),
     }
-    _write(source, root, _Arrays(**arrays))
+    written = _Arrays(**arrays)
+    _write(source, root, written)
+    require_rows(_conserves_rows(source, root, written))
     tree = Tree(plan.schema.features, **arrays)
     _follow_fills(tree, plan.schema.fills)
     return _best_first(tree, plan.rules.max_leaves) if plan.rules.max_leaves else tree
@@ -223,3 +225,18 @@ def _write(source: _Source, root: int, out: _Arrays) -> None:
                 if out.weight[child] > most:
                     split.missing, most = branch, out.weight[child]
                 child += source.sizes[order[child]]
+
+
+@kernel
+def _conserves_rows(source: _Source, root: int, out: _Arrays) -> bool:
+    """Whether each node's rows are its children's, apart from those that it keeps or spreads."""
+    order, holds = source.order[source.position[root] :], True
+    for at in range(len(out.rows)):
+        holds &= out.rows[at] >= 0 and out.weight[at] >= 0
+        if out.split_start[at] < out.split_start[at + 1]:
+            split, child, below = out.splits[out.split_start[at]], at + 1, 0
+            for _ in range(split.n_branches):
+                below, child = below + out.rows[child], child + source.sizes[order[child]]
+            holds &= below >= out.rows[at] or split.missing == STAY
+            holds &= below <= out.rows[at] or split.missing == SPREAD
+    return holds

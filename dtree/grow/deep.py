@@ -53,6 +53,7 @@ def suits(plan: Plan, max_entries: int, n_bytes: int) -> bool:
         or schema.request.missing not in ("learn", "impute", "drop")
         or plan.primary.kind is not Search
         or rules.criterion not in (GINI, SQUARED_ERROR)
+        or layout.words > 2
         or rules.n_ranked > 1
         or rules.max_leaves
         or rules.needs_gain
@@ -101,7 +102,7 @@ class DeepGrower:
         self.state = _Deep(
             abreast=abreast,
             rows=rows,
-            amounts=Amounts(),
+            amounts=Amounts(layout),
             records=aligned((2, max_entries, _record_words(layout)), np.int64),
             amount_words=_amount_words(layout),
             stack=np.empty((max_entries // 2 + 2, 4), np.int64),

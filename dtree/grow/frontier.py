@@ -44,6 +44,10 @@ class Frontier:
             for lane, state in zip(self.lanes, self.states, strict=True)
         ]
 
+    def reduce(self, merge: Callable[..., Any], function: Callable[..., Any], *args: Any) -> Any:
+        """One pass: `merge` the results of `each_lane`."""
+        return merge(self.runner.gather(self.runner.reduce(merge, self.each_lane(function, *args))))
+
     def pick(self, results: list[Handle], index: int) -> list[Handle]:
         """One item of each lane's result, so that the rest need not travel with it."""
         return [

@@ -10,6 +10,7 @@ from dtree.engine.progress import Progress
 from dtree.grow.finishing import finish, worth_finishing
 from dtree.grow.frontier import Frontier
 from dtree.grow.level_search import Families, LevelSearch
+from dtree.grow.median_search import MedianLevelSearch
 from dtree.grow.moving import KEEP, Moves, Outcome, plan_moves
 from dtree.grow.nodes import (
     Grown,
@@ -39,7 +40,9 @@ class _LevelGrower:
     def __init__(self, dataset: Dataset, plan: Plan, samples: Sequence[Sample]) -> None:
         self.plan = plan
         self.frontier = Frontier(dataset, plan, samples)
-        self.search = LevelSearch(self.frontier, plan)
+        self.search = (MedianLevelSearch if plan.most_sorted_rows else LevelSearch)(
+            self.frontier, plan
+        )
         self.nodes = Nodes(plan.rules, plan.primary.layout, plan.layout)
         planted = self.frontier.outcome()
         seeds = [sample.seed for sample in samples]
@@ -54,6 +57,7 @@ class _LevelGrower:
             rows, _ = decode(self.plan.layout, totals)
             alive = self._alive()
             small = worth_finishing(self.frontier, self.plan, rows, items["depth"], self.n_entries)
+            small = rows <= self.plan.most_sorted_rows if self.plan.most_sorted_rows else small
             wanted = alive & ~small
             if not wanted.any():
                 break

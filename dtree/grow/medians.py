@@ -4,7 +4,6 @@ Each pass divides the range that is known to hold a node's median into cells, an
 cell's weight as an integer. The answer depends on neither the cells nor the order of the rows.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,14 +31,14 @@ class Medians(NamedTuple):
     span: np.ndarray  # Its largest value less its smallest.
 
 
-def exact_medians(parent: np.ndarray, most_weight: float, one_pass: Pass) -> Medians:
+def exact_medians(parent: np.ndarray, most_weight: np.ndarray | float, one_pass: Pass) -> Medians:
     """A row counts in its node and in that node's ancestors; `parent` is -1 where there is none.
 
-    No node may weigh more than `most_weight`. Where the values up to one make exactly half the
+    No node may weigh more than its `most_weight`. Where the values up to one make exactly half the
     weight, the median is midway to the next.
     """
-    parent, scale = np.array(parent, np.int64), 2.0 ** min(60 - math.frexp(most_weight)[1], 1000)
-    nodes = np.arange(len(parent))
+    parent, nodes = np.array(parent, np.int64), np.arange(len(parent))
+    scale = np.ldexp(np.ones(len(nodes)), np.minimum(60 - np.frexp(most_weight)[1], 1000))
     ranges = np.tile([MISSING, LARGEST], (len(nodes), 1))
     whole = one_pass(partial(_weigh_cells, parent, nodes, ranges, 1, False, scale), _merge)[:, 0]
     total = whole[:, _WEIGHT]
@@ -84,7 +83,7 @@ def _weigh_cells(
     ranges: np.ndarray,
     n_cells: int,
     by_value: bool,
-    scale: float,
+    scale: np.ndarray,
     runs: Runs,
 ) -> np.ndarray:
     slots = np.full(len(parent), -1)
@@ -92,7 +91,7 @@ def _weigh_cells(
     cells = np.tile([0, LARGEST, MISSING], (len(nodes), n_cells, 1))
     for run in runs:
         _add_to_cells(
-            parent.copy(), slots, ranges.copy(), by_value, scale, *_as_arguments(run), cells
+            parent.copy(), slots, ranges.copy(), by_value, scale[nodes], *_as_arguments(run), cells
         )
     return cells
 
@@ -125,7 +124,7 @@ def _add_to_cells(
     slots: np.ndarray,
     ranges: np.ndarray,
     by_value: bool,
-    scale: float,
+    scale: np.ndarray,
     ends: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
@@ -134,13 +133,13 @@ def _add_to_cells(
     n_cells = cells.shape[1]
     for row in range(len(ends)):
         node, key = ends[row], float_key(values[row])
-        weight = max(signed(np.rint((weights[row] if len(weights) else 1.0) * scale)), 1)
+        weight = weights[row] if len(weights) else 1.0
         while node >= 0:
             slot, node = slots[node], parent[node]
             if slot >= 0 and ranges[slot, 0] <= key <= ranges[slot, 1]:
                 position = _position(key, ranges[slot, 0], ranges[slot, 1], by_value)
                 cell = cells[slot, min(signed(position * n_cells), n_cells - 1)]
-                cell[_WEIGHT] += weight
+                cell[_WEIGHT] += max(signed(np.rint(weight * scale[slot])), 1)
                 cell[_LOW], cell[_HIGH] = min(cell[_LOW], key), max(cell[_HIGH], key)
 
 

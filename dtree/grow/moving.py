@@ -7,6 +7,7 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.data.store import Stored
 from dtree.engine.dataset import Shard
+from dtree.grow.nodes import require_rows
 from dtree.grow.plan import Plan, Sample
 from dtree.native.jit import kernel
 from dtree.native.machine import signed
@@ -20,7 +21,7 @@ from dtree.splits.branching import (
     send_rest,
 )
 from dtree.splits.search import Splits
-from dtree.splits.statistics import Layout
+from dtree.splits.statistics import Layout, decode
 from dtree.tree.keys import LARGEST, MISSING
 from dtree.tree.tree import SPREAD, STAY, offsets
 
@@ -123,11 +124,19 @@ def describe_nodes(
         known[0], known[1] = min(known[0], low), max(known[1], high)
 
 
+def describe_roots(layout: Layout, rows: Rows, members: Members) -> Outcome:
+    sizes = np.diff(members.bounds)
+    outcome = Outcome(layout, len(sizes))
+    describe_nodes(layout, rows, members, 0, len(sizes), Amounts(layout), outcome)
+    require_rows(np.array_equal(decode(layout, outcome.totals)[0], sizes))
+    return outcome
+
+
 def plant(
     shards: list[Shard], plan: Plan, samples: Sequence[Sample], budget: int
 ) -> tuple[list[RowState], Outcome]:
     """Put each tree's rows in its root."""
-    states, outcome = [], Outcome(plan.layout, len(samples))
+    states, outcomes = [], []
     for block, start, stop in shards:
         chosen = [sample.select(plan, block, start, stop) for sample in samples]
         entries, shares = (
@@ -135,11 +144,9 @@ def plant(
         )
         bounds = offsets(np.array([len(own) for own, _ in chosen]))
         members = Members(entries=entries, shares=shares, bounds=bounds)
-        describe_nodes(
-            plan.layout, block.open(raw=False), members, 0, len(samples), Amounts(), outcome
-        )
+        outcomes.append(describe_roots(plan.layout, block.open(raw=False), members))
         states.append(RowState(entries, shares, bounds, budget))
-    return states, outcome
+    return states, merge_outcomes(outcomes)
 
 
 def route(
@@ -155,7 +162,7 @@ def route(
     splits.items, splits.parts = moves.splits.items.copy(), moves.splits.parts
     copies = np.diff(moves.first_child) if plan.spreads else moves.first_split != DROP
     brancher = plan.brancher(max(int(np.diff(state.bounds).max()) for state in planted[0]))
-    states, amounts = [], Amounts()
+    states, amounts = [], Amounts(plan.layout)
     capacities = [int(np.diff(state.bounds) @ copies) for state in planted[0]]
     # One large buffer gets huge pages, whose first touch costs far less.
     together = 64 * sum(capacities) < budget

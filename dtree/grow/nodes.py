@@ -109,6 +109,14 @@ def _enlarged(array: np.ndarray, used: int, more: int) -> np.ndarray:
     return larger
 
 
+def require_rows(holds: bool) -> None:
+    if not holds:
+        raise ArithmeticError(
+            "A node's totals do not add up to its rows, so no model is given. This is a fault in "
+            "dtree; please report it, with the ranges of the target and the weights."
+        )
+
+
 def new_roots(
     layout: Layout, seeds: Sequence[int], totals: np.ndarray, ranges: np.ndarray
 ) -> np.ndarray:

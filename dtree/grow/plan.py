@@ -7,6 +7,7 @@ import numpy as np
 
 from dtree.data.blocks import Block, Encoded
 from dtree.data.schema import Schema
+from dtree.splits.absolute import MedianSearch
 from dtree.splits.branching import Brancher
 from dtree.splits.criteria import Rules
 from dtree.splits.search import Search
@@ -53,6 +54,12 @@ class Plan:
     @property
     def with_shares(self) -> bool:
         return self.resampled or self.spreads
+
+    @property
+    def most_sorted_rows(self) -> int:
+        """If not 0, nodes up to this size are searched in one task and only they, since the search
+        in passes may choose another of several equal splits."""
+        return self.primary.options["most_values"] if self.primary.kind is MedianSearch else 0
 
     def brancher(self, max_rows: int) -> Brancher:
         return Brancher(self.schema.bins, self.schema.is_exact, max_rows, self.with_shares)

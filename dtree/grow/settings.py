@@ -1,5 +1,6 @@
 """From a tree's parameters to the plan that grows it."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,8 +53,8 @@ def make_plan(schema: Schema, settings: Settings) -> Plan:
     missing, n_features = schema.request.missing, len(schema.features)
     layout = plan_layout(
         schema,
-        largest_factor=settings.largest_factor,
-        whole_factors=missing != "fractional",
+        factors=(1, settings.largest_factor),
+        spreads=missing == "fractional",
         with_bounds=schema.is_exact or settings.needs_squares,
     )
     if settings.class_weights is not None:
@@ -91,10 +92,7 @@ def make_plan(schema: Schema, settings: Settings) -> Plan:
         weights = np.ones(1) if settings.class_weights is None else settings.class_weights
         surrogate = Searcher(
             plan_layout(
-                schema,
-                n_classes=2,
-                largest_factor=settings.largest_factor * weights.max(),
-                whole_factors=bool((weights == np.floor(weights)).all()),
+                schema, n_classes=2, factors=(*weights, *weights * settings.largest_factor)
             ),
             Rules(
                 **shared,
@@ -109,6 +107,20 @@ def make_plan(schema: Schema, settings: Settings) -> Plan:
     return Plan(
         schema, primary, surrogate, layout, settings.class_weights, settings.largest_factor > 1
     )
+
+
+def warn_unless_frequencies(dataset: Dataset, method: str) -> None:
+    """Weights that are not whole can stand for counts only if they average about 1."""
+    schema = dataset.schema
+    if schema.whole_weights:
+        return
+    mean = weigh(dataset, Sample())[: max(schema.n_classes, 1)].sum() / schema.n_used
+    if not 0.5 <= mean <= 2:
+        warnings.warn(
+            f"{method} counts a row of weight w as w rows, but these weights are not whole and "
+            f"average {mean:.3g}. Unless they are counts, divide them by their mean.",
+            stacklevel=2,
+        )
 
 
 def weigh(dataset: Dataset, sample: Sample) -> np.ndarray:

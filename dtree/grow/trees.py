@@ -8,11 +8,10 @@ from dtree.engine.progress import Progress
 from dtree.grow.assembly import assemble
 from dtree.grow.finishing import task_rows
 from dtree.grow.levels import grow_levels
-from dtree.grow.moving import Members, Outcome, describe_nodes
+from dtree.grow.moving import Members, describe_roots
 from dtree.grow.nodes import Nodes, new_roots
 from dtree.grow.plan import Plan, Sample
 from dtree.grow.subtrees import SubtreeGrower
-from dtree.splits.amounts import Amounts
 from dtree.tree.tree import Tree
 
 # Row state for this many trees at once takes about the room of a narrow table's codes.
@@ -27,7 +26,8 @@ def grow_trees(
     runner, schema = dataset.runner, dataset.schema
     lanes = runner.lanes()
     busy = len(samples) >= 2 * len(lanes) or len(samples) % len(lanes) == 0
-    if not (schema.is_small or (busy and schema.n_rows <= task_rows(dataset, plan))):
+    whole = schema.is_small or (busy and schema.n_rows <= task_rows(dataset, plan))
+    if not whole or 0 < plan.most_sorted_rows < schema.n_used:
         trees = []
         for start in range(0, len(samples), _TREES_IN_A_PASS):
             some = samples[start : start + _TREES_IN_A_PASS]
@@ -60,8 +60,7 @@ def _grow_whole(block: Block, plan: Plan, samples: Sequence[Sample], spare: int)
     for sample in samples:
         entries, shares = sample.select(plan, block, 0, block.n_rows)
         members = Members(entries=entries, shares=shares, bounds=[0, len(entries)])
-        planted = Outcome(plan.layout, 1)
-        describe_nodes(plan.layout, rows, members, 0, 1, Amounts(), planted)
+        planted = describe_roots(plan.layout, rows, members)
         root = new_roots(plan.layout, [sample.seed], planted.totals, planted.ranges)
         trees += assemble(plan, grower.grow(root, planted.totals, [(entries, shares)], nodes), 1)
     return trees

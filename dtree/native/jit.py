@@ -4,15 +4,14 @@ Kernels never allocate: they run without numba's reference counting, which would
 the work itself in a node of a few rows. Python makes every buffer and keeps it alive.
 """
 
-import hashlib
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 from numba.misc.appdirs import user_cache_dir
 
+from dtree import __version__
 from dtree.native.cache import KernelCache
 from dtree.native.linking import INLINE, KERNEL, SUBROUTINE
 
@@ -23,20 +22,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _CALLED: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_rewrites": True}
-
-
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
-        source = path.read_bytes()
-        if b"dtree.native" in source or path.parent.name == "native":
-            digest.update(source)
-    return digest.hexdigest()[:16]
-
-
-# numba notices a change to a kernel's own file, but not to the files of the kernels it calls.
-SOURCE_DIGEST = _source_digest()
-_CACHE = os.path.join(numba.config.CACHE_DIR or user_cache_dir("dtree"), SOURCE_DIGEST)  # type: ignore[attr-defined]
+_CACHE = os.path.join(numba.config.CACHE_DIR or user_cache_dir("dtree"), __version__)  # type: ignore[attr-defined]
 
 
 def kernel(function: Callable[..., Any]) -> Any:

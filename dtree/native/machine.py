@@ -58,17 +58,28 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def add_words(typing: Any, targets: Any, source: Any, width: Any) -> Any:
-    """Add the 1, 2, 4 or 8 int64s at `source` to those at an address, or at each of a tuple."""
+    """Add `width` int64s at `source` to those at an address, or at each of a tuple."""
     several = isinstance(targets, types.BaseTuple)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for size in (1, 2, 4, 8):
-            with builder.if_then(builder.icmp_signed("==", args[2], _WORD(size))):
-                kind = ir.VectorType(_WORD, size) if size > 1 else _WORD
-                amounts = _load(builder, args[1], kind)
-                for target in cgutils.unpack_tuple(builder, args[0]) if several else args[:1]:
-                    total = builder.add(_load(builder, target, kind), amounts)
-                    builder.store(total, builder.inttoptr(target, kind.as_pointer()), align=8)
+        def add(kind: Any, offset: Any) -> None:
+            amounts = _load(builder, builder.add(args[1], offset), kind)
+            for first in cgutils.unpack_tuple(builder, args[0]) if several else args[:1]:
+                target = builder.add(first, offset)
+                total = builder.add(_load(builder, target, kind), amounts)
+                builder.store(total, builder.inttoptr(target, kind.as_pointer()), align=8)
+
+        def add_any(sizes: tuple[int, ...]) -> None:
+            if not sizes:
+                with cgutils.for_range(builder, args[2]) as loop:
+                    return add(_WORD, builder.mul(loop.index, _WORD(8)))
+            with builder.if_else(builder.icmp_signed("==", args[2], _WORD(sizes[0]))) as (yes, no):
+                with yes:
+                    add(ir.VectorType(_WORD, sizes[0]) if sizes[0] > 1 else _WORD, _WORD(0))
+                with no:
+                    add_any(sizes[1:])
+
+        add_any((1, 2, 4, 8))  # These take one instruction.
 
     return types.void(targets if several else types.int64, types.int64, types.int64), build
 

@@ -270,7 +270,8 @@ def _measure(abreast: Abreast, n_candidates: int, by_bin: bool, words: int) -> N
     first = FIRST if layout.n_classes else WEIGHT
     for m in range(first, table.n_measures):
         quantity = unsigned(table.quantities[unsigned(m)])
-        shift, carry, unit = layout.shift[quantity], layout.carry[quantity], layout.unit[quantity]
+        shift, unit = layout.shift[quantity], layout.unit[quantity]
+        place = layout.places[quantity, words - 1] * unit
         sums = address_of(abreast.sums) + stride * words * signed(quantity)
         values, is_weight = weights + stride * (m - WEIGHT), m == WEIGHT or layout.n_classes > 0
         low = high = missing_low = missing_high = spread(0)
@@ -278,18 +279,18 @@ def _measure(abreast: Abreast, n_candidates: int, by_bin: bool, words: int) -> N
         while at < n_candidates * VECTOR:
             low = load(sums + at, np.int64) + (low if by_bin else missing_low)
             store(sums + at, spread(0))
-            value = convert(low >> shift, np.float64)
+            value = convert(low >> shift, np.float64) * unit
             if words == 2:
                 high = load(sums + stride + at, np.int64) + (high if by_bin else missing_high)
                 store(sums + stride + at, spread(0))
-                value += convert(high, np.float64) * carry
-            store(values + at, value * unit)
+                value += convert(high, np.float64) * place
+            store(values + at, value)
             if m == first:
                 store(counts + at, low & mask)
-                store(weights + at, value * unit)
+                store(weights + at, value)
             elif is_weight:
                 store(counts + at, load(counts + at, np.int64) + (low & mask))
-                store(weights + at, load(weights + at, np.float64) + value * unit)
+                store(weights + at, load(weights + at, np.float64) + value)
             if at == 0:
                 low, high, missing_low, missing_high = spread(0), spread(0), 0 - low, 0 - high
             at += VECTOR

@@ -1,8 +1,7 @@
 """Two-way splits that lower the absolute error about the children's medians.
 
-A group of a feature's values is a list of items, each some weight at one rank of the target. On a
-small table an item is a row. On a large one the target has been rounded to a few levels, which
-the histogram counts as classes, and an item is a cell of that histogram.
+A node's rows are sorted by each feature and by the target. An item is a row's weight at its rank
+of the target. `median_grid` has the search for nodes with too many rows for that.
 """
 
 from typing import Any
@@ -17,9 +16,8 @@ from dtree.native.struct import Floats, Floats2D, Ints
 from dtree.splits.drafts import DraftSearch
 from dtree.splits.partitions import improves
 from dtree.splits.search import load_feature
-from dtree.splits.statistics import value_of
 from dtree.splits.subsets import first_tie
-from dtree.splits.table import FIRST, ROWS, WEIGHT
+from dtree.splits.table import ROWS, WEIGHT
 from dtree.tree.keys import MISSING, float_key, gather_keys
 
 ALL_SUBSETS_UP_TO = 8
@@ -31,47 +29,23 @@ def _rank_targets(
 ) -> None:
     """Number the node's distinct targets from 1, and centre them."""
     table, values, n = search.table, search.values, 0
-    if search.layout.n_classes:
-        for m in range(FIRST, table.n_measures):
-            n += 1
-            values[n] = search.target_levels[table.quantities[m]]
-    else:
-        for i in range(len(entries)):
-            table.keys[i] = float_key(rows.targets[entries[i]])
-        sort_order(table.keys, table.order, len(entries))
-        for j in range(len(entries)):
-            i = search.by_target[j] = table.order[j]
-            n += j == 0 or table.keys[j] != table.keys[j - 1]
-            weight = rows.weights[entries[i]] if len(rows.weights) else 1.0
-            search.row_rank[j], values[n] = n, rows.targets[entries[i]]
-            search.row_weight[j] = weight * shares[i] if len(shares) else weight
+    for i in range(len(entries)):
+        table.keys[i] = float_key(rows.targets[entries[i]])
+    sort_order(table.keys, table.order, len(entries))
+    for j in range(len(entries)):
+        i = search.by_target[j] = table.order[j]
+        n += j == 0 or table.keys[j] != table.keys[j - 1]
+        weight = rows.weights[entries[i]] if len(rows.weights) else 1.0
+        search.row_rank[j], values[n] = n, rows.targets[entries[i]]
+        search.row_weight[j] = weight * shares[i] if len(shares) else weight
     search.n_ranks, centre = n, values[(n + 1) // 2]
     for rank in range(1, n + 1):
         values[rank] -= centre
 
 
 @subroutine
-def _list_cells(search: "MedianSearch", slot: int, feature: int, n: int) -> None:
-    """Group 0 is the missing values, and group g + 1 the table's group g."""
-    table, layout, bins, n_items = search.table, search.layout, search.bins, 0
-    ranks, weights = search.item_rank, search.item_weight
-    for g in range(n + 1):
-        at = table.groups[g - 1] if g else bins.start[feature]
-        lanes, rows = search.histograms[slot, at], 0
-        search.starts[g], search.low[g], search.high[g] = n_items, bins.low[at], bins.high[at]
-        for m in range(FIRST, table.n_measures):
-            own = lanes[unsigned(table.quantities[m] * layout.words)] & layout.count_mask
-            if own:
-                ranks[unsigned(n_items)] = m - FIRST + 1
-                weights[unsigned(n_items)] = value_of(layout, lanes, table.quantities[m])
-                n_items, rows = n_items + 1, rows + own
-        search.group_rows[g] = rows
-    search.starts[n + 1] = n_items
-
-
-@subroutine
 def _list_rows(search: "MedianSearch", feature: int, rows: Rows, entries: np.ndarray) -> int:
-    """As `_list_cells`, with a group for each value. Returns how many there are."""
+    """Group 0 is the missing values, and each value a further group. Returns how many those are."""
     table, bins, keys, unsorted = search.table, search.bins, search.table.keys, search.table.levels
     by_value = bins.lossy[feature] and search.rules.exact
     if by_value:
@@ -210,15 +184,9 @@ def _draft(
     split: Any,
     parts: np.ndarray,
 ) -> None:
-    table, nominal, n = (
-        search.table,
-        search.bins.nominal[feature],
-        load_feature(search, slot, feature),
-    )
-    if search.layout.n_classes:
-        _list_cells(search, slot, feature, n)
-    else:
-        n = _list_rows(search, feature, rows, entries)
+    table, nominal = search.table, search.bins.nominal[feature]
+    load_feature(search, slot, feature)
+    n = _list_rows(search, feature, rows, entries)
     if n + table.n_sides <= 2:
         return
     for g in range(n):
@@ -244,7 +212,6 @@ def _draft(
 
 
 class MedianSearch(DraftSearch):
-    target_levels: Floats  # On a large table, the target that each class stands for.
     min_relative_gain: float
     gain_scale: float  # To the units of a regression's gains, which are a scaled target's squares.
     # Of the node, by rank.
@@ -272,13 +239,11 @@ class MedianSearch(DraftSearch):
 
     def add_scratch(self) -> None:
         super().add_scratch()
-        n_rows, n_classes = self.most_values, self.layout.n_classes
-        n_groups, n_ranks = self.most_groups + 2, (n_classes or n_rows) + 2
-        n_items = self.most_bins * n_classes or n_rows
-        self.gain_scale = 1.0 if n_classes else self.layout.target_scale * self.layout.target_scale
+        n_rows, n_groups, n_ranks = self.most_values, self.most_groups + 2, self.most_values + 2
+        self.gain_scale = self.layout.target_scale * self.layout.target_scale
         self.by_target, self.row_rank = np.empty((2, n_rows), np.int64)
         self.starts, self.group_rows, self.sequence = np.empty((3, n_groups), np.int64)
         self.counts, self.lower, self.higher = np.empty((3, n_ranks), np.int64)
         self.values, self.held = np.zeros((2, n_ranks))
         self.row_weight, self.errors = np.empty(n_rows), np.empty((2, n_groups))
-        self.item_rank, self.item_weight = np.empty(n_items, np.int64), np.empty(n_items)
+        self.item_rank, self.item_weight = np.empty(n_rows, np.int64), np.empty(n_rows)

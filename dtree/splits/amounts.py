@@ -16,39 +16,51 @@ class Amounts(Struct):
 
     lane: Ints
     words: Ints
+    gradients: Ints
     weights: Floats
     targets: Floats
+    rest: Floats
 
-    def __init__(self) -> None:
+    def __init__(self, layout: Layout) -> None:
         super().__init__(
             lane=np.zeros(TILE, np.int64),
-            words=np.zeros(8 * TILE, np.int64),
+            words=np.zeros(max(layout.width, 4) * TILE, np.int64),
+            gradients=np.empty(TILE, np.int64),
             weights=np.empty(TILE),
             targets=np.empty(TILE),
+            rest=np.empty(TILE),
         )
 
 
+@inline
+def _round_weights(layout: Layout, weights: np.ndarray) -> None:
+    """Before the target is weighted, so that a mean is true to the weights as they are stored."""
+    step, scale = layout.step[WEIGHT], 1 / layout.step[WEIGHT]
+    for i in range(len(weights)):
+        weights[i] = max(np.rint(weights[i] * scale), 1.0) * step  # No row is weightless.
+
+
 @subroutine
-def _store(layout: Layout, quantity: int, values: np.ndarray, out: np.ndarray, least: int) -> None:
-    """Write values as a quantity's lanes, in records of `layout.width` words."""
-    scale, carry, shift = 1 / layout.step[quantity], layout.carry[quantity], layout.shift[quantity]
-    width, counted = layout.width, signed(shift > 0)
-    if layout.words == 1:
+def _store(
+    layout: Layout, quantity: int, values: np.ndarray, out: np.ndarray, rest: np.ndarray
+) -> None:
+    """Write values as a quantity's words, in records of `layout.width`. `rest` is scratch."""
+    scale, shift, width = 1 / layout.step[quantity], layout.shift[quantity], layout.width
+    for word in range(layout.words - 1, 0, -1):
+        place, per_place = layout.places[quantity, word], 1 / layout.places[quantity, word]
         for i in range(len(values)):
-            out[unsigned(i * width)] = (signed(np.rint(values[i] * scale)) << shift) + counted
-        return
+            digit = np.rint(values[i] * scale * per_place)
+            out[unsigned(i * width + word)] = signed(digit)
+            rest[i] = values[i] * scale - digit * place
+        values, scale = rest[: len(values)], 1.0
+    counted = signed(shift > 0)
     for i in range(len(values)):
-        scaled = values[i] * scale
-        if least:
-            scaled = max(scaled, 1.0)  # However light, a row is never weightless.
-        high = np.rint(scaled * (1 / carry))
-        out[unsigned(i * width)] = (signed(np.rint(scaled - high * carry)) << shift) + counted
-        out[unsigned(i * width + 1)] = signed(high)
+        out[unsigned(i * width)] = (signed(np.rint(values[i] * scale)) << shift) + counted
 
 
 @subroutine
 def _load_gradients(layout: Layout, rows: Rows, entries: np.ndarray, amounts: Amounts) -> int:
-    n, words, gathered = len(entries), amounts.words, amounts.words[7 * TILE :]
+    n, words, gathered = len(entries), amounts.words, amounts.gradients
     first, pairs = amounts_source(rows)[0], address_of(gathered)
     for i in range(n):
         gathered[i] = peek(first + 8 * entries[i], np.int64)
@@ -65,8 +77,9 @@ def _load_gradients(layout: Layout, rows: Rows, entries: np.ndarray, amounts: Am
     weights, sums = amounts.weights[:n], amounts.targets[:n]
     for i in range(n):
         weights[i], sums[i] = peek(pairs + 8 * i, np.float32), peek(pairs + 8 * i + 4, np.float32)
-    _store(layout, signed(WEIGHT), weights, words, signed(1))
-    _store(layout, signed(SUM), sums, words[2:], signed(0))
+    _round_weights(layout, weights)
+    _store(layout, signed(WEIGHT), weights, words, amounts.rest)
+    _store(layout, signed(SUM), sums, words[layout.words :], amounts.rest)
     return 8 * layout.width
 
 
@@ -103,6 +116,8 @@ def load_amounts(
         weights[i] = given[entries[i]] if len(given) else 1.0
     for i in range(len(shares)):
         weights[i] *= shares[i]
+    if layout.words > 1:
+        _round_weights(layout, weights)
     targets = amounts.targets[:n]
     if not layout.n_classes:
         raw, centre, scale = rows.targets, layout.centre, layout.target_scale
@@ -112,7 +127,7 @@ def load_amounts(
         if quantity:
             for i in range(n):
                 weights[i] *= targets[i]
-        _store(layout, quantity, weights, words[quantity * layout.words :], signed(quantity == 0))
+        _store(layout, quantity, weights, words[quantity * layout.words :], amounts.rest)
     return 8 * layout.width
 
 

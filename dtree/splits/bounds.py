@@ -48,8 +48,8 @@ def _class_bounds(table: Table, rules: Rules, side: int, out: np.ndarray) -> Non
 
 
 @subroutine
-def _sum_bounds(table: Table, rules: Rules, side: int, step: float, out: np.ndarray) -> None:
-    """The tighter of two bounds on the drop in squared error. `step` is a sum's rounding unit.
+def _sum_bounds(table: Table, rules: Rules, side: int, out: np.ndarray) -> None:
+    """The tighter of two bounds on the drop in squared error.
 
     By Cauchy-Schwarz, a partial sum strays at most sqrt(weight x scatter) / 2 from the straight
     line across the group; the gain peaks at a corner of that band. And no cut can do better than
@@ -66,7 +66,7 @@ def _sum_bounds(table: Table, rules: Rules, side: int, step: float, out: np.ndar
             sums[g + 1] - sums[g],
             rows[g + 1] - rows[g],
         )
-        slack = 4 * step * slack + 1e-15 * (abs(sums[g]) + abs(sums[g + 1]))
+        slack = 4 * table.step * slack + 1e-15 * (abs(sums[g]) + abs(sums[g + 1]))
         scatter = squares[g + 1] - squares[g] - own_sum * own_sum / own
         scatter = choose(scatter > 0, scatter, 0.0) + slack + 1e-14 * squares[g + 1]
         stray = np.sqrt(own * scatter) / 2 + slack
@@ -84,7 +84,7 @@ def _sum_bounds(table: Table, rules: Rules, side: int, step: float, out: np.ndar
 
 
 @subroutine
-def bound_groups(table: Table, rules: Rules, n: int, step: float) -> float:
+def bound_groups(table: Table, rules: Rules, n: int) -> float:
     """Fill the bounds of n groups, with -1 where no cut inside is allowed; returns the highest."""
     bounds, rows, other = table.bounds[:n], table.below[ROWS], table.spare[3][:n]
     for side in range(table.n_sides):
@@ -92,7 +92,7 @@ def bound_groups(table: Table, rules: Rules, n: int, step: float) -> float:
         if rules.criterion >= MISCLASSIFICATION:
             majority_gains(table, rules, side, signed(1), out)
         elif rules.criterion == SQUARED_ERROR:
-            _sum_bounds(table, rules, side, step, out)
+            _sum_bounds(table, rules, side, out)
         else:
             _class_bounds(table, rules, side, out)
         if side:

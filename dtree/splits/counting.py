@@ -32,7 +32,7 @@ class Counter(Struct):
         super().__init__(
             bins=bins,
             layout=layout,
-            amounts=Amounts(),
+            amounts=Amounts(layout),
             packer=Packer(bins, layout),
             fields=np.empty((3, len(bins.mask)), np.int64),
         )

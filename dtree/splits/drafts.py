@@ -191,4 +191,4 @@ class DraftSearch(Search):
         self.low, self.high = np.empty((2, self.most_groups), np.int64)
         self.value_lanes = np.empty((self.most_values, layout.bin_lanes), np.int64)
         self.row_words = np.empty((self.most_values, 1 + layout.bin_width), np.int64)
-        self.amounts = Amounts()
+        self.amounts = Amounts(layout)

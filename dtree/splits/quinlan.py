@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dtree.data.blocks import Rows
-from dtree.native.jit import inline, subroutine
+from dtree.native.jit import subroutine
 from dtree.native.machine import signed
 from dtree.native.struct import Ints
 from dtree.splits.criteria import score_cuts
@@ -13,10 +13,8 @@ from dtree.splits.drafts import DraftSearch, load_groups, values_in
 from dtree.splits.multiway import information
 from dtree.splits.partitions import Divider, begin_feature, term
 from dtree.splits.table import WEIGHT
-from dtree.tree.keys import key_number
 
 TOLERANCE = 1e-6
-_LEAST_GAP = 1e-5
 _SIDE_SHARE, _SIDE_CAP = 0.1, 25.0
 
 
@@ -42,15 +40,6 @@ def _draft_levels(search: "QuinlanSearch", n: int, split: Any, parts: np.ndarray
     return bits
 
 
-@inline
-def _is_gap(search: "QuinlanSearch", feature: int, cut: int) -> bool:
-    """Whether the values beside a cut are far enough apart. The edge of a bin always is."""
-    low, high, is_float = search.low, search.high, search.bins.is_float[feature] > 0
-    if not is_float or low[cut - 1] < high[cut - 1] or low[cut] < high[cut]:
-        return True
-    return key_number(low[cut], is_float) - key_number(high[cut - 1], is_float) > _LEAST_GAP
-
-
 @subroutine
 def _draft_cut(search: "QuinlanSearch", n: int, split: Any, parts: np.ndarray) -> float:
     table, weights = search.table, search.table.below[WEIGHT]
@@ -60,8 +49,7 @@ def _draft_cut(search: "QuinlanSearch", n: int, split: Any, parts: np.ndarray) -
     score_cuts(table, search.rules, signed(1), n - 1)
     chosen, best, n_cuts = 0, 0.0, 0.0
     for cut in range(1, n):
-        allowed = min(weights[cut], known - weights[cut]) > least - TOLERANCE
-        if allowed and _is_gap(search, signed(split.feature), cut):
+        if min(weights[cut], known - weights[cut]) > least - TOLERANCE:
             n_cuts += (values_in(search, cut - 1) + values_in(search, cut)) / 2
             if table.gains[0, cut] > best + TOLERANCE * whole:
                 chosen, best = cut, table.gains[0, cut]

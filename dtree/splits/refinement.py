@@ -335,7 +335,7 @@ def resolve(search: Search, asked: Windows, found: Found) -> None:
             search.best[slot, feature] = gain
             update_bar(search, slot)
         if window.n_bins:
-            bound_groups(table, rules, n, layout.unit[-1])
+            bound_groups(table, rules, n)
         if window.n_bins or gain >= search.best[slot, feature] * (1 - 1e-9):
             note_groups(
                 search, window, found.low, found.high, found.lanes, asked.prefixes[i], n, n - 1

@@ -96,7 +96,8 @@ def screen_features(
         for i in range(len(tile)):
             label, words = rows.labels[tile[i]], amounts.words[i * stride :]
             weight = np.float64(words[0] >> layout.shift[label])
-            weight += words[1] * layout.carry[label] if layout.words == 2 else 0.0
+            for word in range(1, layout.words):
+                weight += words[word] * layout.places[label, word]
             screen.labels[start + i], screen.weights[start + i] = label, weight * layout.unit[label]
     values, places, line, keys = screen.values, screen.places, screen.line, screen.keys
     for feature in features:

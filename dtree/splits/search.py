@@ -244,7 +244,7 @@ def _outranked(search: "Search", slot: int, turn: int) -> bool:
 def _open(search: "Search", slot: int, first: int) -> bool:
     """Score the features drawn from `first` on, and list windows. Says if any splits."""
     features = search.order[slot][first : search.n_drawn[slot]]
-    table, rules, bins, step = search.table, search.rules, search.bins, search.layout.unit[-1]
+    table, rules, bins = search.table, search.rules, search.bins
     set_node(table, search.layout, search.totals[slot])
     found, hidden = False, False
     for feature in features:
@@ -258,7 +258,7 @@ def _open(search: "Search", slot: int, first: int) -> bool:
         search.edge[slot, feature] = search.best[slot, feature] = gain
         if rules.exact and bins.lossy[feature] and n and table.below[ROWS, n] > n:
             search.ceilings[feature] = (
-                search.offers[feature] if search.screened else bound_groups(table, rules, n, step)
+                search.offers[feature] if search.screened else bound_groups(table, rules, n)
             )
         found |= gain >= 0
         hidden |= search.ceilings[feature] >= 0
@@ -268,7 +268,7 @@ def _open(search: "Search", slot: int, first: int) -> bool:
     for feature in features:
         if could_matter(search, slot, feature, search.ceilings[feature]):
             n, _, _ = _score_feature(search, slot, feature)
-            bound_groups(table, rules, n, step)
+            bound_groups(table, rules, n)
             search.refined[slot, feature] = True
             for contender in search.contenders[slot, feature]:
                 contender.gain = -1.0

@@ -2,8 +2,14 @@
 
 A group of rows is described by some quantities: a weight for each class or, for regression, the
 weight and the weighted sums of the centred target and of its square. Each quantity is a fixed-point
-number in one int64 lane or, where the range needs it, in a low and a high lane. The lowest bits
-of a weight's low lane count the rows.
+number in as many int64 words as its range needs. The lowest bits of a weight's first word count
+the rows.
+
+No sum overflows. With n < 2^c rows, a word has 62 - c bits for a row. Digits are rounded to the
+nearest, so in every word but the last a row adds at most 2^(61 - c) and its count, and n rows less
+than 2^62. The last word's place is chosen so that the quantity's absolute values add up to at most
+2^62 of it, to which rounding adds n / 2. Any sum or difference of groups is a group, so it has the
+same bounds.
 """
 
 import math
@@ -12,14 +18,19 @@ import numpy as np
 
 from dtree.data.schema import Schema
 from dtree.native.jit import inline, kernel
-from dtree.native.struct import Floats, Ints, Struct
+from dtree.native.struct import Floats, Floats2D, Ints, Struct
 
 WEIGHT, SUM, SQUARES = range(3)
-# With one lane, a sum's step must be this much finer than the target's usual spread.
-_RESOLUTION = 2.0**-30
+# The bits that the lightest row keeps of each quantity, if its target is as far from the centre as
+# is usual. Without weights every row is the lightest, and sums keep more.
+_BITS, _UNWEIGHTED_SUM_BITS = 20, 30
+_WEIGHT_RANGE = 2.0**128  # A row lighter than the heaviest over this is made that heavy.
+_TARGET_RANGE = 1e100  # Of the farthest target's distance over the usual one.
+_SMALLEST_SHARE = 2.0**-10  # Of a row that is spread over branches, and is to keep all its bits.
 _CURVATURE_BITS = 16
 _FEWEST_ROUNDED = 20_000  # Rows from which gradients are rounded to be packed.
 _PACKED_BITS = 12  # Of the count of the rows whose gradients are summed in one word.
+_PACKED_RANGE = 2.0**15  # The most that the farthest target may be over the usual one, if packed.
 
 
 class Layout(Struct):
@@ -38,9 +49,9 @@ class Layout(Struct):
     packed_low_bits: int
     centre: float
     target_scale: float  # A power of two that brings the centred target into [-1, 1].
-    # By quantity: value = ((low >> shift) + high * carry) * unit.
+    # By quantity: value = ((first word >> shift) + the other words x their places) * unit.
     shift: Ints
-    carry: Floats
+    places: Floats2D  # (quantities, words)
     unit: Floats
     step: Floats  # The unit before classes are reweighted, which is what rows are rounded to.
 
@@ -53,32 +64,58 @@ def plan_layout(
     schema: Schema,
     *,
     n_classes: int | None = None,
-    largest_factor: float = 1,
-    whole_factors: bool = True,
+    factors: tuple[float, ...] = (1,),
+    spreads: bool = False,
     with_bounds: bool | None = None,
 ) -> Layout:
-    """The lanes for a fit whose rows' weights may be multiplied by up to `largest_factor`."""
+    """The lanes for a fit whose rows' weights may be multiplied by these factors, or others within
+    their range, and be shared among branches."""
     n_classes = schema.n_classes if n_classes is None else n_classes
-    count_bits = schema.n_used.bit_length()
-    word_bits = 62 - count_bits  # What a row may add to a lane without overflow.
-    low_bits = max(word_bits - count_bits, 0)
-    largest = schema.largest_weight * largest_factor
-    weight_bits = math.frexp(largest)[1]
-    whole = schema.whole_weights and whole_factors
-    unweighted = whole and largest == 1
-    wide = not unweighted and (not whole or weight_bits > low_bits)
-    reach = 0.0
+    whole = schema.whole_weights and not spreads and all(own == int(own) for own in factors)
+    largest = schema.largest_weight * max(factors)
+    smallest = schema.smallest_weight * min(own for own in factors if own > 0)
+    smallest = max(smallest * (_SMALLEST_SHARE if spreads else 1), largest / _WEIGHT_RANGE)
+    # Weights with a fraction get a second word even if they are few, and so all their digits.
+    finest = min(smallest * 2.0**-_BITS, 2.0 ** (2 * schema.n_used.bit_length() - 63) * largest)
+    tops, steps = [largest], [1.0 if whole else finest]
+    scale, spread = target_scale(schema)
     if not n_classes:
-        reach = max(abs(end - schema.target_centre) for end in schema.target_range)
-        step = reach * 2.0 ** (weight_bits - word_bits)
-        wide = wide or step > _RESOLUTION * (schema.target_spread or reach)
+        sum_bits = _UNWEIGHTED_SUM_BITS if whole else _BITS
+        tops += [largest * _mean_distance(schema, scale, power) for power in (1, 2)]
+        steps += [smallest * spread * 2.0**-sum_bits, smallest * spread**2 * 2.0**-_BITS]
     with_bounds = schema.is_exact if with_bounds is None else with_bounds
-    layout = _lanes(count_bits, n_classes, wide, unweighted, weight_bits, with_bounds)
+    layout = _lanes(schema.n_used, n_classes, tops, steps, whole, with_bounds)
     if layout.counts_only and n_classes == 2 and _can_pack(schema):
         layout.packed_rows, layout.packed_count_bits, layout.packed_low_bits = 2**15, 32, 32
-    layout.centre = schema.target_centre
-    layout.target_scale = 2.0 ** -max(math.frexp(reach)[1], -1000)
+    layout.centre, layout.target_scale = schema.target_centre, scale
     return layout
+
+
+def target_scale(schema: Schema) -> tuple[float, float]:
+    """The power of two that brings the centred target into [-1, 1], and its usual size there."""
+    if schema.n_classes:
+        return 1.0, 1.0
+    reach = max(abs(end - schema.target_centre) for end in schema.target_range)
+    spread = schema.target_spread or reach
+    if not reach <= _TARGET_RANGE * max(spread, 1):
+        raise ValueError(
+            f"The target {schema.target.name!r} runs from {schema.target_range[0]:g} to "
+            f"{schema.target_range[1]:g}, over {_TARGET_RANGE:g} times its usual spread. If such a "
+            "value stands for a missing one, make it null."
+        )
+    scale = 2.0 ** -max(math.frexp(reach)[1], -1000)
+    return scale, max(spread * scale, 1 / _TARGET_RANGE) if reach else 1.0
+
+
+def _mean_distance(schema: Schema, scale: float, power: int) -> float:
+    """An upper bound on the mean, over the rows, of a power of the scaled target's size.
+
+    A skewed target's is far below its largest, which leaves more bits for the usual rows.
+    """
+    exponents = np.flatnonzero(schema.target_exponents)
+    with np.errstate(over="ignore"):
+        sizes = (np.ldexp(1.0, exponents - 1022) + abs(schema.target_centre)) * scale
+    return np.average(np.minimum(sizes, 1) ** power, weights=schema.target_exponents[exponents])
 
 
 def _can_pack(schema: Schema) -> bool:
@@ -86,25 +123,21 @@ def _can_pack(schema: Schema) -> bool:
     return 3 * int(np.count_nonzero(schema.bins.mask > 0xFF)) <= len(schema.features)
 
 
-def gradient_layout(schema: Schema, largest_factor: float, largest_gradient: float) -> Layout:
+def gradient_layout(schema: Schema, largest_weight: float, largest_gradient: float) -> Layout:
     """The lanes for boosting, where a weight is a curvature and a sum is of gradients.
 
-    A curvature needs few digits, so one lane does unless rows are many or their weights differ.
-    On a large table, rounding to fewer still adds far less noise than the rows have, and lets a
-    row's count, curvature and gradient share one word.
+    Weights are in rows. A curvature needs few digits, so one word does unless rows are
+    many or their weights differ. On a large table, rounding to fewer still adds far less noise than
+    the rows have, and lets a row's count, curvature and gradient share one word.
     """
-    count_bits = schema.n_used.bit_length()
-    wide = plan_layout(schema).words == 2 or schema.largest_weight * largest_factor != 1
+    spread, alike = target_scale(schema)[1], largest_weight == 1
     # A classifier's curvatures are below 1/2, and a regressor's are 1.
     bits, largest_curvature = (_PACKED_BITS, 0.5) if schema.n_classes else (0, 1.0)
-    packed = schema.n_used >= _FEWEST_ROUNDED and 2 * count_bits + bits <= 62
-    packed = packed and not wide and _can_pack(schema)
-    wide = wide or (not packed and 62 - 2 * count_bits < _CURVATURE_BITS)
-    weight_bits = math.frexp(schema.largest_weight * largest_factor)[1]
-    layout = _lanes(count_bits, 0, wide, False, weight_bits, False)
-    if not wide:
-        layout.step[WEIGHT] = 2.0 ** (weight_bits + 2 * count_bits - 62)
-    layout.step[SUM] *= largest_gradient
+    packed = schema.n_used >= _FEWEST_ROUNDED and 2 * schema.n_used.bit_length() + bits <= 62
+    packed = packed and alike and spread * _PACKED_RANGE >= 1 and _can_pack(schema)
+    steps = [2.0 ** -(_CURVATURE_BITS if alike else 2 * _BITS), spread * 2.0**-_BITS, np.inf]
+    tops = [largest_weight, largest_weight * largest_gradient, 1.0]
+    layout = _lanes(schema.n_used, 0, tops, [np.inf] * 3 if packed else steps, False, False)
     if packed:
         layout.packed_rows, layout.packed_count_bits = 2**_PACKED_BITS - 1, _PACKED_BITS
         layout.packed_low_bits = 2 * _PACKED_BITS + bits
@@ -115,15 +148,25 @@ def gradient_layout(schema: Schema, largest_factor: float, largest_gradient: flo
 
 
 def _lanes(
-    count_bits: int, n_classes: int, wide: bool, unweighted: bool, weight_bits: int, squares: bool
+    n_rows: int, n_classes: int, tops: list[float], steps: list[float], whole: bool, squares: bool
 ) -> Layout:
-    words, word_bits = 1 + wide, 62 - count_bits
-    shift, low_bits = 0 if unweighted else count_bits, max(word_bits - count_bits, 0)
-    quantities = [(shift, low_bits, weight_bits - word_bits - low_bits if wide else 0)]
-    quantities *= max(n_classes, 1)
-    if not n_classes:
-        quantities += [(0, word_bits, weight_bits - word_bits * words)] * 2
-    shifts, carries, units = np.array(quantities).T
+    """The fewest words that hold n rows of each quantity, to at least the precision of its step.
+
+    `tops` has the largest weight, and bounds on the mean size of the other quantities.
+    """
+    count_bits, unweighted = n_rows.bit_length(), whole and tops[WEIGHT] == 1
+    word_bits, shift = 62 - count_bits, 0 if unweighted else count_bits
+    # By quantity: the bits of its first word, and the power of two that it stays below.
+    first_bits = np.array([max(word_bits - shift, 0), word_bits, word_bits][: len(tops)])
+    top_bits = np.frexp(tops)[1]
+    more_words = np.ceil((top_bits - np.log2(steps) - first_bits) / word_bits)
+    words = 1 + int(max(more_words.max(), 0))
+    units = np.ldexp(1.0, top_bits - first_bits - word_bits * (words - 1))
+    if whole and (unweighted or words == 1):
+        units[WEIGHT] = 1
+    places = np.ldexp(1.0, first_bits[:, None] + word_bits * np.arange(-1, words - 1))
+    places[:, 0] = 1
+    quantities = [WEIGHT] * n_classes or [WEIGHT, SUM, SQUARES]
     width = words * (1 if n_classes else 4)
     bin_width = width if n_classes or squares else width // 2
     return Layout(
@@ -135,19 +178,20 @@ def _lanes(
         bin_width=bin_width,
         counts_only=unweighted and n_classes > 0,
         count_mask=2**shift - 1 if shift else -1,
-        shift=shifts,
-        carry=2.0**carries,
-        unit=2.0**units,
-        step=2.0**units,
+        shift=np.array([shift, 0, 0])[quantities],
+        places=places[quantities],
+        unit=units[quantities],
+        step=units[quantities],
     )
 
 
 @inline
 def value_of(layout: Layout, lanes: np.ndarray, quantity: int) -> float:
-    low = np.float64(lanes[quantity * layout.words] >> layout.shift[quantity])
-    if layout.words == 2:
-        low += lanes[2 * quantity + 1] * layout.carry[quantity]
-    return low * layout.unit[quantity]
+    first, unit = quantity * layout.words, layout.unit[quantity]
+    value = (lanes[first] >> layout.shift[quantity]) * unit
+    for word in range(1, layout.words):
+        value += lanes[first + word] * (layout.places[quantity, word] * unit)
+    return value
 
 
 @inline

@@ -21,6 +21,7 @@ class Table(Struct):
     n_measures: int
     node: Floats
     negligible: float  # A gain below this is rounding error.
+    step: float  # What a row's sum and square are rounded to, at most.
     # Of the feature.
     missing: Floats
     whole: Floats  # What the two children share: the node, or only its rows with a value.
@@ -42,6 +43,7 @@ class Table(Struct):
         n_measures = FIRST + max(layout.n_classes, 2)
         size = max(max_groups, MAX_WINDOW_GROUPS) + 40
         super().__init__(
+            step=layout.unit[1:].max(initial=0),
             quantities=np.zeros(n_measures, np.int64),
             node=np.zeros(n_measures),
             missing=np.zeros(n_measures),
@@ -126,15 +128,19 @@ def accumulate(table: Table, layout: Layout, lanes: np.ndarray, prefix: np.ndarr
         shift, unit, lane = layout.shift[quantity], layout.unit[quantity], quantity * layout.words
         is_class, is_weight = layout.n_classes > 0, m == WEIGHT
         low, first = prefix[lane], is_weight or m == FIRST
-        if layout.words == 2:
-            high, carry = prefix[lane + 1], layout.carry[quantity]
+        if layout.words > 1:
             for g in range(n + 1):
-                out[g] = (np.float64(low >> shift) + high * carry) * unit
+                out[g] = (low >> shift) * unit
                 if is_class or is_weight:
                     rows[g] = (low & mask) + (0.0 if first else rows[g])
-                    weight[g] = out[g] + (0.0 if first else weight[g])
-                at = unsigned(groups[g] * width + lane)
-                low, high = low + flat[at], high + flat[at + unsigned(1)]
+                low += flat[unsigned(groups[g] * width + lane)]
+            for word in range(1, layout.words):
+                high, place = prefix[lane + word], layout.places[quantity, word] * unit
+                for g in range(n + 1):
+                    out[g] += high * place
+                    high += flat[unsigned(groups[g] * width + lane + word)]
+            for g in range(n + 1 if is_class else 0):
+                weight[g] = out[g] + (0.0 if first else weight[g])
         elif not (is_class or is_weight):
             for g in range(n + 1):
                 out[g] = low * unit
