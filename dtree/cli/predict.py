@@ -34,11 +34,11 @@ def command(
     """Predict each row of DATA with MODEL, in order."""
     refuse_overwriting(output, [*data, model], storage_options)
     check_predictions_output(output, storage_options)
-    predictor, runner = dtree.load(model)._predictor, choose_runner(True, None)
-    if proba and predictor.classes is None:
+    loaded, runner = dtree.load(model), choose_runner(True, None)
+    if proba and loaded._predictor.classes is None:
         raise click.UsageError("--proba needs a classifier.")
     source = open_source(paths(data), runner.map, storage_options)
-    match_columns(source, predictor, True, model)
+    predictor = match_columns(source, loaded)
     with reporting(None) as progress:
         n_rows = write_predictions(
             predictor,

@@ -6,6 +6,7 @@ import click
 
 import dtree
 from dtree.cli.options import model_argument
+from dtree.predict.inputs import feature_positions
 from dtree.report.conditions import quoted
 
 
@@ -16,7 +17,7 @@ def summarise(model: Any) -> str:
         + f"{leaves:,} {'leaves' if leaves > 1 else 'leaf'}"
     )
     kind = f"{type(model).__name__} for {quoted(model.target_name_)}"
-    return f"{kind}: {size} on {model.n_features_in_:,} features"
+    return f"{kind}: {size} on {len(model._predictor.features):,} features"
 
 
 @click.command()
@@ -29,6 +30,7 @@ def command(model: str, max_depth: int | None) -> None:
         click.echo(loaded.to_text(max_depth))
         return
     click.echo(summarise(loaded))
-    importances, features = loaded.feature_importances_, loaded._predictor.features
+    importances = loaded.feature_importances_[feature_positions(loaded)]
+    features = loaded._predictor.features
     for i in importances.argsort()[::-1][:20]:
         click.echo(f"{importances[i]:7.1%}  {quoted(features[i].name)}")

@@ -50,13 +50,24 @@ def to_arrow(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, np.ndarray) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
     try:
-        return pa.array(values, from_pandas=True)
+        return pa.array(_with_pandas_type(values), from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):
         kinds = ", ".join(sorted({type(value).__name__ for value in values}))
         raise TypeError(
             f"Column {name!r} holds values of type {kinds}. Each column of the argument must be "
             "all strings, all numbers, all booleans or all dates."
         ) from None
+
+
+def _with_pandas_type(values: Any) -> Any:
+    """Among objects, Arrow knows no periods or intervals, and drops nanoseconds."""
+    if isinstance(values, list) or getattr(values, "dtype", None) is np.dtype(object):
+        first = next((value for value in values if value is not None), None)
+        if type(first).__name__ in ("Period", "Interval", "Timestamp", "Timedelta"):
+            import pandas as pd
+
+            return pd.Series(list(values))
+    return values
 
 
 def to_column(name: str, values: Any, origin: str, as_category: bool = False) -> Column:
@@ -85,9 +96,10 @@ def to_column(name: str, values: Any, origin: str, as_category: bool = False) ->
     if as_category or pa.types.is_dictionary(array.type) or is_text(array.type):
         return _category_column(name, array, origin)
     if pa.types.is_decimal(array.type):
-        whole = array.type.scale == 0 and _fits(array, pa.int64())
+        kinds = (pa.int64(), pa.uint64()) if array.type.scale == 0 else ()
+        whole = next((kind for kind in kinds if _fits(array, kind)), None)
         # Arrow's direct cast of a decimal can miss the nearest float; its cast of text does not.
-        array = array.cast(pa.int64()) if whole else array.cast(pa.string()).cast(pa.float64())
+        array = array.cast(whole) if whole else array.cast(pa.string()).cast(pa.float64())
     if pa.types.is_floating(array.type):
         return to_column(name, array.cast("f8" if array.type.byte_width == 8 else "f4"), origin)
     extremes = _extremes(array)

@@ -1,5 +1,6 @@
 """Finds a column's values among a feature's levels: by value, whatever the type of either."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -16,6 +17,7 @@ from dtree.data.text_values import read_text
 from dtree.tree.features import Feature
 from dtree.tree.keys import MISSING_32
 
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _FAMILIES = {"date": "timestamp", "decimal": "number"}
 
 
@@ -46,9 +48,20 @@ def match_levels(column: Column, feature: Feature) -> np.ndarray | None:
     places = np.full(len(dictionary), MISSING_32, np.int32)
     if dictionary.type == levels.type:
         places = level_indices(dictionary, levels)
-        spelled_once = own == other and own != "timestamp" and dictionary.type != pa.float64()
+        spelled_once = (
+            own == other
+            and own not in ("", "interval", "timestamp")
+            and dictionary.type != pa.float64()
+        )
         if spelled_once or places.min() >= 0:
             return places
+    if not own and not other and all(map(_ISO_DATE.fullmatch, feature.levels)):
+        with suppress(ValueError):
+            dates = read_text(dictionary, Feature("", "nominal"), "", Options.configured())
+            if dates is not None and pa.types.is_temporal(dates.type):
+                return level_indices(as_levels(dates)[0], levels)
+    if not own and not other:
+        return places
     if own == "period" and other == "number" and column.written is not None:
         dictionary, own = _ordinals(dictionary, column.written), other
     if own and other and own != other:

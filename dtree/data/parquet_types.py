@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dtree.data.columns import is_text
+from dtree.data.level_types import INTERVAL, PERIOD, extension_name
 
 _DELTA_ENCODINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 _INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("ms", "<u4")])
@@ -45,6 +46,7 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
     notes = metadata.metadata or {}
     read = dict(zip(schema.names, schema.types, strict=True))
     meant = _arrow_types(notes.get(b"ARROW:schema", b"")) or _pandas_types(schema, read)
+    types.casts |= _pandas_extensions(schema)
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     int96 = []
     for i, leaf in enumerate(parquet.schema):
@@ -77,6 +79,22 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
             zone = "UTC" if is_spark else getattr(meant.get(name), "tz", None)
             types.casts[name] = pa.timestamp(types.int96_unit, zone)
     return types
+
+
+def _pandas_extensions(schema: pa.Schema) -> dict[str, pa.DataType]:
+    """Periods and intervals, which Arrow reads as bare numbers until pandas has declared them."""
+    names = [
+        own.name
+        for own in schema
+        if extension_name(own.type) in (PERIOD, INTERVAL)
+        or (own.metadata or {}).get(b"ARROW:extension:name", b"").decode() in (PERIOD, INTERVAL)
+    ]
+    if not names:
+        return {}
+    import pandas.core.arrays.arrow.extension_types  # noqa: F401
+
+    declared = pa.ipc.read_schema(schema.serialize())
+    return {name: declared.field(name).type for name in names}
 
 
 @lru_cache(maxsize=8)
@@ -135,6 +153,8 @@ def restore(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 
 
 def _restore(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if extension_name(kind):
+        return array.cast(kind)
     if pa.types.is_dictionary(kind):
         array = array.dictionary_encode()
         indices, levels = array.indices.cast(pa.int32()), array.dictionary.cast(kind.value_type)

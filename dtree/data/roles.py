@@ -22,6 +22,7 @@ class Roles:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.taken: dict[str, str] = {}
+        self.apart: set[str] = set()  # The roles whose values were given beside the table.
         self.own_names: dict[str, str] = {}  # By role, those of the Series given apart.
 
     def name_of(self, given: Any) -> Any:
@@ -54,16 +55,11 @@ class Roles:
             raise ValueError(f"The {role} must be a 1d array, but has shape {given.shape}.")
         if own_name is not None and not is_instance(given, "dask.array", "Array"):
             self.own_names[role] = own_name = self.name_of(own_name)
-            if (
-                isinstance(own_name, str)
-                and self.source.named
-                and own_name not in self.source.names
-            ):
-                self.taken.setdefault(own_name, role)
         name = f"<{role}>"
         if isinstance(self.source, TableSource) and dask.is_dask_collection(given):
             given = given.compute()
         self.source.attach(name, given, role)
+        self.apart.add(role)
         return name
 
     @property
@@ -74,11 +70,7 @@ class Roles:
 
     def inputs(self, features: tuple[str, ...]) -> list[str]:
         """The columns that an array will stand for. Beside a separate y, they are all of X's."""
-        if (
-            self.target_name in self.source.names
-            and self.target_name in self.taken
-            and self.source.named
-        ):
+        if "target" not in self.apart and self.source.named:
             return list(features)
         return [name for name in self.source.names if name not in self.taken]
 
@@ -131,7 +123,8 @@ class Roles:
 
     def resolve(self, listed: Sequence[Any], role: str) -> list[str]:
         """Column names, from names, labels, positions or a mask."""
-        every, listed = self.source.names, list(listed)
+        # A model file has a list in place of a tuple.
+        every, listed = self.source.names, [tuple(i) if isinstance(i, list) else i for i in listed]
         if listed and all(isinstance(item, bool | np.bool_) for item in listed):
             if len(listed) != len(every):
                 raise ValueError(

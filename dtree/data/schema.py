@@ -114,7 +114,7 @@ def check_limits(survey: Survey, request: Request) -> None:
     if target is None or target.levels is None:
         return
     classes, kind = target.levels, target.levels.levels.type
-    if pa.types.is_floating(kind):
+    if pa.types.is_floating(kind) and not pa.types.is_decimal(target.example.written):
         values = classes.levels.to_numpy()
         if np.isinf(values).any():
             raise ValueError(f"The target {request.target!r} contains infinity, which is no class.")

@@ -11,9 +11,11 @@ from dtree.data.conforming import conform
 from dtree.engine.runner import Runner
 from dtree.evaluation.ranking import Ranking
 from dtree.evaluation.tally import null_scores
+from dtree.export.predicates import wide_integers
 from dtree.predict.classes import has_rare_class
 from dtree.predict.labelled import Labelled
 from dtree.predict.predictor import Predictor
+from dtree.tree.features import Feature
 
 
 class Drawn(NamedTuple):
@@ -37,7 +39,7 @@ class Lottery:
 
     def draw(self, predictor: Predictor, rows: Labelled) -> Drawn:
         n_rows = len(rows.target)
-        columns = [conform(rows.chunk[f.name], f, lossless=False) for f in predictor.used]
+        columns = [conform(rows.chunk[f.name], f, lossless=False) for f in _as_held(predictor)]
         # Each run of rows draws its own lots, and the same ones every time.
         contents = [zlib.crc32(array.tobytes()) for array in (rows.target, *columns)]
         lots = np.random.default_rng([self.seed, *contents]).random(n_rows)
@@ -51,6 +53,17 @@ class Lottery:
             kept = np.sort(np.argpartition(arrays[0], self.max_rows)[: self.max_rows])
             arrays = [array[kept] for array in arrays]
         return Drawn(arrays[0], arrays[1], arrays[2], arrays[3:])
+
+
+def _as_held(predictor: Predictor) -> list[Feature]:
+    """Integers are held as floats, since they may arrive so if one is missing."""
+    wide = {predictor.features[i].name for i in wide_integers(predictor.trees)}
+    return [
+        Feature(own.name, "float", "float64", reading=own.reading)
+        if own.kind == "integer" and own.name not in wide
+        else own
+        for own in predictor.used
+    ]
 
 
 def default_scoring(predictor: Predictor, rows: Drawn) -> str:
@@ -90,7 +103,7 @@ def _score(
         columns[shuffled] = np.random.default_rng(seed).permutation(columns[shuffled])
     chunk = {
         feature.name: Column(values, feature, "the sample")
-        for feature, values in zip(predictor.used, columns, strict=True)
+        for feature, values in zip(_as_held(predictor), columns, strict=True)
     }
     scores = predictor.scores(chunk, len(rows.target))
     if scoring == "roc_auc":  # Each class against the rest, and every class has an equal say.

@@ -45,13 +45,15 @@ from dtree.grow.settings import weigh
 from dtree.predict.checking import check_predictor
 from dtree.predict.classes import rarest_class
 from dtree.predict.eager import run_table
-from dtree.predict.inputs import match_columns
-from dtree.predict.labelled import Summarise, summarise_rows
+from dtree.predict.inputs import feature_positions, input_names, input_state, match_columns
+from dtree.predict.labelled import Summarise, count_hits, summarise_rows
 from dtree.predict.lazy import run_lazily
 from dtree.predict.predictor import Predictor
 from dtree.tree.checking import require
+from dtree.tree.labels import plain_labels
 
 StorageOptions = dict[str, Any] | None
+_MOST_COLUMNS = 2**24  # In a model file.
 _ATTEMPTS = 3  # At a fit whose rows change while they are read.
 # Kept beside the models, since predicting must not change a scikit-learn estimator's attributes.
 _PREDICTORS: "weakref.WeakKeyDictionary[Model, Predictor]" = weakref.WeakKeyDictionary()
@@ -98,6 +100,7 @@ class Model(Configurable, BaseEstimator):
 
     target_name_: str
     n_features_in_: int
+    feature_positions_: np.ndarray  # Among the columns of X, unless the features are just those.
     classes_: np.ndarray
     positive_class_: int  # Among `classes_`: the one that rates are about, unless another is named.
     weight_name_: str  # If the weights were a column of X.
@@ -149,7 +152,8 @@ class Model(Configurable, BaseEstimator):
         progress: Progress,
     ) -> None:
         source = open_source(X, runner.map, storage_options)
-        roles, y = Roles(source), as_column(y)
+        roles = Roles(source)
+        y = as_column(roles.name_of(y))
         if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
@@ -174,19 +178,17 @@ class Model(Configurable, BaseEstimator):
         if schema.n_without_target:
             counts = f"{schema.n_without_target:,} of {schema.n_rows:,}"
             warnings.warn(f"{counts} rows have no target and are left out.", stacklevel=3)
-        self.target_name_ = next(
-            (name for name, role in roles.taken.items() if role == "target"), "y"
-        )
+        self.target_name_ = roles.target_name
         for name, role in roles.taken.items():
             if role == "weight" and name in source.names:
                 self.weight_name_ = name
         self.n_features_in_ = len(features)
-        if source.named:
-            self.feature_names_in_ = np.array(features, object)
         if request.classify:
             self.classes_ = class_labels(schema, y)
             self.positive_class_ = self._rarest_class(dataset)
         self._fit(dataset, progress)
+        # Growing counts only the features, and callers count the columns of X.
+        vars(self).update(input_state(roles.inputs(features), features, source.named))
 
     def _rarest_class(self, dataset: Dataset) -> int:
         """By rows, weight or priors, whichever gives the least share: any may have been evened."""
@@ -235,8 +237,10 @@ class Model(Configurable, BaseEstimator):
         predictor = self._predictor
         names = [feature.name for feature in predictor.features]
         require(isinstance(self.target_name_, str) and len(set(names)) == len(names), "names")
-        require(self.n_features_in_ == len(names) > 0, "features")
-        require(list(getattr(self, "feature_names_in_", names)) == names, "names")
+        require(integer(len(names), _MOST_COLUMNS).accepts(self.n_features_in_), "features")
+        inputs, places = input_names(self), feature_positions(self)
+        require(len(inputs) == self.n_features_in_ and (places >= 0).all(), "features")
+        require([inputs[place] for place in places] == names, "names")
         require(isinstance(getattr(self, "weight_name_", ""), str), "names")
         if hasattr(self, "positive_class_"):
             require(integer(0, len(self.classes_) - 1).accepts(self.positive_class_), "classes")
@@ -249,29 +253,29 @@ class Model(Configurable, BaseEstimator):
             _PREDICTORS[self] = self._make_predictor()
         return _PREDICTORS[self]
 
-    def _match_columns(self, source: Source) -> None:
-        by_name = hasattr(self, "feature_names_in_")
-        match_columns(source, self._predictor, by_name, type(self).__name__)
-
-    def _open(self, X: Any, storage_options: StorageOptions) -> tuple[Source, Runner]:
+    def _open(self, X: Any, storage_options: StorageOptions) -> tuple[Source, Runner, Predictor]:
         runner = choose_runner(is_path(X), self.n_jobs)
         source = open_source(X, runner.map, storage_options)
-        self._match_columns(source)
-        return source, runner
+        return source, runner, match_columns(source, self)
 
     def _open_labelled(
-        self, X: Any, y: Any, sample_weight: Any, storage_options: StorageOptions
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        storage_options: StorageOptions,
+        every_feature: bool = False,
     ) -> tuple[Source, str, str | None, Runner]:
         """The source, the names of its target and weights, and where to work on it."""
         runner = choose_runner(is_lazy(X), self.n_jobs)
         source = open_source(X, runner.map, storage_options)
         sample_weight = default_weights(sample_weight, getattr(self, "weight_name_", None), source)
         target, weight = assign_labels(Roles(source), y, sample_weight)
-        self._match_columns(source)
+        match_columns(source, self, every_feature)
         return source, target, weight, runner
 
     def _run(self, method: str, X: Any, storage_options: StorageOptions) -> Any:
-        predictor, (source, runner) = self._predictor, self._open(X, storage_options)
+        source, runner, predictor = self._open(X, storage_options)
         if isinstance(source, TableSource):
             return run_table(predictor, method, source, self.n_jobs)
         return run_lazily(predictor, method, source, runner)
@@ -327,9 +331,9 @@ class Classifier(ClassifierMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on labelled rows, given as for `fit`."""
-        if _needs_a_pass(self, X, y, sample_weight):
-            return self.evaluate(X, y, sample_weight, priors=None).accuracy
-        return super().score(X, y, sample_weight)
+        rows = self._open_labelled(X, y, sample_weight, None)
+        right, total = summarise_rows(self._predictor, *rows, count_hits, sum, unseen_classes=True)
+        return float(right / total)
 
     def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
         if self.class_weight is None:
@@ -340,23 +344,16 @@ class Classifier(ClassifierMixin, Model):
             sizes = weigh(dataset, Sample()) if by_weight else dataset.schema.class_rows
             mean = sizes[sizes > 0].mean()
             return mean / np.where(sizes > 0, sizes, mean)
-        return class_weights(self.class_weight, self.classes_.tolist())
+        return class_weights(self.class_weight, plain_labels(self.classes_).tolist())
 
 
 class Regressor(RegressorMixin, Model):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on labelled rows, given as for `fit`."""
-        if _needs_a_pass(self, X, y, sample_weight):
-            return self.evaluate(X, y, sample_weight).r2
-        return super().score(X, y, sample_weight)
+        return self.evaluate(X, y, sample_weight).r2
 
     def _class_weights(self, dataset: Dataset) -> None:
         return None
-
-
-def _needs_a_pass(model: Model, X: Any, y: Any, sample_weight: Any) -> bool:
-    by_column = sample_weight is None and hasattr(model, "weight_name_")
-    return is_lazy(X) or by_column or isinstance(y, str) or isinstance(sample_weight, str | bool)
 
 
 def _release_data(error: BaseException | None) -> None:

@@ -3,6 +3,10 @@
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
+from dtree.data.columns import to_column
+from dtree.data.conforming import conform
 from dtree.data.request import Request
 from dtree.data.roles import Roles
 from dtree.data.source import Source
@@ -14,8 +18,10 @@ from dtree.estimators.base import StorageOptions
 from dtree.estimators.labels import as_column
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings
+from dtree.predict.classes import as_feature
 from dtree.pruning.folds import Fold, Training, validation_fold
 from dtree.pruning.held_out import held_out_statistics
+from dtree.tree.labels import plain_labels
 from dtree.tree.tree import Tree
 
 # The parameters that one step may replace. Others would change what the nodes' counts mean.
@@ -24,6 +30,22 @@ _LIMITS = (
     "min_samples_leaf", "min_weight_fraction_leaf", "min_impurity_decrease",
     "min_relative_decrease", "min_logworth",
 )  # fmt: skip
+
+
+def _check_classes(found: Any, known: np.ndarray, origin: str) -> None:
+    places = conform(to_column("y", found, origin, as_category=True), as_feature(known, "y"))
+    if np.array_equal(places, np.arange(len(known))):
+        return
+    if places.min() < 0:
+        cause = f"has the new class {plain_labels(found).tolist()[places.argmin()]!r}"
+    elif len(absent := np.delete(known, places)):
+        cause = f"has no row of the class {absent.tolist()[0]!r}"
+    else:
+        cause = "has the classes in another type"
+    raise ValueError(
+        f"The target in {origin} {cause}. "
+        "A tree is edited on rows that have the same classes as it has."
+    )
 
 
 class Editing(Assessing):
@@ -110,7 +132,9 @@ class Editing(Assessing):
         from dtree.editor.features import widen
 
         predictor = self._predictor
-        source, target, weight, runner = self._open_labelled(X, y, sample_weight, storage_options)
+        source, target, weight, runner = self._open_labelled(
+            X, y, sample_weight, storage_options, every_feature=True
+        )
         fitted = {feature.name: feature for feature in predictor.features}
         for name, role in ((target, "target"), (weight, "weight")):
             if name in fitted:
@@ -125,17 +149,16 @@ class Editing(Assessing):
             # Filling in values would hide the rows that the tree's splits route as missing.
             missing="learn" if self.missing == "impute" else self.missing,
             widen=partial(widen, fitted),
+            read_as={
+                name: own
+                for name, own in fitted.items()
+                if not own.is_category and own.kind != "empty"
+            },
         )
         with reporting(self.verbose) as progress:
             dataset = load(source, request, runner, progress)
-        found = list(dataset.schema.target.levels)
-        if predictor.classes is not None and found != (known := predictor.classes.tolist()):
-            odd = next((c for c in found + known if (c in found) != (c in known)), None)
-            cause = "has the new class" if odd in found else "has no row of the class"
-            raise ValueError(
-                f"The target in {source.origin} {cause} {odd!r}. "
-                "A tree is edited on rows that have the same classes as it has."
-            )
+        if predictor.classes is not None:
+            _check_classes(dataset.schema.classes, predictor.classes, source.origin)
         return dataset
 
     def _editing_rules(

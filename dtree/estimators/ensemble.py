@@ -11,6 +11,7 @@ from dtree.ensemble.permutation import Lottery, default_scoring, score_drops
 from dtree.estimators.base import StorageOptions
 from dtree.estimators.exporting import Exporting
 from dtree.estimators.parameters import integer, one_of
+from dtree.predict.inputs import by_input, feature_positions
 from dtree.tree.tree import Tree
 
 
@@ -26,7 +27,7 @@ class Ensemble(Exporting):
         """Each feature's share of the impurity that the trees' splits remove."""
         check_is_fitted(self)
         totals = self._tree_gains().sum(axis=0)
-        return totals / (totals.sum() or 1)
+        return by_input(self, totals / (totals.sum() or 1))
 
     def permutation_importance(
         self,
@@ -79,7 +80,8 @@ class Ensemble(Exporting):
         check_is_fitted(self)
         names = pd.Index([feature.name for feature in self.trees_[0].features], name="feature")
         splits = sum(tree.sum_by_feature() for tree in self.trees_)
-        table = pd.DataFrame({"importance": self.feature_importances_, "splits": splits}, names)
+        shares = self.feature_importances_[feature_positions(self)]
+        table = pd.DataFrame({"importance": shares, "splits": splits}, names)
         if X is not None:
             drops = self.permutation_importance(X, y, sample_weight, **options)
             table["permutation"], table["permutation_std"] = drops["mean"], drops["std"]

@@ -12,6 +12,7 @@ from dtree.estimators.evaluation import Evaluation
 from dtree.extras import require_extra
 from dtree.predict.classes import has_rare_class
 from dtree.tree.atomic import replacing
+from dtree.tree.labels import plain_labels
 
 REPORTED_LEAVES = 2000
 
@@ -58,7 +59,7 @@ class Exporting(Evaluation):
         if output is None and (positive := self._never_predicted()) is not None:
             output = "probability"
             if label is None:
-                label = self.classes_.tolist()[positive]
+                label = plain_labels(self.classes_).tolist()[positive]
                 warnings.warn(
                     f"The model predicts the same class for every row, so this SQL gives the "
                     f"probability of {label!r}. Ask for the output 'probability' with that label, "
@@ -98,7 +99,9 @@ class Exporting(Evaluation):
         """A table's rows, all in memory, as the arrays that the model of `to_onnx` takes."""
         from dtree.export.onnx_inputs import encode_source
 
-        return encode_source(self._predictor, self._open(X, None)[0])
+        source = self._open(X, None)[0]
+        source.require([feature.name for feature in self._predictor.read], "feature")
+        return encode_source(self._predictor, source)
 
     def to_html(
         self,

@@ -22,6 +22,7 @@ from dtree.pruning.statistics import Statistics
 from dtree.pruning.subtrees import SubtreeSequence, same_decision_below
 from dtree.pruning.weakest_link import count_leaves
 from dtree.tree.checking import require
+from dtree.tree.labels import plain_labels
 
 _TOP = Rule(lambda top: number(0, 1).accepts(top) and top > 0, "a fraction above 0")
 
@@ -84,7 +85,7 @@ class Pruning(Assessing):
         frame["validation"] = np.nan if rows is None else scores
         frame.attrs["measure"] = measure
         if measure in RANKINGS:
-            frame.attrs["pos_label"] = self.classes_.tolist()[positive]
+            frame.attrs["pos_label"] = plain_labels(self.classes_).tolist()[positive]
         return frame
 
     def prune(

@@ -15,7 +15,8 @@ _BY_ROW = ("oob_decision_function_", "oob_prediction_")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    file_format.write(path, _describe(model))
+    # In format 1, the columns of X are the features.
+    file_format.write(path, _describe(model), 2 if hasattr(model, "feature_positions_") else 1)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

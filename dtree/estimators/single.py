@@ -12,6 +12,7 @@ from dtree.estimators.exporting import Exporting
 from dtree.estimators.parameters import integer, param
 from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings
+from dtree.predict.inputs import by_input
 from dtree.predict.predictor import Predictor
 from dtree.predict.reweighted import Reweighted
 from dtree.tree.tree import Tree
@@ -69,7 +70,7 @@ class SingleTree(Exporting):
         """Each feature's share of the impurity that the tree's splits remove."""
         check_is_fitted(self)
         totals = self.tree_.sum_by_feature(self.tree_.gains)
-        return totals / (totals.sum() or 1)
+        return by_input(self, totals / (totals.sum() or 1))
 
 
 def _inherit(tree: Tree, values: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from dtree.grow.plan import Sample
 from dtree.grow.settings import Settings, weigh
 from dtree.predict.predictor import Predictor
 from dtree.pruning.measures import regrets
+from dtree.tree.labels import plain_labels
 
 
 class DecisionTree(Validating, ReadableTree):
@@ -47,7 +48,11 @@ class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
     )
 
     def _priors(self) -> np.ndarray | None:
-        return None if self.priors is None else class_priors(self.priors, self.classes_.tolist())
+        return (
+            None
+            if self.priors is None
+            else class_priors(self.priors, plain_labels(self.classes_).tolist())
+        )
 
     def _weighing(
         self, dataset: Dataset, settings: Settings, sample: Sample
@@ -56,7 +61,7 @@ class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
         if self.priors is None and self.loss_matrix is None:
             return settings, state
         totals = weigh(dataset, sample) * state.get("class_weights_", 1)
-        labels = self.classes_.tolist()
+        labels = plain_labels(self.classes_).tolist()
         shares, altered = totals / (totals.sum() or 1), np.ones(len(totals))
         if (priors := self._priors()) is not None:
             altered = state["prior_factors_"] = priors / np.where(shares > 0, shares, 1)

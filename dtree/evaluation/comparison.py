@@ -45,7 +45,7 @@ def compare(
         raise ValueError("Classifiers and regressors cannot be compared with each other.")
     every = list(named.values())
     if (positive := every[0]._positive_class(pos_label)) is not None:
-        pos_label = every[0].classes_.tolist()[positive]
+        pos_label = every[0]._predictor.classes.tolist()[positive]
     if isinstance(priors, str) and priors == "auto":
         priors = _common("priors", [_by_label(model, model._priors()) for model in every])
     losses = _common("loss matrices", [_by_label(own, own._predictor.losses) for own in every])
@@ -84,7 +84,7 @@ def _by_label(model: Any, values: np.ndarray | None) -> Any:
     """A value for each class, or for each pair of them, as dicts."""
     if values is None or values.ndim == 0:
         return None if values is None else float(values)
-    labels = model.classes_.tolist()
+    labels = model._predictor.classes.tolist()
     return {label: _by_label(model, own) for label, own in zip(labels, values, strict=True)}
 
 

@@ -1,8 +1,22 @@
 """Which class a figure is about."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+
+from dtree.data.columns import to_column
+from dtree.data.conforming import conform
+from dtree.tree.features import Feature
+
+
+def as_feature(classes: np.ndarray, name: str) -> Feature:
+    """A category whose levels are the classes, in order, to match a target's values with."""
+    column = to_column(name, classes, "the model", as_category=True)
+    assert column.dictionary is not None
+    return Feature(
+        name, "nominal", column.feature.unit, levels=tuple(column.dictionary.to_pylist())
+    )
 
 
 def class_index(classes: np.ndarray, given: Any, name: str = "pos_label") -> int:
@@ -14,6 +28,11 @@ def class_index(classes: np.ndarray, given: Any, name: str = "pos_label") -> int
     for spelled in (given, str(given).lower()):
         if spelled in spellings:
             return spellings.index(spelled)
+    with suppress(TypeError, ValueError):
+        if (
+            found := conform(to_column(name, [given], "", True), as_feature(classes, name))[0]
+        ) >= 0:
+            return int(found)
     raise ValueError(f"{name} {given!r} is not one of the classes {labels}.")
 
 

@@ -13,10 +13,10 @@ from dtree.data.conforming import conform
 from dtree.data.source import Chunk, Piece, Source, add_findings
 from dtree.data.survey import numbers_of, weights_of
 from dtree.engine.runner import Handle, Runner, task_key
+from dtree.predict.classes import as_feature
 from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.predictor import Predictor
 from dtree.predict.sizing import rows_to_read
-from dtree.tree.features import Feature
 
 
 class Labelled(NamedTuple):
@@ -38,6 +38,7 @@ class _Job:
     max_rows: int
     summarise: Summarise
     merge: Callable[[list[Any]], Any]
+    unseen_classes: bool
 
     def __call__(self, piece: Piece, predictor: Predictor) -> Any:
         categories = predictor.categories
@@ -63,10 +64,8 @@ class _Job:
             column, weights = chunk[self.target], None if weights is None else weights[used]
         if predictor.classes is None:
             return Labelled(chunk, numbers_of(column, "target"), weights)
-        target = conform(
-            column, Feature(self.target, "nominal", levels=tuple(predictor.classes.tolist()))
-        )
-        if len(target) and target.min() < 0:
+        target = conform(column, as_feature(predictor.classes, self.target))
+        if not self.unseen_classes and len(target) and target.min() < 0:
             assert column.dictionary is not None
             label = column.dictionary[column.values[target.argmin()]].as_py()
             raise ValueError(
@@ -83,13 +82,17 @@ def summarise_rows(
     runner: Runner,
     summarise: Summarise,
     merge: Callable[[list[Any]], Any],
+    unseen_classes: bool = False,
 ) -> Any:
-    """Merge, in order, the summaries of runs of the rows that have a target and weight."""
+    """Merge, in order, the summaries of runs of the rows that have a target and weight.
+
+    With `unseen_classes`, a class that the model never saw has a negative index, and is no error.
+    """
     names = list(
         dict.fromkeys([*(f.name for f in predictor.used), *filter(None, [target, weight])])
     )
     max_rows = rows_to_read(predictor, ["apply"], source, names, runner.budget)
-    job = _Job(names, target, weight, max_rows, summarise, merge)
+    job = _Job(names, target, weight, max_rows, summarise, merge, unseen_classes)
 
     def finish(tasks: list[Handle]) -> Any:
         total, findings = _merge(runner.gather(runner.reduce(_merge, tasks, job)), job)
@@ -111,6 +114,17 @@ def summarise_rows(
         for piece in source.pieces(0, 0)
     ]
     return finish(runner.submit_delayed(calls))
+
+
+def count_hits(predictor: Predictor, rows: Labelled) -> np.ndarray:
+    """The weight of the rows whose class is predicted rightly, and of all."""
+    n_rows = len(rows.target)
+    if predictor.ends_in_one_node:
+        decided = predictor.decide(predictor.values[0])[predictor.apply(rows.chunk, n_rows)]
+    else:
+        decided = predictor.decide(predictor.scores(rows.chunk, n_rows))
+    weights = np.ones(n_rows) if rows.weights is None else rows.weights
+    return np.array([weights[decided == rows.target].sum(), weights.sum()])
 
 
 def _run(piece: Piece, job: _Job, predictor: Predictor) -> tuple[Any, Any]:

@@ -28,8 +28,9 @@ _Part = Callable[[Predictor, str], tuple[np.ndarray, Any]]
 
 def run_lazily(predictor: Predictor, method: str, source: Source, runner: Runner) -> Any:
     if isinstance(source, CollectionSource):
-        over = _over_frame if is_frame(source.collection) else _over_array
-        return over(predictor, method, source.collection)
+        if is_frame(source.collection):
+            return _over_frame(predictor, method, source.collection)
+        return _over_array(predictor, method, source.collection, source.names)
     budget, names = runner.budget, [feature.name for feature in predictor.used]
     if runner.is_local:  # The collection will be computed on Dask's threads, whatever n_jobs is.
         budget = Budget(budget.limit, dask.config.get("num_workers", None) or CPU_COUNT)
@@ -48,12 +49,13 @@ def _shared(predictor: Predictor) -> Any:
     return dask.delayed(predictor, name=f"dtree_model-{predictor.token}", traverse=False)
 
 
-def _over_array(predictor: Predictor, method: str, array: Any) -> Any:
+def _over_array(predictor: Predictor, method: str, array: Any, names: list[str]) -> Any:
     import dask.array as da
 
     empty = predictor.empty(method)
     return da.blockwise(
-        _run_block, "ik"[: empty.ndim], array, "ij", _shared(predictor), None, method, None,
+        partial(_run_block, names), "ik"[: empty.ndim], array, "ij",
+        _shared(predictor), None, method, None,
         concatenate=True, meta=empty, new_axes=dict(zip("k", empty.shape[1:], strict=False)),
     )  # fmt: skip
 
@@ -116,15 +118,21 @@ def _as_pandas(predictor: Predictor, method: str, values: np.ndarray, index: Any
 
     if values.ndim == 1:
         name = "node" if method == "apply" else "prediction"
-        return pd.Series(values, index, "string" if values.dtype.kind in "OU" else None, name)
+        # The type follows from the classes, so that a partition with no rows has it too.
+        dtype = pd.Index(list(predictor.typed_classes)).dtype if values.dtype.kind in "OU" else None
+        if dtype is not None and isinstance(predictor.typed_classes[0], str):
+            dtype = "string"
+        return pd.Series(values, index, dtype, name)
     return pd.DataFrame(
         values, index, predictor.classes if method == "scores" else None, copy=False
     )
 
 
-def _run_block(block: np.ndarray, predictor: Predictor, method: str) -> np.ndarray:
+def _run_block(
+    names: list[str], block: np.ndarray, predictor: Predictor, method: str
+) -> np.ndarray:
     table = TableSource(block)
-    table.rename([feature.name for feature in predictor.features])
+    table.rename(names)
     return run_table(predictor, method, table, 1)
 
 

@@ -1,0 +1,77 @@
+"""Text that spells numbers or dates is typed in any table as it is in a CSV file."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import dtree
+from dtree import DecisionTreeClassifier as Classifier
+
+DAYS = pd.date_range("2024-01-01", periods=40)
+Y = np.arange(40) >= 20
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ([f"{i / 4}%" for i in range(40)], "float"),
+        ([f"${i * 99:,}.50" for i in range(40)], "float"),
+        ([f"{i},{125 if i else 5}" for i in range(40)], "float"),
+        (["n/a", *map(str, range(1, 40))], "integer"),
+        (DAYS.strftime("%d/%m/%Y"), "date"),
+        (DAYS.strftime("%m/%d/%Y 9:30"), "timestamp"),
+        (np.where(Y, "TRUE", "false"), "boolean"),
+        ([f"{i // 10:03}" for i in range(40)], "nominal"),
+    ],
+)
+def test_a_table_is_typed_as_its_csv_file(text, kind, tmp_path):
+    frame = pd.DataFrame({"x": list(text), "y": Y})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=7)
+    expected = Classifier().fit(tmp_path / "rows.csv", "y")
+    assert expected.tree_.features[0].kind == kind
+    for data in (pl.from_pandas(frame), dd.from_pandas(frame, 5), tmp_path / "rows.parquet", frame):
+        model = Classifier().fit(data, "y")
+        assert model.to_text() == expected.to_text()
+    model.save(tmp_path / "model")
+    model = dtree.load(tmp_path / "model")
+    # One row alone may not show whether the day or the month comes first.
+    assert [model.predict(frame[i : i + 1])[0] for i in range(40)] == Y.tolist()
+    assert model.edit(frame, "y").model.to_text() == model.to_text()
+
+
+def test_declared_categories_and_classes_stay_text(tmp_path):
+    frame = pd.DataFrame({"x": ["1", "2", "10"] * 2, "y": ["1", "0", "1"] * 2})
+    frame.astype("category").to_parquet(tmp_path / "rows.parquet")
+    for model in (
+        Classifier(categorical_features=["x"]).fit(frame, "y"),
+        Classifier().fit(frame.astype("category"), "y"),
+        Classifier().fit(dd.from_pandas(frame.astype("category"), 2), "y"),
+        Classifier().fit(tmp_path / "rows.parquet", "y"),
+    ):
+        assert model.tree_.features[0].levels == ("1", "10", "2")
+        assert model.classes_.tolist() == ["0", "1"]
+
+
+def test_a_target_and_weights_of_text_are_numbers():
+    frame = pd.DataFrame({"x": [1, 1, 2], "y": ["$1.50", "$3.00", "$9"], "w": ["02", "01", "01"]})
+    model = dtree.DecisionTreeRegressor().fit(frame, "y", "w")
+    assert model.predict(frame).tolist() == [2, 2, 9]
+
+
+@pytest.mark.parametrize("place", [0, 1, 2999])
+def test_one_word_among_numbers_is_reported(place):
+    text = [str(i % 50) for i in range(3000)]
+    text[place] = "lots"
+    with pytest.warns(UserWarning, match="'x' holds .* numbers but also 'lots'"):
+        model = Classifier(max_depth=1).fit({"x": text}, np.arange(3000) % 2)
+    assert model.tree_.features[0].kind == "nominal"
+
+
+def test_text_that_shows_no_reading_is_refused():
+    with pytest.raises(ValueError, match="day or month first"):
+        Classifier().fit({"x": ["01/02/2024", "03/04/2024"]}, [0, 1])
+    with pytest.raises(ValueError, match="holds text, but the model was fitted on integers"):
+        Classifier().fit({"x": ["1", "2"]}, [0, 1]).predict({"x": ["1", "two"]})
