@@ -80,18 +80,22 @@ def run() -> None:
     # Most of a short command's time goes on importing, which makes many objects that last. Python
     # would search them for cycles, until `reads_data` lets it, and take them apart on leaving.
     gc.disable()
-    atexit.register(_leave)  # First, so that it runs after the libraries have tidied up.
+    status = [0]
+    atexit.register(_leave, status)  # First, so that it runs after the libraries have tidied up.
     # Each copy of OpenBLAS would start threads that spin, and that dtree never uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         main(prog_name="dtree")
     except BaseException as ending:
-        if not isinstance(ending, SystemExit) or ending.code:
+        if isinstance(ending, SystemExit) and isinstance(ending.code or 0, int):
+            status[0] = int(ending.code or 0)
+        else:
             atexit.unregister(_leave)
         raise
 
 
-def _leave() -> None:
+def _leave(status: list[int]) -> None:
+    """Also spares tasks that Ctrl-C left running from having their libraries taken apart."""
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(0)
+    os._exit(status[0])

@@ -84,6 +84,13 @@ def _start_collecting() -> None:
         gc.enable()
 
 
+async def _kill_workers(cluster: Any) -> None:
+    """Closing the cluster would give their running tasks some seconds to finish."""
+    import asyncio
+
+    await asyncio.gather(*(nanny.close(timeout=0.1) for nanny in cluster.workers.values()))
+
+
 def reads_data(function: Callable[..., None]) -> Callable[..., None]:
     """Add the options that say where work runs, and run the command there.
 
@@ -129,6 +136,11 @@ def reads_data(function: Callable[..., None]) -> Callable[..., None]:
                     )
                 )
                 stack.enter_context(Client(cluster))
-            function(**given)
+            try:
+                function(**given)
+            except KeyboardInterrupt:
+                if workers:
+                    cluster.sync(_kill_workers, cluster)
+                raise
 
     return command

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dtree.data.bands import STREAM_BUFFER, stream_groups
 from dtree.data.columns import is_text
 from dtree.data.files import File
 from dtree.data.parquet_types import Types, as_category, find_types, restore, sorted_levels
 from dtree.data.source import Batch, FileSource, MapFiles, Piece, runs_of, unique_names
+from dtree.data.store import DiskFullError
 from dtree.data.tables import stored_index
 from dtree.tree.features import Feature
 
-_STREAM_BUFFER = 2**16
 _FEWEST_ROWS = 50_000
 
 
@@ -54,7 +55,7 @@ def _reading(file: File) -> Iterator[Any]:
     try:
         with file.open() as stream:
             yield stream
-    except (FileNotFoundError, PermissionError, MemoryError):
+    except (FileNotFoundError, PermissionError, MemoryError, DiskFullError):
         raise
     except (pa.ArrowException, OSError) as error:
         cause = str(error).strip().partition("\n")[0]
@@ -117,14 +118,14 @@ class ParquetPiece(Piece):
                 stream,
                 read_dictionary=span.types.as_dictionaries(span.columns.text),
                 coerce_int96_timestamp_unit=span.types.int96_unit,
-                buffer_size=_STREAM_BUFFER * (streaming or span.file.is_local),
+                buffer_size=STREAM_BUFFER * (streaming or span.file.is_local),
                 pre_buffer=not streaming and not span.file.is_local,
             )
             if _stamp(parquet, stream) != span.stamp:
                 raise ValueError(f"{span.file.origin} changed while it was read.")
             inside = [name for name in names if name in stored]
             if streaming:
-                batches = parquet.iter_batches(max_rows, span.groups, inside, self.threaded)
+                batches = stream_groups(parquet, max_rows, span.groups, inside, self.threaded)
                 tables: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in batches)
             else:  # Column after column, so that only one's pages are in memory.
                 tables = iter([parquet.read_row_groups(span.groups, inside, self.threaded)])

@@ -20,6 +20,10 @@ import numpy as np
 _ALIGNMENT = 64
 
 
+class DiskFullError(OSError):
+    """There is no room for what exceeds the memory limit."""
+
+
 class _Ledger:
     """What this process holds, for all its fits."""
 
@@ -96,7 +100,7 @@ class _SpillFile:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                     raise
                 LEDGER.file = lambda: None  # The traceback keeps this one, and may outlive the fit.
-                raise OSError(
+                raise DiskFullError(
                     error.errno,
                     f"The disk of {self.directory} is full, and the data that exceeds the memory "
                     "limit goes there. Free some space, raise the limit, or point Dask's "

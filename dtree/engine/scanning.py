@@ -23,7 +23,7 @@ from dtree.data.survey import Survey, merge_surveys, sample_chunk, survey_chunk,
 from dtree.data.text_values import as_values, choose_types
 from dtree.engine.memory import MEGABYTE, Budget
 from dtree.engine.progress import Progress
-from dtree.engine.runner import Handle, Runner
+from dtree.engine.runner import Handle, Runner, task_key
 
 _MAX_CHUNK_ROWS = 2**20
 _MAX_CHUNK_BYTES = 512 * MEGABYTE
@@ -124,8 +124,8 @@ def _scan(
     progress.stage("Scanning", len(pieces))
     lanes = runner.lanes()
     if reading.n_rows is None and pieces and dask.is_dask_collection(pieces[0]):
-        call = dask.delayed(_PieceScanner(reading), name="dtree_scan", pure=False)
-        scans = runner.submit_delayed([call(piece) for piece in pieces])
+        call = dask.delayed(_PieceScanner(reading), pure=False)
+        scans = runner.submit_delayed([call(p, dask_key_name=task_key("scan")) for p in pieces])
     else:
         starts = np.cumsum([0] + [piece.n_rows or 0 for piece in pieces]).tolist()
         scans = [
