@@ -205,7 +205,7 @@ class ParquetSource(FileSource):
 
 def _shared_categories(footers: list[Footer]) -> dict[str, pa.Array | None]:
     """Those that every file declares. Ordered ones get the levels of all the files."""
-    shared = {}
+    shared: dict[str, Any] = {}
     for name in footers[0].types.categories:
         if all(name in footer.types.categories for footer in footers):
             parts = [footer.types.categories[name] for footer in footers]

@@ -52,7 +52,8 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
     for i, leaf in enumerate(parquet.schema):
         if (kind := read.get(name := leaf.path)) is None or pa.types.is_nested(kind):
             continue
-        own, physical = meant.get(name, kind), leaf.physical_type
+        own: Any = meant.get(name, kind)
+        physical = leaf.physical_type
         if physical == "INT96":
             int96.append(name)
         elif physical == "BYTE_ARRAY" and not pa.types.is_decimal(kind):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dtree.predict.classes import class_index
 from dtree.pruning.measures import regrets
 
 
@@ -41,12 +42,19 @@ def class_losses(given: Any, labels: list[Any]) -> np.ndarray:
     return losses
 
 
+def _label(key: Any, labels: list[Any]) -> Any:
+    """The class that a key stands for, if any. JSON's keys are text, such as "true" or "1"."""
+    try:
+        return labels[class_index(np.array(labels, object), key)]
+    except ValueError:
+        return key
+
+
 def _by_class(name: str, given: Any, labels: list[Any], default: float | None = None) -> np.ndarray:
     """A parameter's value for each class, from a list in their order or a dict by label."""
     given = given.to_dict() if hasattr(given, "to_dict") else given
     if isinstance(given, dict):
-        spelled = {str(label): label for label in labels}
-        given = {spelled.get(key, key): value for key, value in given.items()}
+        given = {_label(key, labels): value for key, value in given.items()}
         unknown = [key for key in given if key not in labels]
         if unknown and len(given) - len(unknown) < len(labels):
             raise ValueError(

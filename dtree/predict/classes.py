@@ -1,5 +1,6 @@
 """Which class a figure is about."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +29,8 @@ def class_index(classes: np.ndarray, given: Any, name: str = "pos_label") -> int
     for spelled in (given, str(given).lower()):
         if spelled in spellings:
             return spellings.index(spelled)
+    with suppress(TypeError, ValueError):  # "1" for 1.0, or for True.
+        return labels.index(json.loads(given))
     with suppress(TypeError, ValueError):
         if (
             found := conform(to_column(name, [given], "", True), as_feature(classes, name))[0]

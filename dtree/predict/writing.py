@@ -38,7 +38,7 @@ def refuse_overwriting(
 
     with hiding_secrets(output, storage_options):
         target = canonical(*locate(output, storage_options))
-    taken = set()
+    taken: set[str] = set()
     for url in inputs:
         with hiding_secrets(url, storage_options):
             filesystem, root = locate(url, storage_options)
