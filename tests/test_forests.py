@@ -214,7 +214,7 @@ def test_bagged_trees_are_pruned_each_on_its_own_sample():
     frame = awkward_table(0)
     grown, pruned = (
         dtree.BaggingClassifier(estimator=given, n_estimators=3).fit(frame, "y")
-        for given in ({}, {"cv": 3, "pruning": "1se", "priors": [0.5, 0.5]})
+        for given in ({"priors": "equal"}, {"cv": 3, "pruning": "1se", "priors": "equal"})
     )
     for large, small in zip(grown.estimators_, pruned.estimators_, strict=True):
         assert small.tree_.rows[0] == large.tree_.rows[0]

@@ -36,7 +36,10 @@ def _renames(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]
     "--dialect", metavar="NAME", help=f"For SQL: {', '.join(DIALECTS)}; the first by default."
 )
 @click.option(
-    "--value", type=click.Choice(OUTPUTS), help="What the SQL gives; the first by default."
+    "--value",
+    type=click.Choice(OUTPUTS),
+    help="What the SQL gives. By default, the prediction or, if a rare class is "
+    "never predicted, its probability.",
 )
 @click.option("--label", help="The class whose probability the SQL gives.")
 @click.option("--table", help="A table or alias to qualify the SQL's columns with.")
@@ -66,7 +69,7 @@ def command(model: str, output: str | None, form: str | None, **sql: Any) -> Non
     if form == "onnx":
         loaded.to_onnx(output)
     elif form == "sql":
-        value = sql.pop("value") or ("prediction" if sql["label"] is None else "probability")
+        value = sql.pop("value") or (None if sql["label"] is None else "probability")
         text = loaded.to_sql(sql.pop("dialect") or DIALECTS[0], value, **sql)
     elif form == "rules":
         text = str(loaded.rules())

@@ -108,6 +108,7 @@ def _fit_few_numbers(fit: Callable[[str], Any]) -> Any:
     help=f"By default, regression for fractions or over {_MOST_NUMBERED_CLASSES} distinct numbers.",
 )
 @click.option("--sample-weight", metavar="COLUMN", help="The column of row weights.")
+@click.option("--groups", metavar="COLUMN", help="Rows that share a value are held out together.")
 @reads_data
 @_with_parameters
 def command(
@@ -117,6 +118,7 @@ def command(
     model: str,
     task: str | None,
     sample_weight: str | None,
+    groups: str | None,
     storage_options: dict[str, Any] | None,
     **typed: str | None,
 ) -> None:
@@ -137,7 +139,9 @@ def command(
 
     def fit(task: str) -> Any:
         estimator = _estimator(model, task, given)
-        return estimator.fit(paths(data), target, sample_weight, storage_options=storage_options)
+        return estimator.fit(
+            paths(data), target, sample_weight, groups=groups, storage_options=storage_options
+        )
 
     if _FAMILIES[model] + "Regressor" not in dtree.__all__:
         task = task or "classification"

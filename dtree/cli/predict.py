@@ -1,5 +1,6 @@
 """`dtree predict`."""
 
+import warnings
 from typing import Any
 
 import click
@@ -50,4 +51,7 @@ def command(
             progress=progress,
             storage_options=storage_options,
         )
+    if not (proba or node) and loaded._never_predicted() is not None:
+        message = "The model predicts the same class for every row. To rank them, give --proba."
+        warnings.warn(message, stacklevel=1)
     click.echo(f"Wrote {n_rows:,} predictions to {without_secrets(output)}.")

@@ -90,12 +90,15 @@ def _thin(seed: int, start: int, strides: np.ndarray, counts: np.ndarray) -> Non
         counts[i] *= strides[i] * (uniform(seed, start + i) * strides[i] < 1)
 
 
-def class_strides(row_weights: np.ndarray, n_drawn: np.ndarray) -> tuple[int, ...]:
+def class_strides(row_weights: np.ndarray, n_drawn: np.ndarray, n_leaves: float) -> tuple[int, ...]:
     """How far to thin each class, given the mean weight of its rows and how many a tree draws.
 
     A pure leaf predicts its class whatever the weights, so in a deep tree they count only through
     how many rows of each class there are. Thinning leaves every expected weight as it is.
+    A tree of at most `n_leaves` needs none if that is too few to set the heaviest rows apart.
     """
+    if n_leaves < n_drawn[row_weights.argmax()]:
+        return ()
     wanted = np.rint(row_weights.max() / np.where(row_weights > 0, row_weights, np.inf))
     strides = np.minimum(wanted, n_drawn // _FEWEST_THINNED).clip(1, _LONGEST_STRIDE)
     return tuple(map(int, strides)) if strides.max() > 1 else ()

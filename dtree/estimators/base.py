@@ -104,9 +104,16 @@ class Model(Configurable, BaseEstimator):
     classes_: np.ndarray
     positive_class_: int  # Among `classes_`: the one that rates are about, unless another is named.
     weight_name_: str  # If the weights were a column of X.
+    group_name_: str | None  # If the fit had groups. None if they were given as values.
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, storage_options: StorageOptions = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        storage_options: StorageOptions = None,
     ) -> Self:
         """Fit the model.
 
@@ -118,6 +125,9 @@ class Model(Configurable, BaseEstimator):
             `distributed.Client` if there is one; everything else runs on threads.
         y, sample_weight
             A column's name or, unless X is a path, its values.
+        groups
+            The same, for a label such as a customer's id. Rows that share one are held out
+            together by `cv`, `validation` and `pruning`. There may be any number of groups.
         storage_options
             Passed to fsspec, for a URL. They are not kept.
         """
@@ -132,7 +142,7 @@ class Model(Configurable, BaseEstimator):
             for attempts_left in reversed(range(_ATTEMPTS)):
                 runner = choose_runner(is_lazy(X), self.n_jobs)
                 try:
-                    fitted._fit_once(X, y, sample_weight, storage_options, runner, progress)
+                    fitted._fit_once(X, y, sample_weight, groups, storage_options, runner, progress)
                     break
                 except BaseException as error:
                     runner.release()
@@ -147,6 +157,7 @@ class Model(Configurable, BaseEstimator):
         X: Any,
         y: Any,
         sample_weight: Any,
+        groups: Any,
         storage_options: StorageOptions,
         runner: Runner,
         progress: Progress,
@@ -159,6 +170,10 @@ class Model(Configurable, BaseEstimator):
             warnings.warn(message, DataConversionWarning, stacklevel=3)
         target, weight = assign_labels(roles, y, sample_weight)
         options = self._request_options(roles)
+        if (group := roles.assign("group", as_column(groups))) is not None:
+            self._check_groups()
+            options["extras"] = options.get("extras", {}) | {"group": group}
+            self.group_name_ = groups if isinstance(groups, str) else None
         listed = self.categorical_features
         categorical = roles.resolve([] if listed is None else listed, "categorical")
         features = roles.features(self.features)
@@ -174,6 +189,8 @@ class Model(Configurable, BaseEstimator):
             **options,
         )
         dataset = load(source, request, runner, progress)
+        if group is not None and isinstance(source, TableSource):
+            dataset.groups = source.array(group)
         schema = dataset.schema
         if schema.n_without_target:
             counts = f"{schema.n_without_target:,} of {schema.n_rows:,}"
@@ -204,6 +221,16 @@ class Model(Configurable, BaseEstimator):
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         """Further fields of the `Request`. Give other columns their roles here."""
         return {}
+
+    def _check_groups(self) -> None:
+        """Refuse groups if rows would be held out without regard to them."""
+        cv, validation = getattr(self, "cv", None), getattr(self, "validation", None)
+        listed = not (integer(2) | NONE).accepts(cv) and not hasattr(cv, "split")
+        if listed or isinstance(cv, str) or isinstance(validation, str):
+            raise ValueError(
+                "cv or validation already says which rows are held out. With groups, give a "
+                "number of folds, a splitter or a fraction."
+            )
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
         raise NotImplementedError

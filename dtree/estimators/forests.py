@@ -29,8 +29,7 @@ from dtree.tree.checking import require
 
 _SHARED_STATE = (
     "target_name_", "weight_name_", "n_features_in_", "feature_names_in_", "classes_",
-    "feature_positions_",
-    "positive_class_",
+    "feature_positions_", "positive_class_", "group_name_",
 )  # fmt: skip
 _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
 # The best of all a category's subsets fits noise so well that it crowds out every other feature.
@@ -68,6 +67,13 @@ class Forest(Ensemble):
         shared = {name: getattr(self, name) for name in _SHARED_STATE if hasattr(self, name)}
         member._set_state(shared | state)
         return member
+
+    def _check_groups(self) -> None:
+        if self.oob_score:
+            raise ValueError(
+                "Trees draw rows one by one, so oob_score cannot keep groups together."
+            )
+        self._new_member()._check_groups()
 
     def _priors(self) -> np.ndarray | None:
         return self._member({})._priors()
@@ -118,13 +124,12 @@ class Forest(Ensemble):
             raise ValueError("oob_score needs rows that trees leave out: lower max_samples.")
         state = self._class_state(dataset) if is_classifier(self) else {}
         strides: tuple[int, ...] = ()
-        # Trees that get every row, and stop short of pure leaves, follow the weights unaided.
-        needs_thinning = self.bootstrap or rate < 1 or limits == TreeLimits(1, None, None)
-        if is_classifier(self) and needs_thinning:
+        if is_classifier(self):
             class_rows = dataset.schema.class_rows
             weights = state.get("class_weights_", 1) * state.get("prior_factors_", 1)
             totals = weigh(dataset, Sample()) if dataset.schema.request.weight else class_rows
-            strides = class_strides(weights * totals / class_rows.clip(1), rate * class_rows)
+            means = weights * totals / class_rows.clip(1)
+            strides = class_strides(means, rate * class_rows, limits.most_leaves(rate * n_rows))
         model = Bootstrap(self._seed(), rate, bool(self.bootstrap), strides=strides)
         return draw_samples(dataset, model, self.n_estimators, state.get("class_weights_"), size)
 

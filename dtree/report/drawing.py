@@ -152,6 +152,7 @@ def _heading(deck: Deck, cards: list[Card]) -> tuple[Group, float]:
     title = f"{shortened(quoted(deck.target), 60)}: {size}" + f" below node {root}" * bool(root)
     if len(cards) < tree.size[root]:
         title += f"; the top {len(cards):,} of {tree.size[root]:,} nodes"
+    title += "; by weight" * deck.by_weight
     group, x = Group(title=title), float(_MARGIN)
     group.words.append(Words(x, _MARGIN + 10, title, _LARGE, bold=True, anchor="start"))
     for colour, label in deck.legend:
