@@ -1,6 +1,7 @@
 """Counts a category's levels in bounded memory, and chooses the ones to keep."""
 
 import graphlib
+import hashlib
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from dtree.tree.features import Feature
 MAX_LEVELS = 1024
 # With more levels than MAX_LEVELS, one that is in under 1 row in this many is never kept.
 RAREST_KEPT = 20_000
+# A summary with more text than this lists a digest in place of each long level.
+_MOST_BYTES, _LONGEST_LISTED = 4 * 2**20, 64
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class LevelCounts:
     n_rows: int  # That have a level.
     complete: bool  # If not, the counts are too low and rare levels are absent.
     orders: dict[tuple[Any, ...], str]  # Each declared order of the levels, and where.
+    digested: bool = False
 
 
 def count_levels(column: Column, keep_unused: bool | np.ndarray) -> LevelCounts:
@@ -44,7 +48,8 @@ def count_levels(column: Column, keep_unused: bool | np.ndarray) -> LevelCounts:
 
 def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
     filled = [part for part in parts if len(part.levels)] or parts[:1]
-    arrays = [part.levels for part in filled]
+    digested = any(part.digested for part in filled)
+    arrays = [digests(part.levels) if digested else part.levels for part in filled]
     if len(kinds := {array.type for array in arrays}) > 1:
         wide = pa.string() in kinds  # Some numbers are too long for a float.
         arrays = [as_decimal_levels(a) if wide else a.cast(pa.float64()) for a in arrays]
@@ -57,21 +62,50 @@ def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
         sum(part.n_rows for part in parts),
         all(part.complete for part in parts),
         {order: origin for part in parts for order, origin in part.orders.items()},
+        digested,
     )
     return _bounded(merged)
 
 
 def _bounded(summary: LevelCounts) -> LevelCounts:
-    if len(summary.counts) <= RAREST_KEPT or summary.orders:
+    if summary.orders:
         return summary
-    counts = summary.counts - np.partition(summary.counts, -RAREST_KEPT - 1)[-RAREST_KEPT - 1]
-    levels = summary.levels.filter(pa.array(counts > 0))
-    return replace(summary, levels=levels, counts=counts[counts > 0], complete=False)
+    if len(summary.counts) > RAREST_KEPT:
+        counts = summary.counts - np.partition(summary.counts, -RAREST_KEPT - 1)[-RAREST_KEPT - 1]
+        levels = summary.levels.filter(pa.array(counts > 0))
+        summary = replace(summary, levels=levels, counts=counts[counts > 0], complete=False)
+    if summary.levels.nbytes > _MOST_BYTES:
+        summary = replace(summary, levels=digests(summary.levels), digested=True)
+    return summary
+
+
+def digests(levels: pa.Array) -> pa.Array:
+    """The levels, with a hash in place of each long one. A hash is short, and so its own digest."""
+    if not pa.types.is_string(levels.type):
+        return levels
+    is_long = pc.greater(pc.binary_length(levels), _LONGEST_LISTED)
+    long = (levels[i].as_buffer() for i in np.flatnonzero(is_long).tolist())
+    hashes = ["\0" + hashlib.blake2b(text, digest_size=16).hexdigest() for text in long]
+    return pc.replace_with_mask(levels, is_long, pa.array(hashes, pa.string()))
+
+
+def contenders(summary: LevelCounts) -> LevelCounts:
+    """The levels that `choose_levels` might keep, whatever their text. Counts must be exact."""
+    if summary.complete and len(summary.counts) <= MAX_LEVELS:
+        return summary
+    least = np.sort(summary.counts)[-MAX_LEVELS:].min(initial=summary.n_rows)
+    kept = (summary.counts >= least) & _is_common(summary)
+    levels = summary.levels.filter(pa.array(kept))
+    return replace(summary, levels=levels, counts=summary.counts[kept], complete=False)
+
+
+def _is_common(summary: LevelCounts) -> np.ndarray:
+    return summary.counts > max(1, summary.n_rows // RAREST_KEPT)
 
 
 def look_alikes(summary: LevelCounts) -> tuple[str, str] | None:
     """Two levels that a person would take for one. Long lists, such as ids, may well have some."""
-    if not pa.types.is_string(summary.levels.type) or not summary.complete:
+    if not pa.types.is_string(summary.levels.type) or not summary.complete or summary.digested:
         return None
     seen: dict[str, str] = {}
     for level in summary.levels.to_pylist() if len(summary.levels) <= MAX_LEVELS else ():
@@ -87,7 +121,7 @@ def choose_levels(feature: Feature, summary: LevelCounts) -> Feature:
         return replace(feature, levels=_declared_order(feature.name, summary))
     kept = pc.sort_indices(summary.levels).to_numpy()
     if len(kept) > MAX_LEVELS or not summary.complete:
-        kept = kept[summary.counts[kept] > max(1, summary.n_rows // RAREST_KEPT)]
+        kept = kept[_is_common(summary)[kept]]
         kept = kept[np.sort(np.argsort(-summary.counts[kept], kind="stable")[:MAX_LEVELS])]
     return replace(
         feature,

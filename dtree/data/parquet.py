@@ -189,7 +189,13 @@ class ParquetSource(FileSource):
     def row_bytes(self, names: Sequence[str]) -> int:
         types = dict(zip(self.schema.names, self.schema.types, strict=True))
         kinds = [types.get(name, pa.int64()) for name in names]
-        return sum(4 if kind == pa.float32() else 24 if is_text(kind) else 8 for kind in kinds)
+        lengths = [footer.types.text_bytes for _, footer in self.files]
+        text = [name for name in names if name in lengths[0]]
+        # Text is held as pages, as a dictionary, and in the hash table that builds that.
+        long = sum(3 * max(max(own.get(name, 0) for own in lengths) - 16, 0) for name in text)
+        return long + sum(
+            4 if kind == pa.float32() else 24 if is_text(kind) else 8 for kind in kinds
+        )
 
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
         groups = [

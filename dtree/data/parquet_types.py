@@ -29,6 +29,8 @@ class Types:
     # Categories of anything but text, which Arrow reads as plain values. Ordered ones have their
     # levels here, in rising order, since parquet keeps no other.
     categories: dict[str, pa.Array | None] = field(default_factory=dict)
+    # The mean length of a column of text, in the row group where that is greatest.
+    text_bytes: dict[str, int] = field(default_factory=dict)
 
     def as_dictionaries(self, text: list[str]) -> list[str]:
         """The columns to read so. An ordered category has its order in its dictionary pages."""
@@ -58,6 +60,8 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
             int96.append(name)
         elif physical == "BYTE_ARRAY" and not pa.types.is_decimal(kind):
             chunks = [group.column(i) for group in groups if group.num_rows]
+            lengths = (c.total_uncompressed_size // max(c.num_values, 1) for c in chunks)
+            types.text_bytes[name] = max(lengths, default=0)
             if any(_DELTA_ENCODINGS.intersection(chunk.encodings) for chunk in chunks):
                 types.plain.add(name)
             if pa.types.is_dictionary(own) and own.ordered:

@@ -14,6 +14,7 @@ from dtree.data.blocks import (
     fingerprint,
 )
 from dtree.data.columns import count_dictionary
+from dtree.data.levels import LevelCounts, contenders, digests
 from dtree.data.matching import level_indices
 from dtree.data.request import Request
 from dtree.data.schema import check_limits
@@ -233,9 +234,14 @@ def _on_feeds(function: Any, values: list[Any], marks: Any, reading: Reading, *a
 
 def complete_survey(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
     """Take what one pass could not: a sample by position, and exact counts of common levels."""
+    _count_again(survey, feeds, reading, runner)
+    _restore_text(survey, feeds, reading, runner)
+
+
+def _count_again(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
     request = reading.request
     common = {
-        name: column.levels.levels
+        name: column.levels
         for name, column in survey.columns.items()
         if column.levels is not None and not column.levels.complete and len(column.levels.levels)
     }
@@ -256,21 +262,53 @@ def complete_survey(survey: Survey, feeds: list[Feed], reading: Reading, runner:
 
 
 def _look_again(
-    chunks: Any, request: Request, common: dict[str, pa.Array], start: int, n_rows: int | None
+    chunks: Any, request: Request, common: dict[str, LevelCounts], start: int, n_rows: int | None
 ) -> tuple[list[Chunk], dict[str, np.ndarray]]:
-    samples, counts = [], {name: np.zeros(len(levels), np.int64) for name, levels in common.items()}
+    samples, counts = [], {name: np.zeros_like(own.counts) for name, own in common.items()}
     for chunk, _ in chunks:
         used = used_rows(chunk, request)
         if n_rows is not None:
             samples.append(sample_chunk(chunk, request, start, n_rows))
         start += len(used)
-        for name, levels in common.items():
+        for name, summary in common.items():
             if (found := chunk[name].take(used)).dictionary:
-                places = level_indices(found.dictionary, levels)
+                places = _places(found.dictionary, summary)
                 np.add.at(counts[name], places[places >= 0], count_dictionary(found)[places >= 0])
     return samples, counts
+
+
+def _places(dictionary: pa.Array, summary: LevelCounts) -> np.ndarray:
+    return level_indices(digests(dictionary) if summary.digested else dictionary, summary.levels)
 
 
 def _merge_looks(parts: list[Any]) -> tuple[list[Chunk], dict[str, np.ndarray]]:
     counts = {name: np.sum([part[1][name] for part in parts], axis=0) for name in parts[0][1]}
     return [sample for samples, _ in parts for sample in samples], counts
+
+
+def _restore_text(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
+    """Long levels were counted by their digests. Fetch the text of those that may be kept."""
+    for name, column in survey.columns.items():
+        if column.levels is None or not column.levels.digested:
+            continue
+        summary, found = contenders(column.levels), {}
+        if len(summary.levels):
+            shared = runner.share(summary)
+            tasks = [submit_feeds(runner, _find_text, [f], reading, name, shared) for f in feeds]
+            found = _merge_text(runner.gather(runner.reduce(_merge_text, tasks)))
+        text = pa.array([found[place] for place in range(len(summary.levels))], pa.string())
+        column.levels = replace(summary, levels=text, digested=False)
+
+
+def _find_text(chunks: Any, name: str, summary: LevelCounts) -> dict[int, str]:
+    found: dict[int, str] = {}
+    for chunk, _ in chunks:
+        if dictionary := chunk[name].dictionary:
+            places = _places(dictionary, summary)
+            text = dictionary.filter(pa.array(places >= 0)).to_pylist()
+            found.update(zip(places[places >= 0].tolist(), map(str, text), strict=True))
+    return found
+
+
+def _merge_text(parts: list[dict[int, str]]) -> dict[int, str]:
+    return {place: text for part in parts for place, text in part.items()}

@@ -6,6 +6,7 @@ are the same everywhere, and are joined as text, which needs no recursion and is
 
 import math
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -60,8 +61,7 @@ class Dialect:
 
     def column(self, feature: Feature) -> str:
         name = self._columns[feature.name]
-        if self.name in _LACKING.get(feature.kind, ()):
-            raise self.refusal(f"{name!r} holds {_NOUNS[feature.kind]}, for which it has no type.")
+        self._require_type(name, feature.unit if feature.is_category else feature.kind)
         for other in self._columns.values():
             if self.name in _CASE_BLIND and other != name and other.lower() == name.lower():
                 raise self.refusal(
@@ -69,6 +69,10 @@ class Dialect:
                 )
         column = self._prefix + self.identifier(name)
         return _in_sqlite(column, feature) if self.name == "sqlite" else column
+
+    def _require_type(self, name: str, kind: str) -> None:
+        if self.name in _LACKING.get(kind, ()):
+            raise self.refusal(f"{name!r} holds {_NOUNS[kind]}, for which it has no type.")
 
     def as_double(self, column: str) -> str:
         """A number as a double, with NULL for NaN, which most databases sort above infinity."""
@@ -114,7 +118,7 @@ class Dialect:
         return text
 
     def literal(self, value: Any) -> str:
-        """A level or a class."""
+        """Text, a number or a boolean."""
         if isinstance(value, float):
             return self.number(value)
         if isinstance(value, str) and "\0" in value:
@@ -124,6 +128,30 @@ class Dialect:
         text = self._write(exp.convert(value))
         # Spark would put a variable's value in place of ${name}, even inside a string.
         return text.replace("${", "$\\{") if self.name == "spark" else text
+
+    def level(self, feature: Feature, level: Any) -> str:
+        """A level or a class, as a value of the type that its text stands for."""
+        kind: Any = feature.unit if feature.is_category else ""
+        if kind == "binary":
+            raise self.refusal(f"{feature.name!r} holds bytes that are not text.")
+        if kind == "decimal":
+            number = Decimal(level)
+            return self.literal(int(number)) if number == int(number) else f"{number:f}"
+        if kind not in (*_TIME_TYPES, "duration"):
+            return self.literal(level)
+        self._require_type(feature.name, kind)
+        text = level.removesuffix(" UTC").removesuffix(" s")
+        digits = len(text.partition(".")[2])
+        unit: Any = "" if kind == "date" else "us" if digits <= 6 else "ns"
+        values = Feature(feature.name, kind, unit, zoned=level.endswith(" UTC"))
+        if digits > (3 if self.name == "sqlite" else 9 if self._has_nanoseconds(values) else 6):
+            raise self.refusal(f"{feature.name!r} has the level {level}, which is too fine for it.")
+        if self.name == "sqlite":
+            return _sqlite_clock(self.literal(text), kind) if unit else self.literal(text)
+        if kind == "duration":
+            return self.moment(values, int(Decimal(text).scaleb(6)), False)
+        moment = np.datetime64("1970-01-01 " * (kind == "time") + text, unit or "D")
+        return self.moment(values, int(moment.astype(np.int64)), False)
 
     def moment(self, feature: Feature, key: int, round_down: bool) -> str:
         """The threshold of a date, timestamp, time of day or duration."""
@@ -171,11 +199,18 @@ def _in_sqlite(column: str, feature: Feature) -> str:
     if feature.kind in ("float", "integer") or isinstance(level, int | float):
         number = f"CAST({column} AS NUMERIC)"  # Text equals this only if all of it is a number.
         return f"CASE WHEN {number} = {column} THEN {number} END"
+    if feature.is_category and feature.unit in _TIME_TYPES:
+        return _sqlite_clock(column, feature.unit)
     if feature.kind in _TIME_TYPES:
         is_moment = feature.kind == "timestamp"
         text = f"RTRIM(REPLACE({column}, 'T', ' '), 'Z')" if is_moment else column
         return f"CASE WHEN {column} GLOB '[0-9]*' THEN {text} END"
     return column
+
+
+def _sqlite_clock(text: str, kind: str) -> str:
+    """One spelling for each timestamp or time of day, to the millisecond."""
+    return f"STRFTIME('{'%Y-%m-%d ' * (kind == 'timestamp')}%H:%M:%f', {text})"
 
 
 def _is_near_halfway(text: str, value: float) -> bool:

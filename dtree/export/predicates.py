@@ -109,8 +109,8 @@ class Predicates:
 
     def _level(self, feature: int, level: int) -> str:
         if (feature, level) not in self._literals:
-            value = levels_of(self._features[feature])[level]
-            self._literals[feature, level] = self.dialect.literal(value)
+            own = self._features[feature]
+            self._literals[feature, level] = self.dialect.level(own, levels_of(own)[level])
         return self._literals[feature, level]
 
     def _in_range(self, tree: Tree, split: np.void, branch: int) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from dtree.export.decisions import class_merits
 from dtree.export.dialects import Dialect
 from dtree.export.predicates import Predicates
-from dtree.predict.classes import class_index
+from dtree.predict.classes import as_feature, class_index
 from dtree.predict.links import logistic
 from dtree.predict.predictor import Predictor
 from dtree.tree.branches import branch_shares, last_resort
@@ -85,7 +85,8 @@ class _Writer:
         predictor, dialect = self.predictor, self.dialect
         if predictor.classes is None:
             return self._sum(np.ones(1))
-        labels = [dialect.literal(label) for label in predictor.classes.tolist()]
+        target = as_feature(predictor.classes, "the target")
+        labels = [dialect.level(target, level) for level in target.levels]
         if predictor.ends_in_one_node:
             chosen = predictor.decide(predictor.values[0])
             return self._case(predictor.trees[0], lambda node: labels[chosen[node]])

@@ -45,7 +45,7 @@ class Outline(NamedTuple):
 def _split_rows(tree: Tree, node: int, role: int) -> list[SplitRow]:
     return [
         SplitRow(
-            branch_texts(tree, split, _LEVELS_LISTED),
+            branch_texts(tree, split, _LEVELS_LISTED, node),
             float(split["gain"]),
             float(split["worth"]),
             int(split["rows"]),
