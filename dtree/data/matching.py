@@ -12,7 +12,13 @@ import pyarrow.compute as pc
 
 from dtree.data.columns import Column, filled
 from dtree.data.csv.types import Options
-from dtree.data.level_types import as_decimal_levels, as_levels, binary_value, interval_parts
+from dtree.data.level_types import (
+    as_decimal_levels,
+    as_levels,
+    binary_value,
+    interval_parts,
+    level_values,
+)
 from dtree.data.text_values import read_text
 from dtree.tree.features import Feature
 from dtree.tree.keys import MISSING_32
@@ -62,8 +68,8 @@ def match_levels(column: Column, feature: Feature) -> np.ndarray | None:
                 return level_indices(as_levels(dates)[0], levels)
     if not own and not other:
         return places
-    if own == "period" and other == "number" and column.written is not None:
-        dictionary, own = _ordinals(dictionary, column.written), other
+    if not feature.unit and (ticks := _as_ticks(column, feature)) is not None:
+        return level_indices(ticks, levels)
     if own and other and own != other:
         return None
     given, known = _keys(dictionary, own, own or other), _keys(levels, other, own or other)
@@ -124,8 +130,13 @@ def _binary_keys(levels: list[str], own: str) -> list[bytes]:
     return list(map(binary_value, levels))
 
 
-def _ordinals(periods: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Format 1 has a column of periods as pandas numbers them."""
-    import pandas as pd
-
-    return pa.array(pd.PeriodIndex(periods.to_pylist(), freq=kind.freq).asi8)
+def _as_ticks(column: Column, feature: Feature) -> pa.Array | None:
+    """Format 1 may have periods as pandas numbers them, and durations as digits with no unit."""
+    first, kind = feature.levels[0], column.written
+    if kind is None or column.feature.unit not in ("period", "duration"):
+        return None
+    values = level_values(column.dictionary.to_pylist(), kind)  # type: ignore[union-attr]
+    if column.feature.unit == "period":
+        return pa.array([value.ordinal for value in values]) if isinstance(first, int) else None
+    is_ticks = isinstance(first, str) and first.removeprefix("-").isdigit()
+    return pa.array(values.astype(np.int64)).cast(pa.string()) if is_ticks else None
