@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from dtree.data.bands import STREAM_BUFFER, stream_groups
 from dtree.data.columns import is_text
 from dtree.data.files import File
-from dtree.data.parquet_types import Types, as_category, find_types, restore, sorted_levels
+from dtree.data.parquet_types import Types, as_category, find_types, sorted_levels
 from dtree.data.source import Batch, FileSource, MapFiles, Piece, runs_of, unique_names
 from dtree.data.store import DiskFullError
 from dtree.data.tables import stored_index
@@ -131,7 +131,7 @@ class ParquetPiece(Piece):
                 tables = iter([parquet.read_row_groups(span.groups, inside, self.threaded)])
             for table in tables:
                 for name in span.types.casts.keys() & inside:
-                    table = _replaced(table, name, restore(table[name], span.types.casts[name]))
+                    table = _replaced(table, name, span.types.restore(name, table[name]))
                 for name in self.categories.keys() & inside:
                     table = _replaced(table, name, as_category(table[name], self.categories[name]))
                 for name, value in span.file.partitions.items():

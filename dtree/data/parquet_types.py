@@ -16,6 +16,9 @@ from dtree.data.level_types import INTERVAL, PERIOD, extension_name
 
 _DELTA_ENCODINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 _INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("ms", "<u4")])
+# Older Arrow writes an INT96 before 1970 with a negative time of day. Read in microseconds, it
+# comes out later by this many, which is 584 years.
+_SHIFT = 2**64 // 1000
 
 
 @dataclass
@@ -23,6 +26,7 @@ class Types:
     """How to read one file."""
 
     int96_unit: str = "us"
+    shifted: set[str] = field(default_factory=set)  # See `_SHIFT`.
     casts: dict[str, pa.DataType] = field(default_factory=dict)
     # Text that Arrow cannot read as a dictionary.
     plain: set[str] = field(default_factory=set)
@@ -36,6 +40,11 @@ class Types:
         """The columns to read so. An ordered category has its order in its dictionary pages."""
         restored = [name for name, kind in self.casts.items() if pa.types.is_dictionary(kind)]
         return [name for name in text + restored if name not in self.plain]
+
+    def restore(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        chunks = map(_unshift, column.chunks) if name in self.shifted else column.chunks
+        kind = self.casts[name]
+        return pa.chunked_array([_restore(chunk, kind) for chunk in chunks], kind)
 
     def schema(self, read: pa.Schema) -> pa.Schema:
         if not self.casts:
@@ -78,8 +87,8 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
             types.categories[name] = _distinct(parquet, name) if ordered else None
     if int96:
         is_spark = b"org.apache.spark.version" in notes  # Its INT96s are microseconds in UTC.
-        if not is_spark and _needs_nanoseconds(stream, metadata, int96):
-            types.int96_unit = "ns"
+        if not is_spark:
+            _inspect_int96(stream, metadata, int96, types)
         for name in int96:
             zone = "UTC" if is_spark else getattr(meant.get(name), "tz", None)
             types.casts[name] = pa.timestamp(types.int96_unit, zone)
@@ -133,28 +142,38 @@ def sorted_levels(parts: list[pa.Array]) -> pa.Array:
     return pa.concat_arrays(parts).unique().drop_null().sort()
 
 
-def _needs_nanoseconds(stream: Any, metadata: pq.FileMetaData, names: list[str]) -> bool:
-    """Whether the first rows have them, and no date, such as 9999-12-31, would wrap around."""
+def _inspect_int96(stream: Any, metadata: pq.FileMetaData, names: list[str], types: Types) -> None:
+    """Choose nanoseconds if there are any, and no date, such as 9999-12-31, would wrap around.
+
+    Only the first rows are looked at, unless they have nanoseconds or Arrow wrote the file.
+    """
     readers = [
         pq.ParquetFile(stream, metadata=metadata, coerce_int96_timestamp_unit=unit).iter_batches(
             columns=names, use_threads=False
         )
         for unit in ("ns", "us")
     ]
-    needed = False
+    by_arrow = (metadata.created_by or "").startswith("parquet-cpp")
+    needed, wraps = False, False
     for batches in zip(*readers, strict=True):
-        for columns in zip(*(batch.columns for batch in batches), strict=True):
-            fine, coarse = (column.drop_null().view(pa.int64()).to_numpy() for column in columns)
-            if (fine // 1000 != coarse).any():
-                return False
-            needed |= bool((fine % 1000).any())
-        if not needed:
+        for name in names:
+            ns, us = (batch[name].drop_null().view(pa.int64()).to_numpy() for batch in batches)
+            # Arrow has no nanoseconds after 2262, so there they give away a shifted time.
+            shifted = by_arrow & (us > _SHIFT // 2) & (us <= _SHIFT) & (ns != 1000 * us)
+            fits = shifted | (ns // 1000 == us)
+            needed, wraps = needed or (ns[fits] % 1000).any(), wraps or not fits.all()
+            if shifted.any():
+                types.shifted.add(name)
+        if not by_arrow and (wraps or not needed):
             break
-    return needed
+    if needed and not wraps:
+        types.int96_unit, types.shifted = "ns", set()
 
 
-def restore(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    return pa.chunked_array([_restore(chunk, kind) for chunk in column.chunks], kind)
+def _unshift(array: pa.Array) -> pa.Array:
+    us = array.view(pa.int64())
+    shifted = pc.and_(pc.greater(us, _SHIFT // 2), pc.less_equal(us, _SHIFT))
+    return pc.if_else(shifted, pc.subtract(us, _SHIFT), us)
 
 
 def _restore(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -1,6 +1,7 @@
 """Parquet's encodings and logical types mean what their writers meant."""
 
 import datetime as dt
+import struct
 
 import duckdb
 import numpy as np
@@ -55,6 +56,18 @@ def test_int96(path, values):
     assert_same_tree(Classifier().fit(table, "y"), Classifier().fit(path, "y"))
 
 
+@pytest.mark.parametrize("last", [2024, 9999])
+def test_int96_with_the_negative_times_of_older_arrow(path, last):
+    moments = [dt.datetime(1960, 1, 1, 10, 30), dt.datetime(last, 12, 31)]
+    options = {"use_deprecated_int96_timestamps": True, "compression": "none"}
+    pq.write_table(pa.table({"x": moments}), path, **options)
+    nanoseconds, day = 37_800 * 10**9, 2_436_935
+    usual = struct.pack("<qi", nanoseconds, day)
+    negative = struct.pack("<qi", nanoseconds - 86_400 * 10**9, day + 1)
+    path.write_bytes(path.read_bytes().replace(usual, negative))
+    assert negative in path.read_bytes() and read(path) == {"x": moments}
+
+
 @pytest.mark.parametrize("engine", ["pyarrow", "fastparquet"])
 @pytest.mark.parametrize(
     "column",
@@ -63,7 +76,7 @@ def test_int96(path, values):
         pd.Categorical([0.5, 0.1, 0.2]),
         pd.Categorical([30, 10, 20], ordered=True),
         pd.Categorical(SIZES[::-1], pd.Index(SIZES, dtype=object), ordered=True),
-        pd.to_timedelta([40, -3, 1], "D"),
+        pd.to_timedelta([40, -3, 1], "D").as_unit("us"),
     ],
 )
 def test_a_frame_and_its_files_give_one_model(tmp_path, engine, column):
