@@ -16,7 +16,7 @@ from dtree.data.store import Stored
 
 STREAM_BUFFER = 2**16
 _PAGE = 2**20  # Writers' usual limit, for a page and for a dictionary.
-_BAND_BYTES = 64 * 2**20
+_BAND_BYTES = 16 * 2**20
 
 
 def stream_groups(

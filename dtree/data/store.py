@@ -32,6 +32,7 @@ class _Ledger:
         self.resident = 0
         self.mapped = 0  # All the bytes ever mapped back from disk.
         self.file: Any = lambda: None  # A weak reference.
+        self.mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
     def reserve(self, n_bytes: int, budget: float) -> bool:
         with self.lock:
@@ -48,6 +49,13 @@ class _Ledger:
             file = self.file() or _SpillFile()
             self.file = weakref.ref(file)
             return file
+
+    def drop_mapped_pages(self) -> None:
+        """Safe at any time: a page that is used again is read again."""
+        with self.lock:
+            mappings = list(self.mappings) if hasattr(mmap, "MADV_DONTNEED") else []
+        for mapping in mappings:
+            mapping.madvise(mmap.MADV_DONTNEED)
 
     def leave_parent(self) -> None:
         """After a fork, the two processes would hand out the same extents of one file."""
@@ -145,6 +153,8 @@ class Stored:
             self._file.stream.fileno(), self._length, access=mmap.ACCESS_READ, offset=self._start
         )
         mapping.owner = self  # The extent must not be reused while it is mapped.
+        with LEDGER.lock:
+            LEDGER.mappings.add(mapping)
         # An empty array is passed on uncopied, and would keep all the others' pages resident.
         return [
             np.ndarray(shape, dtype, mapping, at) if all(shape) else np.empty(shape, dtype)

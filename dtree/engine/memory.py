@@ -3,6 +3,9 @@
 import ctypes
 import os
 import platform
+import threading
+import time
+import weakref
 from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import PathFinder
@@ -14,7 +17,7 @@ import psutil
 import pyarrow as pa
 from dask.utils import format_bytes, parse_bytes
 
-from dtree.data.store import current_worker
+from dtree.data.store import LEDGER, current_worker
 
 MEGABYTE = 2**20
 # Python, with NumPy, pandas, Arrow, numba and Dask imported and the kernels loaded.
@@ -25,6 +28,7 @@ _LEAST_WORKING = 16 * MEGABYTE
 _LEAST_FOR_A_THREAD = 48 * MEGABYTE
 # Dask starts to spill a worker's results when the process passes this share of its limit.
 _BEFORE_SPILLING = 0.7
+_WATCH_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,24 @@ def return_freed_memory(limit: int) -> None:
         pa.default_memory_pool().release_unused()
         if _libc_version()[0] == "glibc":
             ctypes.CDLL(None).malloc_trim(0)
+
+
+def bound_mapped_pages(user: object, limit: int) -> None:
+    """For as long as `user` lives, drop the spill file's pages whenever they near the limit.
+
+    This is for a kernel that reads more than fits, and cannot stop to unmap it.
+    """
+    alive, process = weakref.ref(user), _this_process(os.getpid())
+
+    def watch() -> None:
+        least = 0  # What was left the last time, which dropping again would not lower.
+        while alive() is not None:
+            if process.memory_info().rss > max(0.8 * limit, least + limit / 10):
+                LEDGER.drop_mapped_pages()
+                least = process.memory_info().rss
+            time.sleep(_WATCH_SECONDS)
+
+    threading.Thread(target=watch, name="dtree-memory", daemon=True).start()
 
 
 _this_process, _libc_version = cache(psutil.Process), cache(platform.libc_ver)

@@ -1,9 +1,11 @@
 """Many threads, classes and columns change how work is cut up, and never its result."""
 
+import time
 import tracemalloc
 
 import dask
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +13,8 @@ from helpers import assert_same_tree
 
 import dtree
 from dtree.data import bands
-from dtree.engine.memory import MEGABYTE, plan_budget
+from dtree.data.store import Stored
+from dtree.engine.memory import MEGABYTE, bound_mapped_pages, plan_budget
 from dtree.engine.runner import ThreadRunner
 
 
@@ -107,3 +110,18 @@ def test_bands_of_columns_join_up_as_the_table(tmp_path, monkeypatch, seed):
     batches = list(bands.stream_groups(parquet, max_rows, groups, table.column_names, False))
     assert max(map(len, batches)) <= max_rows
     assert pa.Table.from_batches(batches).cast(table.schema).equals(table)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads Linux's count of mapped memory")
+def test_mapped_pages_are_dropped_near_the_limit_and_read_again():
+    def mapped():
+        return psutil.Process().memory_info().shared
+
+    stored = Stored([np.ones(8 * MEGABYTE)], budget=0)
+    (values,) = stored.arrays()
+    assert values.all()
+    target, deadline = mapped() - 48 * MEGABYTE, time.monotonic() + 10
+    bound_mapped_pages(stored, limit=MEGABYTE)
+    while mapped() > target and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert mapped() <= target and values.all()
