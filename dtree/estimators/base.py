@@ -102,6 +102,7 @@ class Model(Configurable, BaseEstimator):
     n_features_in_: int
     feature_positions_: np.ndarray  # Among the columns of X, unless the features are just those.
     classes_: np.ndarray
+    class_shares_: np.ndarray  # The priors, or else of the rows' weight before `class_weight`.
     positive_class_: int  # Among `classes_`: the one that rates are about, unless another is named.
     weight_name_: str  # If the weights were a column of X.
     group_name_: str | None  # If the fit had groups. None if they were given as values.
@@ -202,17 +203,18 @@ class Model(Configurable, BaseEstimator):
         self.n_features_in_ = len(features)
         if request.classify:
             self.classes_ = class_labels(schema, y)
-            self.positive_class_ = self._rarest_class(dataset)
+            self._weigh_classes(dataset)
         self._fit(dataset, progress)
         # Growing counts only the features, and callers count the columns of X.
-        vars(self).update(input_state(roles.inputs(features), features, source.named))
+        self.__dict__.update(input_state(roles.inputs(features), features, source.named))
 
-    def _rarest_class(self, dataset: Dataset) -> int:
-        """By rows, weight or priors, whichever gives the least share: any may have been evened."""
-        views, priors = [dataset.schema.class_rows], self._priors()
-        views += [weigh(dataset, Sample())] if dataset.schema.request.weight else []
-        views += [] if priors is None else [priors]
-        return rarest_class(np.min([view / view.sum() for view in views], axis=0))
+    def _weigh_classes(self, dataset: Dataset) -> None:
+        rows, priors = dataset.schema.class_rows, self._priors()
+        weights = weigh(dataset, Sample()) if dataset.schema.request.weight else rows
+        views = [own / own.sum() for own in (rows, weights, priors) if own is not None]
+        self.class_shares_ = views[-1]
+        # Any of the three may have been evened out, so the least share in any of them decides.
+        self.positive_class_ = rarest_class(np.min(views, axis=0))
 
     def _priors(self) -> np.ndarray | None:
         """The classes' shares of the population, if the model was told them."""
@@ -271,6 +273,8 @@ class Model(Configurable, BaseEstimator):
         require(isinstance(getattr(self, "weight_name_", ""), str), "names")
         if hasattr(self, "positive_class_"):
             require(integer(0, len(self.classes_) - 1).accepts(self.positive_class_), "classes")
+        if hasattr(self, "class_shares_"):
+            require(self.class_shares_.shape == self.classes_.shape, "classes")
         check_predictor(predictor)
 
     @property

@@ -1,7 +1,7 @@
 """Changes a fitted tree by hand."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class Editing(Assessing):
         settings, weighing = self._editing_rules(dataset, sample)
         model = self._with_state(**weighing)
 
-        def make_model(tree: Tree, validated: bool) -> Self:
+        def make_model(tree: Tree, validated: bool) -> Editing:
             if not (validated and isinstance(sample, Training)):
                 return model._with_tree(tree)
             (rows,) = held_out_statistics(dataset, [tree], [sample], settings.class_weights)

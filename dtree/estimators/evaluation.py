@@ -62,9 +62,20 @@ class Evaluation(Model):
                 if counts.scores is not None:  # Sums over all classes cannot be reweighted after.
                     again = partial(tally.tally_classes, factors=factors)
                     counts = summarise(again, tally.merge_classes)
-            result = measures.assess_classes(predictor, counts, target, positive, shares)
+            result = measures.assess_classes(
+                predictor, counts, target, positive, shares, self._null_scores()
+            )
         source, _, weight, _ = rows
         return replace(result, weight_name=weight if weight in source.names else None)
+
+    def _null_scores(self) -> np.ndarray:
+        """The roots' answer, unless `class_weight` has moved it from the classes' real shares."""
+        from dtree.evaluation.tally import null_scores
+
+        model = getattr(self, "estimators_", [self])[0]
+        if getattr(model, "class_weight", None) is not None and hasattr(self, "class_shares_"):
+            return self.class_shares_
+        return null_scores(self._predictor)
 
     def _population(self, priors: Any) -> np.ndarray | None:
         (BY_CLASS | one_of("auto", "equal") | NONE).check("priors", priors)

@@ -29,7 +29,7 @@ from dtree.tree.checking import require
 
 _SHARED_STATE = (
     "target_name_", "weight_name_", "n_features_in_", "feature_names_in_", "classes_",
-    "feature_positions_", "positive_class_", "group_name_",
+    "feature_positions_", "class_shares_", "positive_class_", "group_name_",
 )  # fmt: skip
 _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
 # The best of all a category's subsets fits noise so well that it crowds out every other feature.

@@ -78,6 +78,7 @@ class Validating(Growth, Pruning):
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """Grow a tree, and give the `ccp_alphas` at which it shrinks and its `impurities` then."""
         unpruned = self.get_params(deep=False) | {"cp": None, "ccp_alpha": 0.0, "pruning": None}
+        unpruned["cv"] = self.cv if isinstance(self.cv, str) else None  # A column is no feature.
         alphas, impurities = impurity_path(type(self)(**unpruned).fit(X, y, sample_weight).tree_)
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 

@@ -31,8 +31,9 @@ def assess_classes(
     target: str,
     positive: int,
     priors: np.ndarray | None,
+    baseline: np.ndarray,
 ) -> ClassificationAssessment:
-    """`priors` are the shares that the tally's classes were reweighted to."""
+    """The tally was reweighted to any `priors`. `baseline` is the null model's probabilities."""
     assert predictor.classes is not None
     totals, labels = tally.node_weights.sum(axis=0), predictor.classes.tolist()
     common = {
@@ -45,7 +46,7 @@ def assess_classes(
         outcome = _of_groups(predictor, predictor.values[0], tally.node_weights)
     else:
         outcome = _of_rows(tally)
-    null = _of_groups(predictor, null_scores(predictor)[None], totals[None])
+    null = _of_groups(predictor, baseline[None], totals[None])
     return replace(
         _class_figures(predictor, outcome, positive, common),
         null=_class_figures(predictor, null, positive, common),
@@ -58,7 +59,8 @@ def assess_training(predictor: Predictor, target: str, positive: int) -> Classif
     tree = predictor.trees[0]
     priors = predictor.values[0][0] if has_priors(predictor) else None
     tally = ClassTally(tree.ending(tree.rows)[:, None], _training_weights(predictor, priors))
-    return assess_classes(predictor, tally, target, positive, priors)
+    totals = tally.node_weights.sum(axis=0)
+    return assess_classes(predictor, tally, target, positive, priors, totals / totals.sum())
 
 
 def _training_weights(predictor: Predictor, priors: np.ndarray | None) -> np.ndarray:

@@ -65,7 +65,11 @@ class _Reader:
             order = np.lexsort([_hashes(frame.index.to_frame()), _hashes(frame)])
         strata = strata_of(None if self.stratify is None else frame[self.stratify], len(frame))
         checked = _hashes(frame.take(order[:: len(frame) // _ROWS_CHECKED + 1]))
-        return order, strata._replace(codes=strata.codes[order]), zlib.crc32(checked, len(frame))
+        return (
+            order,
+            strata._replace(codes=strata.codes[order]),
+            zlib.crc32(checked.data, len(frame)),
+        )
 
     def count(self, frame: Any) -> tuple[Counter[Any], int]:
         _, strata, mark = self.read(frame)

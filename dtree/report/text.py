@@ -60,7 +60,8 @@ def class_share_texts(
     """The shares of the commonest classes and of one more, in the classes' order."""
     assert predictor.classes is not None
     labels = predictor.classes.tolist()
-    shown = sorted({*np.argsort(-shares, kind="stable")[:most], also} - {None})
+    shown = np.sort(np.argsort(-shares, kind="stable")[:most])
+    shown = shown if also is None else np.union1d(shown, [also])
     return [f"{quoted(labels[k])} {share_text(shares[k])}" for k in shown if shares[k]]
 
 

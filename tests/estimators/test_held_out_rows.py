@@ -41,6 +41,13 @@ def test_a_fold_column_of_many_values_is_taken_as_groups():
     assert by_column.cp_table().equals(by_groups.cp_table())
 
 
+def test_boosting_stops_early_by_whole_groups():
+    table = customers(60).drop(columns="x").assign(code=lambda own: own["id"].astype(str) + "x")
+    model = dtree.GradientBoostingClassifier(validation=0.4, min_samples_leaf=1, n_estimators=15)
+    assert model.fit(table[["code", "y"]], "y").validation_loss_.min() < 0.55
+    assert model.fit(table, "y", groups="id").validation_loss_.min() > 0.6
+
+
 def test_a_splitter_gets_the_groups_as_they_are():
     table, splitter = customers(1200, spelled=True), GroupKFold(3)
     pairs = list(splitter.split(table, groups=table["id"]))

@@ -111,13 +111,15 @@ def test_the_rows_own_rates_are_kept_apart_from_weighted_ones(seed):
 
 
 @pytest.mark.parametrize("name", ["DecisionTree", "C45", "RandomForest", "GradientBoosting"])
-def test_the_positive_class_is_fixed_at_the_fit(name, tmp_path):
+def test_the_positive_class_and_null_model_ignore_class_weight_and_new_rows(name, tmp_path):
     kind = getattr(dtree, name + "Classifier")
     model = kind(max_depth=2, class_weight={0: 100})
     model.set_params(**{"n_estimators": 2} if hasattr(model, "n_estimators") else {})
     model.fit(draw_rows(0, [0.1, 0.9], 500), "y").save(tmp_path / "a.dtree")
     given = draw_rows(1, [0.9, 0.1], 500)
-    assert dtree.load(tmp_path / "a.dtree").evaluate(given, "y").pos_label == 0
+    result = dtree.load(tmp_path / "a.dtree").evaluate(given, "y")
+    assert result.pos_label == 0
+    assert result.null.accuracy == pytest.approx(given["y"].mean())
     oversampled = draw_rows(0, [0.6, 0.4], 500)
     assert model.fit(oversampled, "y", 1 + 30 * oversampled["y"].to_numpy()).positive_class_ == 0
 
