@@ -399,7 +399,7 @@ def test_a_stop_on_relative_decrease():
         ({"cv": 3, "validation": 0.2}, "not both"),
         ({"cv": 1}, "cv must be"),
         ({"cv": 99}, "more folds than"),
-        ({"cv": "same"}, "from 2 to"),
+        ({"cv": "same"}, "at least 2 distinct"),
         ({"cv": "folds"}, "folds"),
         ({"cv": [1, 2, 1]}, "pairs"),
         ({"cv": [([0, 1], [500])]}, "pairs"),
