@@ -1,6 +1,7 @@
 """`dtree export`."""
 
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -20,6 +21,19 @@ def _renames(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("must be FEATURE=COLUMN.")
     return dict(pair.rsplit("=", 1) for pair in pairs) or None
+
+
+def _label_to_rank_by(model: Any) -> Any:
+    """A rare class whose probability is of use where the prediction is one constant."""
+    if (positive := model._never_predicted()) is None:
+        return None
+    label = model._predictor.classes.tolist()[positive]
+    warnings.warn(
+        "The model predicts the same class for every row, so this SQL gives the probability of "
+        f"{label!r}. Give --label, or --value prediction, to be sure of its type.",
+        stacklevel=1,
+    )
+    return label
 
 
 @click.command()
@@ -69,7 +83,9 @@ def command(model: str, output: str | None, form: str | None, **sql: Any) -> Non
     if form == "onnx":
         loaded.to_onnx(output)
     elif form == "sql":
-        value = sql.pop("value") or (None if sql["label"] is None else "probability")
+        if sql["value"] is None and sql["label"] is None:
+            sql["label"] = _label_to_rank_by(loaded)
+        value = sql.pop("value") or ("prediction" if sql["label"] is None else "probability")
         text = loaded.to_sql(sql.pop("dialect") or DIALECTS[0], value, **sql)
     elif form == "rules":
         text = str(loaded.rules())

@@ -37,8 +37,8 @@ class Exporting(Evaluation):
             "duckdb", "postgres", "sqlite", "spark", "bigquery" or "snowflake".
         output
             "prediction"; "probability", of the class `label`; or "leaf", the node that `apply`
-            gives for a single tree. By default it is the prediction, unless a class is so rare that
-            every row gets the same one: then it is that class's probability, with a warning.
+            gives for a single tree. By default it is the prediction, with a warning if a class is
+            so rare that every row gets the same one.
         columns
             The database's names for the features that it calls something else.
         table
@@ -57,16 +57,13 @@ class Exporting(Evaluation):
         from dtree.export.sql import to_sql
 
         if output is None and (positive := self._never_predicted()) is not None:
-            output = "probability"
-            if label is None:
-                label = plain_labels(self.classes_).tolist()[positive]
-                warnings.warn(
-                    f"The model predicts the same class for every row, so this SQL gives the "
-                    f"probability of {label!r}. Ask for the output 'probability' with that label, "
-                    "or for 'prediction', to be sure of its type.",
-                    stacklevel=2,
-                )
-        output = output or "prediction"
+            rare = plain_labels(self.classes_).tolist()[positive]
+            warnings.warn(
+                "The model predicts the same class for every row, and so does this SQL. To rank "
+                f"the rows, give output='probability', label={rare!r}.",
+                stacklevel=2,
+            )
+        output = "prediction" if output is None else output
         return to_sql(self._predictor, dialect, output, label, columns, table)
 
     def _never_predicted(self) -> int | None:

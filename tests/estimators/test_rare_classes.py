@@ -138,18 +138,19 @@ def test_pruning_keeps_the_splits_that_rank_a_rare_class(rare, timid):
     assert timid.prune(n_leaves=6, measure="misclassification").get_n_leaves() == 1
 
 
-def test_sql_gives_the_probability_of_a_class_that_is_never_predicted(rare, timid, tmp_path):
+def test_exports_lead_to_the_probability_of_a_class_that_is_never_predicted(rare, timid, tmp_path):
     train, given = rare
     forest = dtree.RandomForestClassifier(n_estimators=3, max_depth=2, min_samples_leaf=300)
     boosted = dtree.GradientBoostingClassifier(n_estimators=2, max_depth=2, min_samples_leaf=300)
     for model in (timid, forest.fit(train, "y"), boosted.fit(train, "y")):
-        with pytest.warns(UserWarning, match="probability of 0"):
+        with pytest.warns(UserWarning, match="output='probability', label=0"):
             sql = model.to_sql()
-        scored = duckdb.sql(f"SELECT {sql}, {model.to_sql(output='prediction')} FROM given").df()
+        risk = model.to_sql(output="probability", label=0)
+        scored = duckdb.sql(f"SELECT {risk}, {sql} FROM given").df()
         np.testing.assert_allclose(scored.iloc[:, 0], model.predict_proba(given)[:, 0])
         assert (scored.iloc[:, 1] == 1).all()
     deep = DecisionTreeClassifier().fit(train, "y")
-    assert deep.to_sql() == deep.to_sql(output="prediction")
+    assert deep._never_predicted() is None
     timid.save(tmp_path / "a.dtree")
     exported = CliRunner().invoke(main, ["export", str(tmp_path / "a.dtree")])
     assert timid.to_sql(output="probability", label=0) in exported.output
