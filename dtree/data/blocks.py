@@ -132,13 +132,13 @@ def _run_of(store: Stored, n_features: int) -> RawRun:
     return [(store, place) for place in range(n_features)]
 
 
-def join_blocks(blocks: Sequence[Block]) -> Block:
-    """One block, in memory, of the rows of all. Raw values are not copied."""
+def join_blocks(blocks: Sequence[Block], budget: float | None = None) -> Block:
+    """One block of the rows of all, spilled if it exceeds a budget. Raw values are not copied."""
     if len(blocks) == 1 and blocks[0].is_resident:
         return blocks[0]
-    arrays = [np.concatenate(parts) for parts in zip(*(b.encoded for b in blocks), strict=True)]
+    stored = Stored.joining([block.encoded for block in blocks], budget)
     raw = [_run_of(Stored(run, None), len(run)) for block in blocks for run in block.raw_runs()]
-    return Block(blocks[0].start, sum(b.n_rows for b in blocks), Stored(arrays, None), raw)
+    return Block(blocks[0].start, sum(b.n_rows for b in blocks), stored, raw)
 
 
 class KeptChunk:

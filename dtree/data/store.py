@@ -11,7 +11,7 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dask.config
@@ -92,17 +92,18 @@ class _SpillFile:
         self.free: dict[int, list[int]] = defaultdict(list)
         self.lock = threading.Lock()
 
-    def write(self, arrays: Sequence[np.ndarray], places: Sequence[int], extent: int) -> int:
+    def write(self, arrays: Iterable[tuple[int, np.ndarray]], length: int, extent: int) -> int:
+        """Put each array at its place in a new extent, and return where that starts."""
         with self.lock:
             start = self.free[extent].pop() if self.free[extent] else self.end
             self.end = max(self.end, start + extent)
             try:
-                for array, place in zip(arrays, places, strict=False):
+                for place, array in arrays:
                     self.stream.seek(start + place)
                     rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
                     while rest:
                         rest = rest[self.stream.write(rest) :]
-                self.stream.seek(start + places[-1])
+                self.stream.seek(start + length - 1)
                 self.stream.write(b"\0")
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -125,23 +126,36 @@ class Stored:
 
     def __init__(self, arrays: Sequence[np.ndarray], budget: float | None) -> None:
         """With no budget, the arrays are someone else's memory and stay as they are."""
+        self._keep([arrays], budget)
+
+    @classmethod
+    def joining(cls, runs: Sequence[Sequence[np.ndarray]], budget: float | None) -> "Stored":
+        """The concatenation of the runs' arrays. If it is spilled, it is never built in memory."""
+        stored = cls.__new__(cls)
+        stored._keep(runs, budget)
+        return stored
+
+    def _keep(self, runs: Sequence[Sequence[np.ndarray]], budget: float | None) -> None:
         self.budget = budget
-        self.nbytes = sum(array.nbytes for array in arrays)
-        self._arrays = list(arrays)
+        self.nbytes = sum(array.nbytes for run in runs for array in run)
         self.is_resident = budget is None or LEDGER.reserve(self.nbytes, budget)
         if not self.is_resident:
-            self._spill()
-        elif budget is not None:
+            return self._spill(runs)
+        if budget is not None:
             weakref.finalize(self, LEDGER.release, self.nbytes)
+        self._arrays = list(map(np.concatenate, zip(*runs, strict=True)) if runs[1:] else runs[0])
 
-    def _spill(self) -> None:
-        sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in self._arrays]
-        places = np.cumsum([0, *sizes]).tolist()
-        extent = max(1 << places[-1].bit_length(), mmap.ALLOCATIONGRANULARITY)
-        self._file = LEDGER.spill_file()
-        self._start, self._length = self._file.write(self._arrays, places, extent), places[-1] + 1
-        self._layout = [(a.shape, a.dtype, at) for a, at in zip(self._arrays, places, strict=False)]
-        self._arrays = []
+    def _spill(self, runs: Sequence[Sequence[np.ndarray]]) -> None:
+        self._layout, placed, end = [], [], 0
+        for parts in zip(*runs, strict=True):
+            self._layout.append(((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype, end))
+            for part in parts:
+                placed.append((end, part))
+                end += part.nbytes
+            end += -end % _ALIGNMENT
+        extent = max(1 << end.bit_length(), mmap.ALLOCATIONGRANULARITY)
+        self._file, self._length = LEDGER.spill_file(), end + 1
+        self._start = self._file.write(placed, self._length, extent)
         weakref.finalize(self, self._file.release, self._start, extent)
 
     def arrays(self) -> list[np.ndarray]:

@@ -18,6 +18,7 @@ import distributed.stealing
 import dtree
 from dtree.engine.memory import (
     Budget,
+    bounding_mapped_pages,
     configured_limit,
     plan_budget,
     return_freed_memory,
@@ -89,7 +90,7 @@ class _Opaque:
         args = list(self.args)
         for place, value in zip(self.places, values, strict=True):
             args[place] = value
-        with _turns(self.budget.n_threads):
+        with _turns(self.budget.n_threads), bounding_mapped_pages(self.budget.limit):
             result = self.function(*args)
             return_freed_memory(self.budget.limit)
         return result

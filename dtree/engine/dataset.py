@@ -9,7 +9,7 @@ import numpy as np
 
 from dtree.data.blocks import Block, Encoded, join_blocks
 from dtree.data.schema import Schema
-from dtree.engine.memory import bound_mapped_pages
+from dtree.engine.memory import Budget
 from dtree.engine.runner import Handle, Runner
 
 
@@ -137,8 +137,8 @@ class Dataset:
         return merge(self.in_lanes(one_pass))
 
     def joined(self) -> Handle:
-        """All the rows as one block. Their codes must fit in memory; raw values need not."""
-        return self.whole or self.runner.submit(_join_shards, self.shards, self.runner.budget.limit)
+        """All the rows as one block. What does not fit in memory is mapped from disk."""
+        return self.whole or self.runner.submit(_join_shards, self.shards, self.runner.budget)
 
 
 def _part_of(shard: Shard, start: int, stop: int) -> Shard:
@@ -156,9 +156,7 @@ def _reduce_lane(shards: list[Shard], function: Any, merge: Any, args: tuple[Any
     return total
 
 
-def _join_shards(shards: list[Shard], limit: int) -> Block:
+def _join_shards(shards: list[Shard], budget: Budget) -> Block:
+    # Beside what is resident, it may take half of what the tasks work in.
     blocks = [shard.block for shard in shards if shard.start == 0]
-    joined = join_blocks(blocks)
-    if not all(block.is_resident for block in blocks):
-        bound_mapped_pages(joined, limit)
-    return joined
+    return join_blocks(blocks, 1.5 * budget.resident)

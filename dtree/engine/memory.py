@@ -4,8 +4,8 @@ import ctypes
 import os
 import platform
 import threading
-import time
-import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import PathFinder
@@ -18,6 +18,7 @@ import pyarrow as pa
 from dask.utils import format_bytes, parse_bytes
 
 from dtree.data.store import LEDGER, current_worker
+from dtree.engine.pool import DaemonPool
 
 MEGABYTE = 2**20
 # Python, with NumPy, pandas, Arrow, numba and Dask imported and the kernels loaded.
@@ -28,7 +29,7 @@ _LEAST_WORKING = 16 * MEGABYTE
 _LEAST_FOR_A_THREAD = 48 * MEGABYTE
 # Dask starts to spill a worker's results when the process passes this share of its limit.
 _BEFORE_SPILLING = 0.7
-_WATCH_SECONDS = 0.01
+_WATCH_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -70,22 +71,30 @@ def return_freed_memory(limit: int) -> None:
             ctypes.CDLL(None).malloc_trim(0)
 
 
-def bound_mapped_pages(user: object, limit: int) -> None:
-    """For as long as `user` lives, drop the spill file's pages whenever they near the limit.
+@contextmanager
+def bounding_mapped_pages(limit: int) -> Iterator[None]:
+    """Meanwhile, drop the spill file's pages whenever they take the process near the limit.
 
-    This is for a kernel that reads more than fits, and cannot stop to unmap it.
+    A kernel may read more than fits, and cannot stop to unmap it.
     """
-    alive, process = weakref.ref(user), _this_process(os.getpid())
+    if LEDGER.file() is None:
+        yield
+        return
+    ended, process = threading.Event(), _this_process(os.getpid())
 
     def watch() -> None:
-        least = 0  # What was left the last time, which dropping again would not lower.
-        while alive() is not None:
-            if process.memory_info().rss > max(0.8 * limit, least + limit / 10):
+        left = 0  # After the last time, so dropping again would not get below it.
+        while not ended.wait(_WATCH_SECONDS):
+            if process.memory_info().rss > max(0.85 * limit, left + _LEAST_FOR_A_THREAD):
                 LEDGER.drop_mapped_pages()
-                least = process.memory_info().rss
-            time.sleep(_WATCH_SECONDS)
+                left = process.memory_info().rss
 
-    threading.Thread(target=watch, name="dtree-memory", daemon=True).start()
+    watching = DaemonPool(1).submit(watch)
+    try:
+        yield
+    finally:
+        ended.set()
+        watching.result()
 
 
 _this_process, _libc_version = cache(psutil.Process), cache(platform.libc_ver)

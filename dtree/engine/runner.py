@@ -19,7 +19,13 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
 from dtree.data.store import current_worker
-from dtree.engine.memory import Budget, plan_budget, process_limit, return_freed_memory
+from dtree.engine.memory import (
+    Budget,
+    bounding_mapped_pages,
+    plan_budget,
+    process_limit,
+    return_freed_memory,
+)
 from dtree.engine.pool import DaemonPool, interruptibly
 
 Handle = Any
@@ -135,7 +141,8 @@ class _Call:
     def run(self) -> None:
         assert self.function is not None
         started = time.perf_counter()
-        value = self.function(*map(_resolve, self.args))
+        with bounding_mapped_pages(self.limit):
+            value = self.function(*map(_resolve, self.args))
         self.value = None if self.is_released else value
         self.function = self.args = None
         if time.perf_counter() - started > _BRIEF_SECONDS:

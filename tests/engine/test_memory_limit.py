@@ -14,7 +14,7 @@ from helpers import assert_same_tree
 import dtree
 from dtree.data import bands
 from dtree.data.store import Stored
-from dtree.engine.memory import MEGABYTE, bound_mapped_pages, plan_budget
+from dtree.engine.memory import MEGABYTE, bounding_mapped_pages, plan_budget
 from dtree.engine.runner import ThreadRunner
 
 
@@ -112,6 +112,16 @@ def test_bands_of_columns_join_up_as_the_table(tmp_path, monkeypatch, seed):
     assert pa.Table.from_batches(batches).cast(table.schema).equals(table)
 
 
+@pytest.mark.parametrize("budget", [None, 0])
+def test_runs_are_joined_in_memory_or_on_disk(budget):
+    rng = np.random.default_rng(0)
+    runs = [
+        [rng.integers(9, size=(n, 3), dtype="u1"), np.empty(0), rng.random(n)] for n in (5, 0, 70)
+    ]
+    for found, *parts in zip(Stored.joining(runs, budget).arrays(), *runs, strict=True):
+        np.testing.assert_array_equal(found, np.concatenate(parts), strict=True)
+
+
 @pytest.mark.skipif(not psutil.LINUX, reason="reads Linux's count of mapped memory")
 def test_mapped_pages_are_dropped_near_the_limit_and_read_again():
     def mapped():
@@ -121,7 +131,7 @@ def test_mapped_pages_are_dropped_near_the_limit_and_read_again():
     (values,) = stored.arrays()
     assert values.all()
     target, deadline = mapped() - 48 * MEGABYTE, time.monotonic() + 10
-    bound_mapped_pages(stored, limit=MEGABYTE)
-    while mapped() > target and time.monotonic() < deadline:
-        time.sleep(0.01)
+    with bounding_mapped_pages(limit=MEGABYTE):
+        while mapped() > target and time.monotonic() < deadline:
+            time.sleep(0.01)
     assert mapped() <= target and values.all()
