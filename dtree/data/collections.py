@@ -78,8 +78,11 @@ class CollectionSource(Source):
                 values = aligned(values, self.collection.index.compute(), role)
             array = as_array(role, values)
             kind = getattr(array, "type", None)
-            if getattr(kind, "tz", None) or hasattr(kind, "extension_name"):
-                array = np.asarray(values, object)  # Arrow would give NumPy bare numbers.
+            special = any(
+                getattr(kind, name, None) for name in ("tz", "extension_name", "value_type")
+            )
+            if special and is_instance(values, "pandas", "Series", "Categorical", "Index"):
+                array = np.asarray(values.astype(object))  # Arrow would lose their type.
             array = array if hasattr(array, "dtype") else array.to_numpy(zero_copy_only=False)
             values = da.from_array(array, chunks=-1)
         if is_frame(self.collection):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dtree.data.level_types import INTERVAL, PERIOD, as_levels, extension_name, to_pandas
+from dtree.data.level_types import INTERVAL, PERIOD, UUID, as_levels, extension_name, to_pandas
 from dtree.tree.features import UNSIGNED_OFFSET, Feature, Kind
 from dtree.tree.keys import MISSING, MISSING_32
 
@@ -82,6 +82,8 @@ def to_column(name: str, values: Any, origin: str, as_category: bool = False) ->
     extension = extension_name(array.type)
     if extension == INTERVAL or (extension == PERIOD and as_category):
         return _category_column(name, array, origin)
+    if extension == UUID:
+        return _category_column(name, array.storage, origin)._replace(written=array.type)
     if extension == PERIOD:
         return to_column(name, _period_starts(array), origin)._replace(written=array.type)
     if extension and not pa.types.is_nested(array.storage.type):

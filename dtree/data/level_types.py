@@ -5,6 +5,7 @@ another type becomes text that depends on the value alone, never on its unit, zo
 """
 
 import re
+import uuid
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 
 from dtree.tree.labels import typed_array
 
-PERIOD, INTERVAL = "pandas.period", "pandas.interval"
+PERIOD, INTERVAL, UUID = "pandas.period", "pandas.interval", "arrow.uuid"
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
@@ -119,6 +120,8 @@ def level_values(levels: Sequence[Any], kind: pa.DataType) -> np.ndarray:
         return np.array(levels)
     elif extension_name(kind) in (PERIOD, INTERVAL) or pa.types.is_temporal(kind):
         values = [_pandas_value(level, kind) for level in levels]
+    elif extension_name(kind) == UUID:
+        values = [uuid.UUID(bytes=binary_value(level)) for level in levels]
     elif "binary" in str(getattr(kind, "storage_type", kind)):
         values = [binary_value(level) for level in levels]
     else:

@@ -33,6 +33,8 @@ def as_array(name: str, values: Any) -> Any:
     if is_instance(values, "pandas", "Series", "Index", "Categorical"):
         plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
         return values.to_numpy() if plain else to_arrow(name, values)
+    if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
+        return to_arrow(name, values)
     if isinstance(values, np.ma.MaskedArray) or values.__class__ is list:
         return to_arrow(name, values)
     return as_array(name, np.asarray(values))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from dtree.data.columns import to_column
@@ -95,7 +96,7 @@ def _tables(predictor: Predictor, piece: Piece, job: _Job) -> Iterator[pa.Table]
             for label, column in zip(labels, values.reshape(len(values), -1).T, strict=True):
                 if label in columns:
                     raise ValueError(f"Column {label!r} cannot be kept: a result has that name.")
-                columns[label] = column
+                columns[label] = _writable(column)
         yield pa.table(columns)
 
 
@@ -105,6 +106,12 @@ def _labels(predictor: Predictor, method: str) -> list[str]:
     if method == "apply" and predictor.is_ensemble:
         return [f"node_{i}" for i in range(len(predictor.trees))]
     return ["node" if method == "apply" else "prediction"]
+
+
+def _writable(results: np.ndarray) -> Any:
+    """Classes that parquet and CSV have no type for are written as text."""
+    kind = type(results[0]).__name__ if len(results) else ""
+    return list(map(str, results)) if kind in ("Period", "Interval", "UUID") else results
 
 
 def _plain(array: Any) -> Any:

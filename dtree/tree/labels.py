@@ -1,6 +1,7 @@
-"""Classes of types that JSON lacks: dates and times, decimals, bytes, periods and intervals."""
+"""Classes that JSON has no type for: times, decimals, bytes, UUIDs, periods and intervals."""
 
 import datetime
+import uuid
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -29,6 +30,8 @@ def describe_label(label: Any) -> list[Any] | None:
     """A label as its type and plain values, or None if it is of no type that a class can have."""
     if isinstance(label, Decimal):
         return ["decimal", str(label)]
+    if isinstance(label, uuid.UUID):
+        return ["uuid", str(label)]
     if isinstance(label, bytes):
         return ["bytes", label.hex()]
     import pandas as pd
@@ -59,6 +62,8 @@ def rebuild_label(described: Any) -> Any:
             return described
         case ["decimal", str(text)]:
             return Decimal(text)
+        case ["uuid", text]:
+            return uuid.UUID(text)
         case ["bytes", text]:
             return bytes.fromhex(text)
         case ["timestamp", ticks, unit, str() | None as zone]:

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import uuid
 import zipfile
 from decimal import Decimal
 
@@ -12,9 +13,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from click.testing import CliRunner
 
 import dtree
 from dtree import DecisionTreeClassifier as Classifier
+from dtree.cli import main
 
 N = 6
 DAYS = pd.date_range("2024-01-01", periods=N, freq="MS")
@@ -58,6 +61,7 @@ FAMILIES = {
     "months": [DAYS.to_period("M"), DAYS.to_period("M").astype(object)],
     "bands": [pd.IntervalIndex.from_breaks(np.arange(N + 1, dtype=kind)) for kind in ("i8", "f8")],
     "bytes": [[b"a", b"\xff\xfe", b"b", b"\x80", b"61", b""]],
+    "uuids": [[uuid.UUID(int=255 + i) for i in range(N)]],
     "huge": [np.array(HUGE, np.uint64), decimals(HUGE, 0)],
 }
 MODELS = [
@@ -95,7 +99,7 @@ def test_the_same_values_give_the_same_predictions(family, seed, tmp_path):
 
     def draw(codes):
         column = pd.Series(members[rng.integers(len(members))]).take(codes).reset_index(drop=True)
-        if as_category and family not in ("clocks", "huge") and rng.random() < 0.3:
+        if as_category and family not in ("clocks", "huge", "uuids") and rng.random() < 0.3:
             column = column.astype(object).astype("category")
         frame = pd.DataFrame({"x": column, "other": 1.0, "y": labels[codes]})
         frame = frame[rng.permutation(frame.columns)]
@@ -142,6 +146,17 @@ def test_a_file_has_the_oldest_format_that_holds_it(values, version, tmp_path):
         header = json.loads(archive.read("model.json"))
     assert header["format"] == version
     assert "reading" not in header["features"][0][0]
+
+
+def test_bands_are_classes_beside_a_dask_frame_and_in_a_written_file(tmp_path):
+    X, y = pd.DataFrame({"x": WHOLE}), pd.Series(pd.cut(WHOLE, [-5, 5, 500]))
+    model, rows = Classifier().fit(dd.from_pandas(X, 2), y), tmp_path / "rows.parquet"
+    assert model.predict(X).tolist() == y.tolist()
+    model.save(tmp_path / "model")
+    X.to_parquet(rows)
+    line = ["predict", tmp_path / "model", rows, "-o", tmp_path / "out.csv"]
+    assert CliRunner().invoke(main, list(map(str, line))).exit_code == 0
+    assert pd.read_csv(tmp_path / "out.csv")["prediction"].tolist() == list(map(str, y))
 
 
 def test_levels_that_cannot_be_equal_are_refused():

@@ -24,6 +24,7 @@ Y = np.arange(40) >= 20
         (DAYS.strftime("%m/%d/%Y 9:30"), "timestamp"),
         (np.where(Y, "TRUE", "false"), "boolean"),
         ([f"{i // 10:03}" for i in range(40)], "nominal"),
+        ([str(10**23 + i // 10) for i in range(40)], "nominal"),
     ],
 )
 def test_a_table_is_typed_as_its_csv_file(text, kind, tmp_path):

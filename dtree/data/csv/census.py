@@ -42,7 +42,7 @@ class Census:
     n_numbers: int = 0
     n_dates: int = 0
     n_measurements: int = 0  # Such as "12 kg".
-    padded: bool = False  # Whether an integer has leading zeros, as codes do.
+    padded: bool = False  # Whether an integer has leading zeros or over 64 bits, as codes do.
     units: frozenset[str] = frozenset()
     words: dict[str, str] = field(default_factory=dict)  # A few that are neither number nor date.
     unclear: str = ""  # A value whose meaning depends on the reading.
@@ -72,7 +72,7 @@ class Census:
 
     @property
     def is_code(self) -> bool:
-        """Whether the values are whole numbers with leading zeros, which name rather than count."""
+        """Whether the values are whole numbers that name rather than count."""
         return self.padded and not (self.unclear or self.units) and self.n_numbers == self.n_values
 
     @property
@@ -153,7 +153,7 @@ def _any_values(text: Text, origin: str) -> Census:
     census.words = dict.fromkeys(words.to_pylist(), origin)
     if numbers.all():
         census.unclear = _example(values, origin, "[.,]")
-        census.padded = bool(matching(r"^0\d").any())
+        census.padded = bool(matching(r"^0\d|^(\d{21,}|[2-9]\d{19})$").any())
         if matching(f"[{spellings.UNITS}]").any():
             census.units = frozenset(u for u in spellings.UNITS if matching(f"[{u}]").any())
         census.misfits = {
