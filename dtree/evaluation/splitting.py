@@ -11,6 +11,7 @@ import numpy as np
 from dtree.data.collections import is_frame
 from dtree.data.files import is_path
 from dtree.data.inputs import is_lazy
+from dtree.data.pairing import aligned
 from dtree.data.tables import TableSource, is_instance
 from dtree.evaluation.dealing import (
     TEST,
@@ -105,6 +106,13 @@ def _split_tables(
     tables = [t.collect() if is_instance(t, "polars", "LazyFrame") else t for t in tables]
     lengths = [TableSource(t).n_rows if isinstance(t, dict) else len(t) for t in tables]
     _check_lengths(lengths)
+    if is_instance(tables[0], "pandas", "DataFrame", "Series"):
+        *tables, stratify = (
+            aligned(own, tables[0].index, "other table")
+            if is_instance(own, "pandas", "DataFrame", "Series")
+            else own
+            for own in [*tables, stratify]
+        )
     if isinstance(stratify, str):
         (source := TableSource(tables[0])).require([stratify], "stratify")
         stratify = source.array(stratify)

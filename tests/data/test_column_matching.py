@@ -95,6 +95,14 @@ def test_a_series_is_paired_by_its_index(contain):
     assert model.score(contain(frame), y[::-1]) == 1
 
 
+def test_a_split_keeps_a_series_with_its_rows():
+    frame = X.set_axis(X.index + 1000)
+    y = pd.Series(Y, frame.index)[::-1]
+    train, _, labels, _ = dtree.train_test_split(frame, y, stratify=y)
+    assert labels.equals((train["c"] > 0).rename(None))
+    assert train.equals(dtree.train_test_split(frame, stratify=Y)[0])
+
+
 def test_indexes_that_leave_a_doubt_are_reported():
     y = pd.Series(Y)
     with pytest.warns(UserWarning, match="rows are paired by it"):
