@@ -216,7 +216,7 @@ def test_a_changed_file_restarts_the_fit_or_raises(loans, tmp_path):
         assert_same_tree(restarted, fit(tmp_path, max_bins=64))
         seeds = iter(range(2, 9))
         with at_stage("Encoding", lambda: write(next(seeds))):
-            with pytest.raises(RuntimeError, match=r"0\.parquet were different when read again"):
+            with pytest.raises(RuntimeError, match=r"0\.parquet (were different|changed while)"):
                 fit(tmp_path, max_bins=64, n_jobs=2)
 
 

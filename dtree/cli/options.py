@@ -126,7 +126,7 @@ def reads_data(function: Callable[..., None]) -> Callable[..., None]:
             if scheduler or workers:
                 from distributed import Client, LocalCluster
 
-                cluster = scheduler or stack.enter_context(
+                cluster: Any = scheduler or stack.enter_context(
                     LocalCluster(
                         n_workers=workers,
                         memory_limit=limit or "auto",

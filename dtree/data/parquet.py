@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dtree.data.bands import STREAM_BUFFER, stream_groups
+from dtree.data.blocks import DataChangedError
 from dtree.data.columns import is_text
 from dtree.data.files import File
 from dtree.data.parquet_types import Types, as_category, find_types, sorted_levels
@@ -122,7 +123,7 @@ class ParquetPiece(Piece):
                 pre_buffer=not streaming and not span.file.is_local,
             )
             if _stamp(parquet, stream) != span.stamp:
-                raise ValueError(f"{span.file.origin} changed while it was read.")
+                raise DataChangedError(f"{span.file.origin} changed while it was read.")
             inside = [name for name in names if name in stored]
             if streaming:
                 batches = stream_groups(parquet, max_rows, span.groups, inside, self.threaded)

@@ -29,7 +29,8 @@ _LEAST_WORKING = 16 * MEGABYTE
 _LEAST_FOR_A_THREAD = 48 * MEGABYTE
 # Dask starts to spill a worker's results when the process passes this share of its limit.
 _BEFORE_SPILLING = 0.7
-_WATCH_SECONDS = 0.02
+_WATCH_SECONDS = 0.004  # Pages of a cached file are mapped at up to 10 MB a millisecond.
+_watchers: set[threading.Event] = set()  # The more there are, the less often each needs to look.
 
 
 @dataclass(frozen=True)
@@ -84,16 +85,18 @@ def bounding_mapped_pages(limit: int) -> Iterator[None]:
 
     def watch() -> None:
         left = 0  # After the last time, so dropping again would not get below it.
-        while not ended.wait(_WATCH_SECONDS):
-            if process.memory_info().rss > max(0.85 * limit, left + _LEAST_FOR_A_THREAD):
+        while not ended.wait(_WATCH_SECONDS * len(_watchers)):
+            if process.memory_info().rss > max(0.8 * limit, left + _LEAST_FOR_A_THREAD):
                 LEDGER.drop_mapped_pages()
                 left = process.memory_info().rss
 
+    _watchers.add(ended)
     watching = DaemonPool(1).submit(watch)
     try:
         yield
     finally:
         ended.set()
+        _watchers.remove(ended)
         watching.result()
 
 

@@ -108,7 +108,7 @@ def test_a_file_that_changes_or_vanishes_is_an_error():
     write("t.parquet", x=[0, 1], y=[0, 1])
     predictions = Classifier().fit("t.parquet", "y").predict("t.parquet")
     write("t.parquet", x=[0, 1, 2], y=[0, 1, 1])
-    with pytest.raises(ValueError, match="changed while it was read"):
+    with pytest.raises(RuntimeError, match="changed while it was read"):
         predictions.compute()
     os.remove("t.parquet")
     with pytest.raises(FileNotFoundError):
