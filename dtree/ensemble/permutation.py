@@ -11,10 +11,10 @@ from dtree.data.conforming import conform
 from dtree.engine.runner import Runner
 from dtree.evaluation.ranking import Ranking
 from dtree.evaluation.tally import null_scores
-from dtree.export.predicates import wide_integers
 from dtree.predict.classes import has_rare_class
 from dtree.predict.labelled import Labelled
 from dtree.predict.predictor import Predictor
+from dtree.tree.branches import wide_integers
 from dtree.tree.features import Feature
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from dtree.data.columns import Column, is_missing
 from dtree.data.conforming import conform
 from dtree.data.source import Source
-from dtree.export.predicates import wide_integers
 from dtree.predict.predictor import Predictor
+from dtree.tree.branches import wide_integers
 from dtree.tree.features import Feature
 from dtree.tree.keys import MISSING
 from dtree.tree.routing import used_features

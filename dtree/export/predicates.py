@@ -13,24 +13,11 @@ from dtree.tree.branches import (
     level_branches,
     levels_of,
     routing_splits,
+    wide_integers,
 )
 from dtree.tree.features import UNSIGNED_OFFSET
 from dtree.tree.keys import key_floats
-from dtree.tree.tree import HALF, INCLUSIVE, Tree, runs
-
-
-def wide_integers(trees: Sequence[Tree]) -> set[int]:
-    """The integer features with a threshold that a double may not hold."""
-    features, wide = trees[0].features, set()
-    for tree in trees:
-        keys = tree.keys[runs(tree.splits["first"], tree.splits["size"])]
-        owners = np.repeat(tree.splits["feature"], tree.splits["size"])
-        wide.update(np.unique(owners[np.abs(keys) >= 2**52]).tolist())
-    return {
-        i
-        for i, feature in enumerate(features)
-        if feature.kind == "integer" and (i in wide or feature.unit == "uint64")
-    }
+from dtree.tree.tree import HALF, INCLUSIVE, Tree
 
 
 class Predicates:

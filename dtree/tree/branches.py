@@ -1,12 +1,13 @@
 """A node's routing as plain values, for all that restates it: text, rules, SQL and ONNX."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dtree.tree.features import Feature
-from dtree.tree.tree import COMPETITOR, SPREAD, Tree
+from dtree.tree.tree import COMPETITOR, SPREAD, Tree, runs
 
 UNKNOWN = -1
 
@@ -61,6 +62,20 @@ def branch_ranges(tree: Tree, split: np.void) -> list[Range | None]:
     ranges: list[Range | None] = [Range(low, high) for low, high in pairwise(cuts)]
     ranges += [None] * (int(split["n_branches"]) - len(ranges))
     return ranges[::-1] if split["reverse"] else ranges
+
+
+def wide_integers(trees: Sequence[Tree]) -> set[int]:
+    """The integer features with a threshold that a double may not hold."""
+    features, wide = trees[0].features, set()
+    for tree in trees:
+        keys = tree.keys[runs(tree.splits["first"], tree.splits["size"])]
+        owners = np.repeat(tree.splits["feature"], tree.splits["size"])
+        wide.update(np.unique(owners[np.abs(keys) >= 2**52]).tolist())
+    return {
+        i
+        for i, feature in enumerate(features)
+        if feature.kind == "integer" and (i in wide or feature.unit == "uint64")
+    }
 
 
 def branch_shares(tree: Tree) -> np.ndarray:
