@@ -34,7 +34,7 @@ _FAN_IN = 8
 _BRIEF_SECONDS = 0.002  # A task this quick has freed too little to look for.
 # Handing a task to a thread takes tens of microseconds, which a long series of quick ones, such as
 # boosting's passes over a small table, would feel. After this many, the caller runs them itself.
-_QUICK_SERIES, _QUICK_SECONDS = 32, 0.01
+_QUICK_SERIES, _QUICK_SECONDS = 8, 0.01
 
 
 def task_key(name: str) -> str:

@@ -81,6 +81,8 @@ def score_drops(
     """The fall in the score, as (features, repeats)."""
     if scoring == "roc_auc" and np.ptp(rows.target) == 0:
         raise ValueError("scoring='roc_auc' needs rows of at least two classes.")
+    # A task holds the scores of all the rows, and a copy or two.
+    runner.make_room(24 * len(predictor.base_scores) * len(rows.target))
     shared = runner.share(predictor), runner.share(rows), scoring
     (intact,) = runner.gather([runner.submit(_score, *shared, None, ())])
     places = {feature.name: place for place, feature in enumerate(predictor.used)}
