@@ -84,7 +84,11 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
             types.casts[name] = pa.duration("ms")
         if pa.types.is_dictionary(own) and not pa.types.is_dictionary(kind) and not is_text(kind):
             ordered = own.ordered and physical != "INT96"
-            types.categories[name] = _distinct(parquet, name) if ordered else None
+            levels = _distinct(parquet, name) if ordered else None
+            if pa.types.is_duration(own.value_type):  # Parquet has them as bare numbers.
+                types.casts[name] = own.value_type
+                levels = None if levels is None else _restore(levels, own.value_type)
+            types.categories[name] = levels
     if int96:
         is_spark = b"org.apache.spark.version" in notes  # Its INT96s are microseconds in UTC.
         if not is_spark:

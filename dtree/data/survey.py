@@ -96,6 +96,8 @@ def survey_chunk(chunk: Chunk, request: Request) -> Survey:
     for name, column in chunk.items():
         if name in request.text and holds_text(column):
             survey.censuses[name] = column_census(column, request.text_options)
+        elif name in request.text and column.feature.unit == "binary":
+            survey.censuses[name] = Census(frozenset())  # Bytes that are not text spell nothing.
         if column.extremes and name in request.features:
             survey.extremes[name] = column.extremes
     weights = weights_of(chunk, request.weight)

@@ -167,6 +167,13 @@ def test_levels_that_cannot_be_equal_are_refused():
             model.predict(pd.DataFrame({"x": other}))
 
 
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_category_of_durations_survives_parquet(ordered, tmp_path):
+    frame = pd.DataFrame({"x": pd.Categorical(SPANS, ordered=ordered), "y": np.arange(N) % 2})
+    frame.to_parquet(tmp_path / "rows.parquet")
+    assert Classifier().fit(tmp_path / "rows.parquet", "y").score(frame, "y") == 1
+
+
 def test_periods_are_cut_in_time():
     model = Classifier().fit(pd.DataFrame({"x": DAYS.to_period("M")}), np.arange(N) > 2)
     assert "x < 2024-03" in model.to_text()

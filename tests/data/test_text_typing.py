@@ -1,5 +1,6 @@
 """Text that spells numbers or dates is typed in any table as it is in a CSV file."""
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -69,6 +70,13 @@ def test_one_word_among_numbers_is_reported(place):
     with pytest.warns(UserWarning, match="'x' holds .* numbers but also 'lots'"):
         model = Classifier(max_depth=1).fit({"x": text}, np.arange(3000) % 2)
     assert model.tree_.features[0].kind == "nominal"
+
+
+def test_bytes_are_not_numbers_in_some_partitions():
+    frame = pd.DataFrame({"x": [b"61", b"62", b"\xff", b"61"], "y": [0, 1, 1, 0]})
+    with dask.config.set({"dataframe.convert-string": False}):
+        model = Classifier().fit(dd.from_pandas(frame, 2), "y")
+    assert model.tree_.features[0].levels == ("0xff", "61", "62")
 
 
 def test_text_that_shows_no_reading_is_refused():
