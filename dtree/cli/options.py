@@ -87,7 +87,9 @@ def _start_collecting() -> None:
 async def _kill_workers(cluster: Any) -> None:
     """Closing the cluster would give their running tasks some seconds to finish."""
     import asyncio
+    import logging
 
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It would report the haste.
     await asyncio.gather(*(nanny.close(timeout=0.1) for nanny in cluster.workers.values()))
 
 
