@@ -183,7 +183,9 @@ def traffic(n_rows: int = 2**21) -> None:
         marks = {}
         with (
             mock.patch("dtree.engine.scanning.chunk_rows", lambda *_: n_rows // n_shards),
-            mock.patch("dtree.grow.levels.worth_finishing", lambda _f, _p, rows, *_: rows < 0),
+            mock.patch(
+                "dtree.grow.level_wise.grower.worth_finishing", lambda _f, _p, rows, *_: rows < 0
+            ),
             mock.patch.object(
                 Progress, "stage", lambda _, name, *__: marks.update({name: count(client)})
             ),

@@ -1,7 +1,25 @@
 """Exact, readable decision trees on Dask."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dtree import datasets as datasets
+    from dtree.estimators.boosting import GradientBoostingClassifier as GradientBoostingClassifier
+    from dtree.estimators.boosting import GradientBoostingRegressor as GradientBoostingRegressor
+    from dtree.estimators.forests import BaggingClassifier as BaggingClassifier
+    from dtree.estimators.forests import BaggingRegressor as BaggingRegressor
+    from dtree.estimators.forests import ExtraTreesClassifier as ExtraTreesClassifier
+    from dtree.estimators.forests import ExtraTreesRegressor as ExtraTreesRegressor
+    from dtree.estimators.forests import RandomForestClassifier as RandomForestClassifier
+    from dtree.estimators.forests import RandomForestRegressor as RandomForestRegressor
+    from dtree.estimators.quinlan import C45Classifier as C45Classifier
+    from dtree.estimators.quinlan import ID3Classifier as ID3Classifier
+    from dtree.estimators.saving import load as load
+    from dtree.estimators.trees import DecisionTreeClassifier as DecisionTreeClassifier
+    from dtree.estimators.trees import DecisionTreeRegressor as DecisionTreeRegressor
+    from dtree.evaluation.comparison import compare as compare
+    from dtree.evaluation.splitting.train_test import train_test_split as train_test_split
 
 __version__ = "0.1.0"
 
@@ -20,18 +38,22 @@ _HOMES = {
     "GradientBoostingClassifier": "dtree.estimators.boosting",
     "GradientBoostingRegressor": "dtree.estimators.boosting",
     "compare": "dtree.evaluation.comparison",
-    "train_test_split": "dtree.evaluation.splitting",
+    "train_test_split": "dtree.evaluation.splitting.train_test",
     "load": "dtree.estimators.saving",
 }
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def _import(name: str) -> Any:
     if name == "datasets":
         return import_module("dtree.datasets")
     if name not in _HOMES:
         raise AttributeError(f"module 'dtree' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+if not TYPE_CHECKING:  # Or a misspelled name would pass.
+    __getattr__ = _import
 
 
 def __dir__() -> list[str]:

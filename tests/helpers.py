@@ -18,11 +18,13 @@ def engine_path(path, n_bins=None):
     if n_bins:
         patches["dtree.data.survey.DEFAULT_BINS"] = n_bins
     if path == "one task":
-        patches["dtree.grow.levels.worth_finishing"] = lambda _f, _p, rows, *_: rows >= 0
+        patches["dtree.grow.level_wise.grower.worth_finishing"] = lambda _f, _p, rows, *_: rows >= 0
     else:
         most = 0 if path.endswith("levels") else 90
-        patches["dtree.grow.trees.task_rows"] = lambda *_: 0
-        patches["dtree.grow.levels.worth_finishing"] = lambda _f, _p, rows, *_: rows <= most
+        patches["dtree.grow.scheduling.task_rows"] = lambda *_: 0
+        patches["dtree.grow.level_wise.grower.worth_finishing"] = lambda _f, _p, rows, *_: (
+            rows <= most
+        )
     with ExitStack() as stack:
         if path.startswith("spilled"):
             stack.enter_context(dask.config.set({"dtree.memory-limit": "1MB"}))

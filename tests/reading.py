@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dtree.data.inputs import open_source
+from dtree.data.sources.inputs import open_source
 from dtree.engine.runner import ThreadRunner
 
 

@@ -1,8 +1,9 @@
 """`dtree fit`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,9 +13,9 @@ import numpy as np
 import dtree
 from dtree.cli.options import data_argument, parse_names, parse_value, paths, reads_data
 from dtree.cli.show import summarise
-from dtree.data.columns import is_missing
-from dtree.data.inputs import open_source
+from dtree.data.columns.column import is_missing
 from dtree.data.schema import NotClassesError
+from dtree.data.sources.inputs import open_source
 from dtree.engine.runner import ThreadRunner
 from dtree.estimators.parameters import Parameter
 from dtree.predict.writing import refuse_overwriting
@@ -67,7 +68,11 @@ def _glance(data: Any, target: str, storage_options: dict[str, Any] | None) -> s
     """The task, if some rows from the start, middle and end of the data settle it."""
     source = open_source(data, ThreadRunner().map, storage_options)
     source.require([target], "target")
-    pieces, seen = source.draft_pieces(_GLANCE_ROWS, 1), np.empty(0)
+    return source.read(_GLANCE_ROWS, 1, partial(_task_of, target))
+
+
+def _task_of(target: str, pieces: Sequence[Any]) -> str | None:
+    seen = np.empty(0)
     for i in sorted({0, len(pieces) // 2, len(pieces) - 1}) if pieces else ():
         for chunk in islice(pieces[i].chunks([target], (), _GLANCE_ROWS), 1):
             values, kind = chunk[target].values, chunk[target].feature.kind

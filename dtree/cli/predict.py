@@ -7,8 +7,8 @@ import click
 
 import dtree
 from dtree.cli.options import data_argument, model_argument, parse_names, paths, reads_data
-from dtree.data.credentials import without_secrets
-from dtree.data.inputs import open_source
+from dtree.data.files.credentials import without_secrets
+from dtree.data.sources.inputs import open_source
 from dtree.engine.choosing import choose_runner
 from dtree.engine.progress import reporting
 from dtree.predict.inputs import match_columns

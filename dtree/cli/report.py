@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dtree.cli.options import model_argument, reads_data, takes_labels
-from dtree.estimators.exporting import REPORTED_LEAVES
+from dtree.estimators.base import REPORTED_LEAVES
 from dtree.predict.writing import refuse_overwriting
 from dtree.tree.atomic import check_output
 

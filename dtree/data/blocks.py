@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.data.bins import encode_rows
-from dtree.data.columns import Column, is_missing
-from dtree.data.conforming import conform
+from dtree.data.columns.column import Column, is_missing
+from dtree.data.columns.conforming import conform
 from dtree.data.groups import group_codes
 from dtree.data.schema import Schema
-from dtree.data.source import Chunk
+from dtree.data.sources.source import Chunk
 from dtree.data.store import Stored
 from dtree.data.survey import numbers_of, used_rows, weights_of
 from dtree.native.jit import kernel
 from dtree.native.machine import unsigned
 from dtree.native.struct import Bytes2D, Codes, Floats, Ints, Struct
 from dtree.native.vectors import aligned
-from dtree.tree.keys import Columns
+from dtree.tree.keys import Columns, merge_ranges
 
 
 class DataChangedError(RuntimeError):
@@ -225,15 +225,6 @@ def encode_chunks(
         if schema.is_exact or request.keep_raw:
             raw.append(_keep_raw(columns, chunk, store, budget))
     return raw, ranges[0]
-
-
-def merge_ranges(ranges: Sequence[np.ndarray]) -> np.ndarray:
-    """Each is (bins, 2): the smallest and the largest key."""
-    merged = ranges[0].copy()
-    for other in ranges[1:]:
-        np.minimum(merged[:, 0], other[:, 0], out=merged[:, 0])
-        np.maximum(merged[:, 1], other[:, 1], out=merged[:, 1])
-    return merged
 
 
 def _keep_raw(

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from dtree.data.columns import Column, look_up
-from dtree.data.conforming import conform
+from dtree.data.columns.column import Column, look_up
+from dtree.data.columns.conforming import conform
 from dtree.tree.features import Feature
 
 MOST_LISTED_GROUPS = 1000

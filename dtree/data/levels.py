@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dtree.data.columns import Column, count_dictionary
-from dtree.data.level_types import as_decimal_levels
+from dtree.data.columns.column import Column, count_dictionary
+from dtree.data.columns.level_types import as_decimal_levels
 from dtree.tree.features import Feature
 
 MAX_LEVELS = 1024

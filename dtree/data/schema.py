@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.data.bins import Bins, keys_of, make_bins, quantile_bins
-from dtree.data.columns import is_missing, to_column
-from dtree.data.conforming import conform
-from dtree.data.level_types import level_values
+from dtree.data.columns.column import is_missing, to_column
+from dtree.data.columns.conforming import conform
+from dtree.data.columns.level_types import level_values
 from dtree.data.levels import choose_levels, look_alikes
 from dtree.data.request import Request
+from dtree.data.sources.source import LimitError
 from dtree.data.survey import ColumnSurvey, Survey, numbers_of, value_bins
 from dtree.tree.features import LEVEL_UNITS, Feature
 
@@ -22,7 +23,7 @@ MAX_ORDERED_LEVELS = 2**16 - 1
 _WEIGHT_RANGE = 1e30  # Gains multiply four weights together, and must stay finite.
 # Up to this many rows, every kind of split is searched over all values rather than bin edges.
 SMALL_TABLE = 100_000
-_TINY_TABLE, _TINY_HISTOGRAM = 2048, 2**18  # Rows, and lanes.
+_TINY_TABLE, _TINY_HISTOGRAM = 2048, 2**18  # Rows, and stats.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def check_survey(survey: Survey, request: Request, origin: str) -> None:
             )
 
 
-class NotClassesError(ValueError):
+class NotClassesError(LimitError):
     """A classifier's target is numbers that only a regressor can take."""
 
 
@@ -106,7 +107,7 @@ def check_limits(survey: Survey, request: Request) -> None:
     for name in request.features:
         levels = survey.columns[name].levels if name in survey.columns else None
         if levels and len(set().union(*levels.orders)) > MAX_ORDERED_LEVELS:
-            raise ValueError(
+            raise LimitError(
                 f"Column {name!r} has over {MAX_ORDERED_LEVELS:,} ordered levels, the limit. Give "
                 "it as numbers, or as a category with no order."
             )
@@ -117,14 +118,14 @@ def check_limits(survey: Survey, request: Request) -> None:
     if pa.types.is_floating(kind) and not pa.types.is_decimal(target.example.written):
         values = classes.levels.to_numpy()
         if np.isinf(values).any():
-            raise ValueError(f"The target {request.target!r} contains infinity, which is no class.")
+            raise LimitError(f"The target {request.target!r} contains infinity, which is no class.")
         if (values != np.floor(values)).any() or not classes.complete:
             raise NotClassesError(
                 f"Unknown label type: the target {request.target!r} is continuous. Use a "
                 "regressor, or group its values into classes."
             )
     if len(classes.levels) > MAX_CLASSES or not classes.complete:
-        raise (ValueError if pa.types.is_string(kind) else NotClassesError)(
+        raise (LimitError if pa.types.is_string(kind) else NotClassesError)(
             f"The target {request.target!r} has over {MAX_CLASSES:,} distinct values, the limit "
             "for classes. If it is a quantity, use a regressor."
         )

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.columns import Column, count_dictionary, is_missing
-from dtree.data.conforming import common_feature, conform
+from dtree.data.columns.column import Column, count_dictionary, is_missing
+from dtree.data.columns.conforming import common_feature, conform
+from dtree.data.columns.text_values import as_values, column_census, holds_text
 from dtree.data.csv.census import Census
 from dtree.data.levels import LevelCounts, count_levels, merge_counts
 from dtree.data.request import Request
-from dtree.data.source import Chunk
-from dtree.data.text_values import as_values, column_census, holds_text
+from dtree.data.sources.source import Chunk
 from dtree.native.jit import kernel
 from dtree.native.machine import unsigned
 from dtree.native.numerics import hashes

@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,7 +12,7 @@ from dtree.editor.fork import Fork
 from dtree.editor.session import Session
 from dtree.engine.progress import reporting
 from dtree.extras import require_extra
-from dtree.grow.settings import Settings
+from dtree.grow.planning import Settings
 from dtree.report.conditions import branch_texts
 from dtree.tree.tree import Tree
 
@@ -60,9 +59,7 @@ class Editor:
         one. `branches` is the most that a split may have; by default, as for the model.
         """
         tree, node = self._tree, self._node(node)
-        settings = replace(
-            self._settings(branches), max_competitors=len(tree.features), max_surrogates=0
-        )
+        settings = self._settings(branches).replace(n_ranked=len(tree.features), max_surrogates=0)
         stump = self._session.best_split(tree, node, None, settings)
         splits = stump.splits
         return pd.DataFrame(

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from dtree.data.columns import Column
-from dtree.data.conforming import common_feature, conform
+from dtree.data.columns.column import Column
+from dtree.data.columns.conforming import common_feature, conform
 from dtree.tree.features import Feature
 from dtree.tree.keys import float_keys
 from dtree.tree.tree import INCLUSIVE, WHOLE, Tree

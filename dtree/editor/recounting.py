@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from dtree.editor import surgery
-from dtree.editor.scoring import best_host, score_splits, weights_of
+from dtree.editor.node_counts import Counts, sweep
+from dtree.editor.scoring import best_missing_branch, score_splits, weights_of
 from dtree.editor.searching import primary_moves
 from dtree.editor.surgery import BEST
-from dtree.editor.sweeping import Counts, sweep
 from dtree.grow.assembly import assemble
-from dtree.grow.frontier import Frontier
-from dtree.grow.nodes import Grown, new_roots
+from dtree.grow.level_wise.frontier import Frontier
+from dtree.grow.nodes import Grown, new_roots, settle_missing
 from dtree.grow.plan import Plan
-from dtree.splits.statistics import decode
+from dtree.histogram.layout import decode
 from dtree.tree.tree import COMPETITOR, HEAVIEST, SPLIT, SPREAD, STAY, SURROGATE, Tree
 
 
@@ -39,7 +39,7 @@ def recount(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     stale = (changed + tree.sum_of_children(changed))[inner] > 0
     stale |= np.isnan(tree.splits["gain"][tree.primaries])
     child_start, children = tree.child_runs
-    scored = counts.totals if plan.rules.learn_missing else counts.known
+    scored = counts.totals if plan.settings.learn_missing else counts.known
     scores = score_splits(plan, scored[children], child_start[inner], counts.totals[inner])
     for name, own in zip(("gain", "worth"), scores, strict=True):
         tree.splits[name][tree.primaries[stale]] = own[stale]
@@ -55,9 +55,9 @@ def _settle_root(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     known, splits = counts.known[1:], tree.splits.copy()
     unknown = counts.totals[0] - known.sum(axis=0)
     if way == BEST and unknown.any():
-        splits["missing"][0] = best_host(plan, known, unknown)
+        splits["missing"][0] = best_missing_branch(plan, known, unknown)
     else:
-        splits["missing"][0] = weights_of(plan.layout, known).argmax()
+        splits["missing"][0] = settle_missing(plan.layout, known, np.empty(len(known)))
     return replace(tree, splits=splits)
 
 
@@ -66,7 +66,7 @@ def count_by_level(frontier: Frontier, plan: Plan, tree: Tree) -> Counts:
 
     A node's shares follow from all the rows that reach it, so each level takes two passes.
     """
-    totals, known = np.zeros((2, tree.n_nodes, plan.layout.n_lanes), np.int64)
+    totals, known = np.zeros((2, tree.n_nodes, plan.layout.n_stats), np.int64)
     ranges, root = np.empty((tree.n_nodes, 2)), frontier.outcome()
     totals[0], ranges[0] = root.totals[0], root.ranges[0]
     frontier = copy.copy(frontier)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dtree.grow.assembly import impurities_of
+from dtree.criteria.base import GAIN_RATIO, LOGWORTH, Criterion, impurity_of
 from dtree.grow.plan import Plan
-from dtree.splits.criteria import CHI_SQUARE
-from dtree.splits.multiway import GAIN_RATIO, LOGWORTH
-from dtree.splits.quinlan import QuinlanSearch
-from dtree.splits.significance import chi_square_logworth, f_logworth
-from dtree.splits.statistics import Layout, decode
+from dtree.histogram.layout import Layout, decode, rows_of
+from dtree.histogram.table import Table, measure, set_feature, set_means, set_node
+from dtree.native.jit import kernel
+from dtree.splits.per_feature.quinlan import QuinlanSearch
+from dtree.splits.per_feature.significance import chi_square_logworth, f_logworth
 
 
 def score_splits(
@@ -19,37 +19,34 @@ def score_splits(
     Split i divides the totals nodes[i], less any rows that it leaves out, into the run of
     `branches` from starts[i] on.
     """
-    layout, options = plan.primary.layout, plan.primary.options
+    layout, options = plan.primary.layout, plan.settings.search_options
     owner = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(branches)))
-    parts, wholes, nodes = (
-        decode(layout, totals)[1] for totals in (branches, np.add.reduceat(branches, starts), nodes)
-    )
+    sums = np.add.reduceat(branches, starts)
+    parts, wholes, nodes = (decode(layout, totals)[1] for totals in (branches, sums, nodes))
     part, whole, node = (_weights(layout, values) for values in (parts, wholes, nodes))
-    spread = _impurity(plan, wholes)
-    if plan.rules.criterion == CHI_SQUARE:
-        expected = _share(wholes, whole[:, None])[owner] * part[:, None]
-        gain = np.add.reduceat(_share((parts - expected) ** 2, expected).sum(axis=1), starts)
-    else:
-        gain = np.maximum(spread - np.add.reduceat(_impurity(plan, parts), starts), 0)
-    scaled = gain if layout.n_classes else gain / layout.target_scale / layout.target_scale
-    if options.get("ranking") == LOGWORTH:
+    gain, spread = np.zeros((2, len(starts)))
+    criterion = plan.settings.criterion
+    _score(criterion, Table(layout, 0), layout, branches.copy(), owner, sums, gain, spread)
+    gain = np.maximum(gain, 0)
+    scaled = gain / layout.target_scale / layout.target_scale
+    if criterion.ranking == LOGWORTH:
         df = np.bincount(owner, part > 0).clip(2) - 1
         if layout.n_classes:
             classes = np.count_nonzero(wholes, axis=1).clip(2)
             return scaled, np.array(list(map(chi_square_logworth, gain, df * (classes - 1))))
         return scaled, np.array(list(map(f_logworth, _share(gain, spread), df, whole - df - 1)))
-    if options.get("ranking") == GAIN_RATIO or len(options.get("averaged", ())):
+    if criterion.ranking == GAIN_RATIO or len(options.get("averaged", ())):
         bits = np.add.reduceat(_information(part, node[owner]), starts)
         return scaled, _share(gain, bits + _information(node - whole, node))
     return scaled, _share(gain, node) if plan.primary.kind is QuinlanSearch else scaled
 
 
-def best_host(plan: Plan, known: np.ndarray, unknown: np.ndarray) -> int:
+def best_missing_branch(plan: Plan, known: np.ndarray, unknown: np.ndarray) -> int:
     """The branch where the rows with no value gain most."""
     gains = []
-    for host in range(len(known)):
+    for with_missing in range(len(known)):
         branches = known.copy()
-        branches[host] += unknown
+        branches[with_missing] += unknown
         gains.append(score_splits(plan, branches, np.zeros(1, int), branches.sum(0)[None])[0])
     return int(np.argmax(gains))
 
@@ -70,7 +67,17 @@ def _information(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return -part * np.log2(np.where(part > 0, _share(part, whole), 1))
 
 
-def _impurity(plan: Plan, values: np.ndarray) -> np.ndarray:
-    out = np.empty(len(values))
-    impurities_of(plan.rules.criterion, values, out)
-    return out
+@kernel
+def _score(
+    criterion: Criterion, table: Table, layout: Layout, branches: np.ndarray, owner: np.ndarray,
+    wholes: np.ndarray, gains: np.ndarray, impurities: np.ndarray,
+) -> None:  # fmt: skip
+    for i in range(len(branches)):
+        split, whole = owner[i], wholes[owner[i]]
+        if rows_of(layout, whole):
+            set_node(table, layout, whole)
+            set_feature(table, layout, whole, table.zeros, np.bool_(True))
+            set_means(table)
+            impurities[split] = impurity_of(criterion, table, table.whole)
+            measure(table, layout, branches[i], table.branch)
+            gains[split] += criterion.branch_gain(criterion, table, table.branch)

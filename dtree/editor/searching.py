@@ -9,15 +9,14 @@ from dtree.data.schema import Schema
 from dtree.editor import surgery
 from dtree.editor.scoring import score_splits
 from dtree.editor.surgery import Split
-from dtree.grow.batches import add_up
-from dtree.grow.frontier import Frontier
-from dtree.grow.level_search import LevelSearch
-from dtree.grow.moving import Moves, plan_moves
-from dtree.grow.passes import count_nodes
+from dtree.grow.level_wise.batches import add_up
+from dtree.grow.level_wise.counting import count_nodes
+from dtree.grow.level_wise.frontier import Frontier
+from dtree.grow.level_wise.moving import Moves, plan_moves
+from dtree.grow.level_wise.search import LevelSearch
 from dtree.grow.plan import Plan, Searcher
-from dtree.splits.criteria import Rules
+from dtree.histogram.layout import decode
 from dtree.splits.search import Search, Splits
-from dtree.splits.statistics import decode
 from dtree.splits.surrogates import keep_surrogates
 from dtree.tree.keys import midpoints, significant_digits
 from dtree.tree.tree import STAY, Tree, offsets, runs
@@ -66,7 +65,7 @@ def _find_surrogates(frontier: Frontier, plan: Plan, primary: Moves) -> list[Spl
     assert plan.surrogate is not None
     ((_, answer),) = LevelSearch(frontier, plan).surrogates(primary)
     splits, feature = answer.splits.copy(), int(primary.splits.items["feature"][0])
-    limit, found = plan.surrogate.rules.n_ranked - 1, []
+    limit, found = plan.surrogate.settings.n_ranked - 1, []
     for i in range(
         keep_surrogates(plan.surrogate.layout, answer.totals[0].copy(), splits, feature, limit)
     ):
@@ -82,8 +81,8 @@ def with_edge_surrogates(plan: Plan) -> Plan:
     """Passes over the shards can look inside bins for primary splits only."""
     if plan.surrogate is None:
         return plan
-    rules = Rules(**plan.surrogate.rules.__getstate__() | {"exact": False})
-    return replace(plan, surrogate=replace(plan.surrogate, rules=rules))
+    settings = plan.surrogate.settings.replace(exact=False)
+    return replace(plan, surrogate=replace(plan.surrogate, settings=settings))
 
 
 def score_edges(frontier: Frontier, plan: Plan, feature: int) -> dict[str, np.ndarray]:
@@ -91,17 +90,16 @@ def score_edges(frontier: Frontier, plan: Plan, feature: int) -> dict[str, np.nd
 
     Where missing values are learnt, they go to the side where they gain more.
     """
-    runner, bins = frontier.runner, plan.schema.bins
-    counted = frontier.each_lane(count_nodes, (np.zeros(1, np.int64),), None)
-    histogram = add_up(runner.gather(runner.reduce(add_up, counted)))[0]
+    bins = plan.schema.bins
+    histogram = frontier.reduce(add_up, count_nodes, (np.zeros(1, np.int64),), None)[0]
     first, stop = bins.start[feature : feature + 2]
     groups = first + 1 + np.flatnonzero(decode(plan.layout, histogram[first + 1 : stop])[0])
     known, unknown = histogram[groups].sum(axis=0), histogram[first]
     below = histogram[groups[:-1]].cumsum(axis=0)
     nodes, starts = np.tile(known + unknown, (len(below), 1)), 2 * np.arange(len(below))
     sides = []
-    for hosts in [[0, 1], [1, 0]] if plan.rules.learn_missing else [[0, 0]]:
-        pairs = np.stack([below, known - below], axis=1) + np.outer(hosts, unknown)
+    for joins in [[0, 1], [1, 0]] if plan.settings.learn_missing else [[0, 0]]:
+        pairs = np.stack([below, known - below], axis=1) + np.outer(joins, unknown)
         sides.append(score_splits(plan, pairs.reshape(-1, len(known)), starts, nodes))
     gain, worth = np.where(sides[-1][0] > sides[0][0], sides[-1], sides[0])
     digits = significant_digits(plan.schema.features)[feature]

@@ -12,12 +12,13 @@ from dtree.editor.selection import rows_of_node
 from dtree.editor.surgery import BEST
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.grow.absolute import absolute_search, with_medians
-from dtree.grow.frontier import Frontier
+from dtree.grow.kinds.absolute import with_medians
+from dtree.grow.kinds.multiway import adjust_for_depth
+from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.plan import Sample
-from dtree.grow.settings import Settings, make_plan
-from dtree.grow.trees import grow_trees
-from dtree.grow.worth import adjust_for_depth
+from dtree.grow.planning import make_plan
+from dtree.grow.scheduling import grow_trees
+from dtree.splits.settings import UNLIMITED, Settings
 from dtree.tree.tree import SURROGATE, Tree
 
 
@@ -27,12 +28,10 @@ class Session:
     `sample` is the rows that train: all but any validation rows.
     """
 
-    def __init__(
-        self, dataset: Dataset, settings: Callable[..., Settings], sample: Sample, medians: bool
-    ) -> None:
-        self.dataset, self.sample, self.medians = dataset, sample, medians
-        self._settings = settings
+    def __init__(self, dataset: Dataset, settings: Callable[..., Settings], sample: Sample) -> None:
+        self.dataset, self.sample, self._settings = dataset, sample, settings
         self.defaults = settings()
+        self.medians = self.defaults.criterion.uses_medians
         self.plan = searching.with_edge_surrogates(
             make_plan(dataset.schema, _one_split(self.defaults))
         )
@@ -47,19 +46,19 @@ class Session:
             ("max_depth", tree.depth[node], 1),
             ("max_leaf_nodes", elsewhere, 2),
         ):
-            if name not in limits and (limit := getattr(settings, name)):
+            if name not in limits and 0 < (limit := getattr(settings, name)) < UNLIMITED:
                 if limit - spent < least:
                     raise ValueError(
                         f"The model's {name}={limit} leaves no room below node {node}. "
                         f"Give {name}, counted from the node."
                     )
-                settings = replace(settings, **{name: int(limit - spent)})  # type: ignore[arg-type]
+                settings = settings.replace(**{name: limit - spent})
         return settings
 
     @property
     def usual_missing(self) -> int:
         """Where a new split sends missing values, unless it is told."""
-        return BEST if self.plan.rules.learn_missing else self.plan.rules.fallback
+        return BEST if self.plan.settings.learn_missing else self.plan.settings.fallback
 
     def _frontier(self, tree: Tree, node: int) -> Frontier:
         return Frontier(self.dataset, self.plan, [rows_of_node(tree, node, self.sample)])
@@ -103,18 +102,14 @@ class Session:
         if not tree.weight[node]:
             return surgery.leaf(tree, node)
         scale, penalty = tree.weight[0] / tree.weight[node], _depth_penalty(tree, node, settings)
-        settings = replace(
-            settings,
+        settings = settings.replace(
             min_impurity_decrease=settings.min_impurity_decrease * scale,
             min_path_worth=settings.min_path_worth + (penalty or 0),
         )
-        dataset = self.dataset
-        if self.medians:
-            dataset, settings = absolute_search(dataset, settings)
-        plan = make_plan(dataset.schema, settings)
+        plan = make_plan(self.dataset.schema, settings)
         plan = plan if features is None else searching.restricted(plan, features)
         sample = rows_of_node(tree, node, self.sample)
-        (grown,) = grow_trees(dataset, plan, [sample], progress or Progress())
+        (grown,) = grow_trees(self.dataset, plan, [sample], progress or Progress())
         if self.medians:
             grown = replace(grown, value=np.zeros((grown.n_nodes, 1)))  # Until `restore_medians`.
         return _adjusted(grown, penalty)
@@ -139,15 +134,15 @@ def _adjusted(branch: Tree, penalty: float | None) -> Tree:
 
 def _one_split(settings: Settings) -> Settings:
     """A person decides whether to split, so of the limits only those on a leaf's size remain."""
-    options = {k: 0.0 if k == "min_logworth" else v for k, v in settings.search_options.items()}
-    return replace(
-        settings,
+    limits = "min_logworth", "min_relative_gain"
+    options = {k: 0.0 if k in limits else v for k, v in settings.search_options.items()}
+    return settings.replace(
         max_depth=1,
         min_samples_split=2,
-        max_leaf_nodes=None,
+        max_leaf_nodes=0,
         min_impurity_decrease=0.0,
         min_relative_decrease=0.0,
         min_path_worth=-np.inf,
         search_options=options,
-        max_features=None,
+        max_features=UNLIMITED,
     )

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dtree.data.columns import to_column
-from dtree.data.conforming import conform
+from dtree.data.columns.column import to_column
+from dtree.data.columns.conforming import conform
 from dtree.tree.branches import has_levels, levels_of
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import LARGEST, MISSING, float_keys, key_floats

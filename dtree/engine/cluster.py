@@ -135,12 +135,12 @@ class ClusterRunner(Runner):
         if not limit:
             limit = min(client.run(distributed.system.memory_limit).values()) // len(workers)
         self.budget = plan_budget(worker_limit(limit), max(w["nthreads"] for w in workers))
-        self.lanes()
+        self.threads()
         if client.id not in _recovering:
             client.register_plugin(Recovery())
             _recovering.add(client.id)
 
-    def lanes(self) -> list[str | None]:
+    def threads(self) -> list[str | None]:
         while not (threads := self.client.nthreads()):
             self._ask_for_a_worker()
         self._check_versions([w for w in threads if (self.client.id, w) not in _checked_workers])
@@ -196,7 +196,7 @@ class ClusterRunner(Runner):
 
     def restarting(self, work: Callable[[], Any], lasting: list[Handle]) -> Any:
         for _ in range(MOST_LOSSES):
-            self._watched = set(filter(None, self.lanes()))
+            self._watched = set(filter(None, self.threads()))
             earlier = {handle.key for handle in self._handles}
             try:
                 return work()

@@ -1,4 +1,4 @@
-"""Encoded data where it lies: shards, and the lanes that work through them."""
+"""Encoded data where it lies: shards, and the threads that work through them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +20,10 @@ class Shard(NamedTuple):
     start: int
     stop: int
 
+    @property
+    def encoded(self) -> Encoded:
+        return self.block.encoded.part(self.start, self.stop)
+
     def runs(self) -> Iterator[tuple[int, Encoded, list[np.ndarray]]]:
         """Runs of its rows: the first one's position, their encoding, and each feature's values.
 
@@ -37,8 +41,8 @@ class Shard(NamedTuple):
         return self.block.__sizeof__() * (self.stop - self.start) // max(self.block.n_rows, 1)
 
 
-class Lane(NamedTuple):
-    """The shards that one thread works through in a pass. A pass is one task for each lane."""
+class ThreadShards(NamedTuple):
+    """The shards that one thread works through in a pass. A pass is one task for each thread."""
 
     worker: str | None
     shards: list[Handle]
@@ -76,45 +80,45 @@ class Dataset:
                 sizes.append(stop - start)
         return replace(self, shards=shards, sizes=np.array(sizes))
 
-    def in_lanes(self, work: Callable[[], Any]) -> Any:
-        """Run work that begins with `plan_lanes`.
+    def with_recovery(self, work: Callable[[], Any]) -> Any:
+        """Run work that begins with `assign_shards`.
 
-        Left alone, Dask would recover from a lost worker by fetching a whole lane's shards at once.
-        That is fine for shards that fit in memory; for others the lanes must be laid again.
+        Left alone, Dask would recover from a lost worker by fetching a thread's shards all at once.
+        That is fine for shards that fit in memory; for others the threads must be laid again.
         """
         return self.runner.restarting(work, self.shards) if self.is_spilled else work()
 
-    def plan_lanes(self) -> list[Lane]:
+    def assign_shards(self) -> list[ThreadShards]:
         """Share the shards out evenly over the threads present, moving as few as that allows."""
         self.runner.wait(self.shards)
-        workers = self.runner.lanes()
+        workers = self.runner.threads()
         members: list[list[int]] = [[] for _ in workers]
         loads = np.zeros(len(workers))
         full = 1.1 * self.sizes.sum() / len(workers)
-        lanes_of: dict[str | None, list[int]] = {}
-        for lane, worker in enumerate(workers):
-            lanes_of.setdefault(worker, []).append(lane)
+        threads_of: dict[str | None, list[int]] = {}
+        for thread, worker in enumerate(workers):
+            threads_of.setdefault(worker, []).append(thread)
         to_move = []
         holders = self.runner.holders(self.shards)
         for shard, holder in enumerate(holders):
-            lane = min(lanes_of.get(holder, []), key=loads.__getitem__, default=-1)
-            if lane < 0 or (loads[lane] and loads[lane] + self.sizes[shard] / 2 > full):
+            thread = min(threads_of.get(holder, []), key=loads.__getitem__, default=-1)
+            if thread < 0 or (loads[thread] and loads[thread] + self.sizes[shard] / 2 > full):
                 to_move.append(shard)
             else:
-                members[lane].append(shard)
-                loads[lane] += self.sizes[shard]
+                members[thread].append(shard)
+                loads[thread] += self.sizes[shard]
         for shard in to_move:
-            lane = int(loads.argmin())
-            members[lane].append(shard)
-            loads[lane] += self.sizes[shard]
-            if self.is_spilled and workers[lane] != holders[shard]:
+            thread = int(loads.argmin())
+            members[thread].append(shard)
+            loads[thread] += self.sizes[shard]
+            if self.is_spilled and workers[thread] != holders[shard]:
                 # One at a time, since a shard is in memory while it travels.
                 self.shards[shard] = self.runner.submit(
-                    _arrive, self.shards[shard], worker=workers[lane]
+                    _arrive, self.shards[shard], worker=workers[thread]
                 )
                 self.runner.wait([self.shards[shard]])
         return [
-            Lane(worker, [self.shards[i] for i in sorted(numbers)], sorted(numbers))
+            ThreadShards(worker, [self.shards[i] for i in sorted(numbers)], sorted(numbers))
             for worker, numbers in zip(workers, members, strict=True)
             if numbers
         ]
@@ -128,13 +132,13 @@ class Dataset:
         def one_pass() -> list[Any]:
             tasks = [
                 self.runner.submit(
-                    _reduce_lane, lane.shards, function, merge, shared, worker=lane.worker
+                    _reduce_shards, thread.shards, function, merge, shared, worker=thread.worker
                 )
-                for lane in self.plan_lanes()
+                for thread in self.assign_shards()
             ]
             return self.runner.gather(self.runner.reduce(merge, tasks))
 
-        return merge(self.in_lanes(one_pass))
+        return merge(self.with_recovery(one_pass))
 
     def joined(self) -> Handle:
         """All the rows as one block. What does not fit in memory is mapped from disk."""
@@ -149,7 +153,7 @@ def _arrive(shard: Shard) -> Shard:
     return shard
 
 
-def _reduce_lane(shards: list[Shard], function: Any, merge: Any, args: tuple[Any, ...]) -> Any:
+def _reduce_shards(shards: list[Shard], function: Any, merge: Any, args: tuple[Any, ...]) -> Any:
     total = function(shards[0], *args)
     for shard in shards[1:]:
         total = merge([total, function(shard, *args)])

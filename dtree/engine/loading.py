@@ -10,11 +10,10 @@ from dtree.data.blocks import (
     Encoded,
     RawRun,
     encode_chunks,
-    merge_ranges,
 )
 from dtree.data.request import Request
 from dtree.data.schema import Schema, check_survey, conclude
-from dtree.data.source import Source
+from dtree.data.sources.source import Source
 from dtree.data.store import LEDGER, Stored
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.memory import MEGABYTE
@@ -28,6 +27,7 @@ from dtree.engine.scanning import (
     scan_source,
     submit_feeds,
 )
+from dtree.tree.keys import merge_ranges
 
 _SMALLEST_SHARD = 10_000
 _HISTOGRAMS_IN_A_TASK = 8
@@ -36,13 +36,11 @@ _MOST_COPIED = 128 * MEGABYTE
 
 def load(source: Source, request: Request, runner: Runner, progress: Progress) -> Dataset:
     source.select(request.names)
-    lanes, budget = runner.lanes(), runner.budget
-    while (scanned := scan_source(source, request, runner, progress)) is None:
-        pass
-    reading, survey, feeds, resident = scanned
+    threads, budget = runner.threads(), runner.budget
+    reading, survey, feeds, resident = scan_source(source, request, runner, progress)
     check_survey(survey, request, source.origin)
     complete_survey(survey, feeds, reading, runner)
-    here = ThreadRunner(len(lanes) if runner.is_local and survey.n_rows > 20_000 else 1)
+    here = ThreadRunner(len(threads) if runner.is_local and survey.n_rows > 20_000 else 1)
     schema = conclude(survey, request, here.map)
     # A task holds the histograms of two nodes at the least, several times over.
     runner.make_room(_HISTOGRAMS_IN_A_TASK * 8 * max(schema.n_classes, 4) * len(schema.bins.low))
@@ -54,7 +52,7 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
         return _encode_shared(feeds, schema, reading, runner, progress)
     dataset = _encode_apart(feeds, schema, reading, resident, runner, progress)
     dataset.is_spilled = not resident or encoded_bytes > (1 - RAW_SHARE) * budget.resident * len(
-        set(lanes)
+        set(threads)
     )
     return dataset
 
@@ -63,9 +61,9 @@ def _encode_shared(
     feeds: list[Feed], schema: Schema, reading: Reading, runner: Runner, progress: Progress
 ) -> Dataset:
     """Encode into one block that every thread can reach."""
-    encoded, n_lanes = Encoded.allocate(schema, schema.n_rows), len(runner.lanes())
+    encoded, n_threads = Encoded.allocate(schema, schema.n_rows), len(runner.threads())
     tasks = []
-    for group in _groups(feeds, schema.n_rows // (4 * n_lanes)):
+    for group in _groups(feeds, schema.n_rows // (4 * n_threads)):
         part = encoded.part(group[0].start, group[-1].start + group[-1].n_rows)
         tasks.append(submit_feeds(runner, encode_chunks, group, reading, schema, part, None))
     progress.stage("Encoding", len(tasks))
@@ -75,7 +73,7 @@ def _encode_shared(
         0, schema.n_rows, Stored(encoded, np.inf), [run for raw, _ in done for run in raw]
     )
     _narrow_bins(schema, [ranges for _, ranges in done])
-    n_shards = 1 if schema.n_rows < _SMALLEST_SHARD else n_lanes
+    n_shards = 1 if schema.n_rows < _SMALLEST_SHARD else n_threads
     cuts = [schema.n_rows * i // n_shards for i in range(n_shards + 1)]
     shards = [Shard(block, cuts[i], cuts[i + 1]) for i in range(n_shards)]
     return Dataset(schema, runner, shards, np.diff(cuts), whole=block)
@@ -90,7 +88,7 @@ def _encode_apart(
     progress: Progress,
 ) -> Dataset:
     """Encode into blocks that can each be spilled, moved or lost."""
-    even = max(schema.n_rows // (2 * len(runner.lanes())), _SMALLEST_SHARD)
+    even = max(schema.n_rows // (2 * len(runner.threads())), _SMALLEST_SHARD)
     groups = _groups(feeds, min(reading.max_rows, even))
     # After a loss, Dask may run a task wherever one of its inputs is, and fetch spilled chunks
     # all at once, since they look small. With its own schema, a task can only follow its chunks.

@@ -47,7 +47,7 @@ class Runner(ABC):
     is_local: bool  # Whether tasks share this process's memory.
 
     @abstractmethod
-    def lanes(self) -> list[str | None]:
+    def threads(self) -> list[str | None]:
         """For each thread that can run a task now, the worker that it is in."""
 
     @abstractmethod
@@ -101,9 +101,9 @@ class Runner(ABC):
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         """Apply a function to many small items, in a few tasks."""
         items = list(items)
-        if self.is_local and min(len(items), len(self.lanes())) < 2:
+        if self.is_local and min(len(items), len(self.threads())) < 2:
             return _map_batch(function, items)
-        size = max(-(-len(items) // (4 * len(self.lanes()))), 1 if self.is_local else 8)
+        size = max(-(-len(items) // (4 * len(self.threads()))), 1 if self.is_local else 8)
         batches = [items[start : start + size] for start in range(0, len(items), size)]
         found = self.gather([self.submit(_map_batch, function, batch) for batch in batches])
         return [result for batch in found for result in batch]
@@ -182,7 +182,7 @@ class ThreadRunner(Runner):
     def n_threads(self) -> int:
         return max(self.budget.n_threads // self._n_sharing, 1)
 
-    def lanes(self) -> list[str | None]:
+    def threads(self) -> list[str | None]:
         return [None] * self.n_threads
 
     def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -13,15 +14,15 @@ from dtree.data.blocks import (
     KeptChunk,
     fingerprint,
 )
-from dtree.data.columns import count_dictionary
+from dtree.data.columns.column import count_dictionary
+from dtree.data.columns.matching import level_indices
+from dtree.data.columns.text_values import as_values, choose_types
 from dtree.data.levels import LevelCounts, contenders, digests
-from dtree.data.matching import level_indices
 from dtree.data.request import Request
 from dtree.data.schema import check_limits
-from dtree.data.source import Chunk, Piece, Source, add_findings
+from dtree.data.sources.source import Chunk, Piece, Source, add_receipts
 from dtree.data.store import Stored
 from dtree.data.survey import Survey, merge_surveys, sample_chunk, survey_chunk, used_rows
-from dtree.data.text_values import as_values, choose_types
 from dtree.engine.memory import MEGABYTE, Budget
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Handle, Runner, task_key
@@ -57,7 +58,7 @@ class _Scanned(NamedTuple):
     # For each piece: its chunks' rows, fingerprints, and whether they are in memory.
     outlines: list[list[tuple[int, int, bool]]]
     kept: list[KeptChunk]
-    findings: Any  # Those of draft pieces.
+    receipt: Any
 
     def __sizeof__(self) -> int:
         return sum(chunk.__sizeof__() for chunk in self.kept)
@@ -80,57 +81,60 @@ def chunk_rows(source: Source, names: Sequence[str], budget: Budget) -> int:
 
 
 def _plan_reading(
-    source: Source, request: Request, runner: Runner
-) -> tuple[Sequence[Any], Reading]:
-    n_lanes, max_rows = len(runner.lanes()), chunk_rows(source, request.names, runner.budget)
-    pieces = source.draft_pieces(max_rows, n_lanes)
+    source: Source, request: Request, runner: Runner, pieces: Sequence[Any], max_rows: int
+) -> Reading:
     sizes = [piece.n_rows if isinstance(piece, Piece) else None for piece in pieces]
     n_rows = None if None in sizes else sum(filter(None, sizes))
     reread = (
         source.cheap_to_reread
         and request.max_bins is not None
         and not request.keep_raw
-        and len(pieces) >= 2 * n_lanes
+        and len(pieces) >= 2 * len(runner.threads())
         and max(filter(None, sizes)) <= 4 * max_rows
     )
     raw_budget = None if source.in_memory else RAW_SHARE * runner.budget.resident
     verify = reread or not runner.is_local
-    return pieces, Reading(request, max_rows, not reread, verify, raw_budget, n_rows)
+    return Reading(request, max_rows, not reread, verify, raw_budget, n_rows)
 
 
 def scan_source(
     source: Source, request: Request, runner: Runner, progress: Progress
-) -> tuple[Reading, Survey, list[Feed], bool] | None:
-    """Also tells whether all that was kept is in memory. None if the source must be read again.
+) -> tuple[Reading, Survey, list[Feed], bool]:
+    """Also tells whether all that was kept is in memory.
 
     Text that proves to spell numbers or dates is scanned again as those.
     """
     uncertain = [name for name in request.names if name not in request.categories]
     request = replace(request, text=frozenset(source.plain_text(uncertain)) - set(request.read_as))
-    scanned = _scan(source, request, runner, progress)
-    if scanned is None or not (censuses := scanned[1].censuses):
+    max_rows = chunk_rows(source, request.names, runner.budget)
+
+    def scan(request: Request) -> Any:
+        work = partial(_scan, source, request, runner, progress, max_rows)
+        return source.read(max_rows, len(runner.threads()), work)
+
+    scanned = scan(request)
+    if not (censuses := scanned[1].censuses):
         return scanned
     quantities = set(censuses).difference(request.features)
     if not (types := choose_types(censuses, request.text_options, quantities)):
         return scanned
     del scanned
-    request = replace(request, text=frozenset(), read_as=request.read_as | types)
-    return _scan(source, request, runner, progress)
+    return scan(replace(request, text=frozenset(), read_as=request.read_as | types))
 
 
 def _scan(
-    source: Source, request: Request, runner: Runner, progress: Progress
-) -> tuple[Reading, Survey, list[Feed], bool] | None:
-    pieces, reading = _plan_reading(source, request, runner)
+    source: Source, request: Request, runner: Runner, progress: Progress, max_rows: int, pieces: Any
+) -> tuple[Reading, Survey, list[Feed], bool]:
+    reading = _plan_reading(source, request, runner, pieces, max_rows)
     progress.stage("Scanning", len(pieces))
-    lanes = runner.lanes()
+    threads = runner.threads()
     if reading.n_rows is None and pieces and dask.is_dask_collection(pieces[0]):
         call = dask.delayed(_PieceScanner(reading), pure=False)
         scans = runner.submit_delayed([call(p, dask_key_name=task_key("scan")) for p in pieces])
     else:
         starts = np.cumsum([0] + [piece.n_rows or 0 for piece in pieces]).tolist()
         scans = [
-            runner.submit(_scan_piece, piece, reading, start, worker=lanes[i % len(lanes)])
+            runner.submit(_scan_piece, piece, reading, start, worker=threads[i % len(threads)])
             for i, (piece, start) in enumerate(zip(pieces, starts, strict=False))
         ]
     runner.wait(scans, progress.advance)
@@ -139,9 +143,8 @@ def _scan(
     if reading.keep and not runner.is_local:
         reports = [runner.submit(_report, s, worker=w) for s, w in zip(scans, workers, strict=True)]
     reports = runner.gather(runner.reduce(_merge_reports, reports, request))
-    survey, outlines, _, findings = _merge_reports(reports, request)
-    if findings is not None and not source.confirm(findings):
-        return None
+    survey, outlines, _, receipt = _merge_reports(reports, request)
+    source.accept(receipt)
 
     survey.read_as = request.read_as
     feeds, start = [], 0
@@ -180,7 +183,7 @@ def _scan_piece(piece: Piece, reading: Reading, start: int) -> _Scanned:
         del chunk
     if piece.n_rows not in (None, survey.n_rows):
         raise DataChangedError(f"{piece.origin} changed while it was being read.")
-    return _Scanned(survey, [outline], kept, piece.findings)
+    return _Scanned(survey, [outline], kept, piece.receipt)
 
 
 def _report(scanned: _Scanned) -> _Scanned:
@@ -190,7 +193,7 @@ def _report(scanned: _Scanned) -> _Scanned:
 def _merge_reports(parts: list[_Scanned], request: Request) -> _Scanned:
     outlines = [outline for part in parts for outline in part.outlines]
     survey = merge_surveys([part.survey for part in parts], request)
-    return _Scanned(survey, outlines, [], add_findings(part.findings for part in parts))
+    return _Scanned(survey, outlines, [], add_receipts(part.receipt for part in parts))
 
 
 def _kept_chunk(scanned: _Scanned, number: int) -> KeptChunk:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtree.data.columns import Column
-from dtree.data.conforming import conform
+from dtree.data.columns.column import Column
+from dtree.data.columns.conforming import conform
 from dtree.engine.runner import Runner
 from dtree.evaluation.ranking import Ranking
 from dtree.evaluation.tally import null_scores

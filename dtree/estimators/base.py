@@ -1,30 +1,31 @@
-"""What every model does: read its data, predict and save."""
+"""What every model does: fit, predict, evaluate, export and save."""
 
 import os
 import traceback
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dtree.data.blocks import DataChangedError
-from dtree.data.files import is_path
-from dtree.data.inputs import is_lazy, open_source
+from dtree.data.files.paths import is_path
 from dtree.data.request import Request
-from dtree.data.roles import Roles
-from dtree.data.source import Source
-from dtree.data.tables import TableSource
+from dtree.data.sources.inputs import is_lazy, open_source
+from dtree.data.sources.roles import Roles
+from dtree.data.sources.source import Source
+from dtree.data.sources.tables import TableSource
 from dtree.engine.choosing import choose_runner
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import Progress, reporting
 from dtree.engine.runner import Runner
-from dtree.estimators.by_class import class_weights
+from dtree.estimators.bases import BaseEstimator
+from dtree.estimators.by_class import class_priors
 from dtree.estimators.labels import as_column, assign_labels, class_labels
 from dtree.estimators.parameters import (
     ANYTHING,
@@ -32,7 +33,8 @@ from dtree.estimators.parameters import (
     BY_CLASS,
     LIST,
     NONE,
-    Configurable,
+    Declared,
+    fixed,
     instance,
     integer,
     one_of,
@@ -40,26 +42,30 @@ from dtree.estimators.parameters import (
 )
 from dtree.estimators.saving import save
 from dtree.estimators.weights import default_weights
+from dtree.extras import require_extra
 from dtree.grow.plan import Sample
-from dtree.grow.settings import weigh
+from dtree.grow.planning import weigh
 from dtree.predict.checking import check_predictor
-from dtree.predict.classes import rarest_class
+from dtree.predict.classes import class_index, has_rare_class, rarest_class
 from dtree.predict.eager import run_table
 from dtree.predict.inputs import feature_positions, input_names, input_state, match_columns
-from dtree.predict.labelled import Summarise, count_hits, summarise_rows
+from dtree.predict.labelled import Summarise, summarise_rows
 from dtree.predict.lazy import run_lazily
 from dtree.predict.predictor import Predictor
+from dtree.predict.single import own_weights
+from dtree.tree.atomic import replacing
 from dtree.tree.checking import require
 from dtree.tree.labels import plain_labels
 
 StorageOptions = dict[str, Any] | None
+REPORTED_LEAVES = 2000
 _MOST_COLUMNS = 2**24  # In a model file.
 _ATTEMPTS = 3  # At a fit whose rows change while they are read.
 # Kept beside the models, since predicting must not change a scikit-learn estimator's attributes.
 _PREDICTORS: "weakref.WeakKeyDictionary[Model, Predictor]" = weakref.WeakKeyDictionary()
 
 
-class Model(Configurable, BaseEstimator):
+class Model(BaseEstimator, metaclass=Declared):
     """Fitted state is the attributes whose names end in an underscore. All of it is saved."""
 
     features: Any = param(None, LIST | NONE, "The columns to split on; by default, all others.")
@@ -98,14 +104,16 @@ class Model(Configurable, BaseEstimator):
         "Whether to show progress; by default, in a terminal or notebook.",
     )
 
-    target_name_: str
-    n_features_in_: int
-    feature_positions_: np.ndarray  # Among the columns of X, unless the features are just those.
-    classes_: np.ndarray
-    class_shares_: np.ndarray  # The priors, or else of the rows' weight before `class_weight`.
-    positive_class_: int  # Among `classes_`: the one that rates are about, unless another is named.
-    weight_name_: str  # If the weights were a column of X.
-    group_name_: str | None  # If the fit had groups. None if they were given as values.
+    target_name_: str = fixed()
+    n_features_in_: int = fixed()
+    feature_positions_: np.ndarray = fixed()  # Among X's columns, if it has others.
+    classes_: np.ndarray = fixed()
+    class_shares_: np.ndarray = fixed()  # The priors, or of the weight before `class_weight`.
+    positive_class_: int = fixed()  # Among `classes_`: the one that rates are about by default.
+    weight_name_: str = fixed()  # If the weights were a column of X.
+    group_name_: str | None = fixed()  # If the fit had groups; None if they were values.
+
+    _balances_weights = False  # Whether class_weight='balanced' evens out weights, or rows.
 
     def fit(
         self,
@@ -152,6 +160,178 @@ class Model(Configurable, BaseEstimator):
                         raise
         self._set_state(fitted._state())
         return self
+
+    def predict(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+        """Each row's class or value. Columns are matched by name.
+
+        A table in memory gives a NumPy array. A path or a Dask collection gives a lazy Dask
+        collection with the same index. CSV files are read at once, to find their rows and types.
+        """
+        return self._run("predict", X, storage_options)
+
+    def apply(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+        """The node where each row ends, as `predict` would return it; for an ensemble, by tree."""
+        return self._run("apply", X, storage_options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, for `dtree.load`. It appears only when it is whole."""
+        check_is_fitted(self)
+        save(self, path)
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        pos_label: Any = None,
+        priors: Any = "auto",
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """Score the model, and the null model, in one pass over labelled rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, storage_options
+            As for `fit`. Rows with no target, or a weight of 0, are left out. The weights are by
+            default the column that the fit's were, if any; False asks for none.
+        pos_label
+            The class that rates, ROC and lift are about; by default, the rarest in training.
+        priors
+            The classes' shares of the population, to which these rows are reweighted: "auto" for
+            the model's `priors` if it has any, others as for that parameter, or None.
+
+        Returns
+        -------
+        A `ClassificationAssessment` or `RegressionAssessment`: numbers and DataFrames as
+        attributes, which print as a report.
+        """
+        from dtree.evaluation.assessing import assess
+
+        target = y if isinstance(y, str) else self.target_name_
+        positive, shares = self._positive_class(pos_label), self._population(priors)
+        rows = self._open_labelled(X, y, sample_weight, storage_options)
+        null = None if positive is None else self._null_scores()
+        return assess(self._predictor, rows, target, positive, shares, null)
+
+    def to_sql(
+        self,
+        dialect: str = "duckdb",
+        output: str | None = None,
+        *,
+        label: Any = None,
+        columns: Mapping[str, str] | None = None,
+        table: str | None = None,
+    ) -> str:
+        """One SQL expression that sends every row where `predict` does.
+
+        A model that the dialect cannot express exactly raises a ValueError with the reason.
+
+        Parameters
+        ----------
+        dialect
+            "duckdb", "postgres", "sqlite", "spark", "bigquery" or "snowflake".
+        output
+            "prediction"; "probability", of the class `label`; or "leaf", the node that `apply`
+            gives for a single tree. By default it is the prediction, with a warning if a class is
+            so rare that every row gets the same one.
+        columns
+            The database's names for the features that it calls something else.
+        table
+            A table's name or alias, to qualify the columns with.
+
+        Examples
+        --------
+        >>> from dtree import DecisionTreeClassifier
+        >>> table = {"deck": ["A", "A", "C"], "saved": ["yes", "yes", "no"]}
+        >>> print(DecisionTreeClassifier().fit(table, "saved").to_sql("postgres"))
+        CASE
+          WHEN "deck" <> 'C' OR "deck" IS NULL THEN 'yes'
+          ELSE 'no'
+        END
+        """
+        from dtree.export.sql import to_sql
+
+        if output is None and (positive := self._never_predicted()) is not None:
+            rare = plain_labels(self.classes_).tolist()[positive]
+            warnings.warn(
+                "The model predicts the same class for every row, and so does this SQL. To rank "
+                f"the rows, give output='probability', label={rare!r}.",
+                stacklevel=2,
+            )
+        output = "prediction" if output is None else output
+        return to_sql(self._predictor, dialect, output, label, columns, table)
+
+    def to_onnx(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """The model as an `onnx.ModelProto`, also written to `path` if one is given.
+
+        It takes a vector for each feature that it reads, as `onnx_inputs` makes them, and gives
+        `prediction`, a classifier's `probabilities`, and `leaf`.
+        """
+        require_extra("onnx", "onnx")
+        from dtree.export.onnx_graph import to_onnx
+
+        graph = to_onnx(self._predictor, type(self).__name__)
+        if path is not None:
+            with replacing(path, "onnx") as draft:
+                draft.write_bytes(graph.SerializeToString())
+        return graph
+
+    def onnx_inputs(self, X: Any) -> dict[str, np.ndarray]:
+        """A table's rows, all in memory, as the arrays that the model of `to_onnx` takes."""
+        from dtree.export.onnx_inputs import encode_source
+
+        source = self._open(X, None)[0]
+        source.require([feature.name for feature in self._predictor.read], "feature")
+        return encode_source(self._predictor, source)
+
+    def to_html(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        pos_label: Any = None,
+        title: str | None = None,
+        max_leaves: int | None = REPORTED_LEAVES,
+        storage_options: StorageOptions = None,
+    ) -> str:
+        """The model's report as one offline page, also written to `path` if one is given.
+
+        Parameters
+        ----------
+        X, y, sample_weight, pos_label, storage_options
+            Rows to judge the model on, as for `evaluate`. The page holds only their totals.
+        max_leaves
+            Only the top of a larger tree is listed, and its subtrees are plotted up to this size.
+            None takes all of it.
+        """
+        from dtree.report.page import Findings, report_html
+
+        if (X is None) != (y is None) or (X is None and sample_weight is not None):
+            raise ValueError("Give both X and y, or no rows at all. A file to write goes in path=.")
+        model: Any = self
+        chosen = {
+            name: value
+            for name, parameter in type(self)._parameters.items()
+            if repr(value := getattr(self, name)) != repr(parameter.default)
+        }
+        findings = Findings(
+            self._predictor, type(self).__name__, self.target_name_, chosen, model.importance()
+        )
+        rows = {"X": X, "y": y, "sample_weight": sample_weight, "storage_options": storage_options}
+        if X is not None:
+            findings.assessment = self.evaluate(**rows, pos_label=pos_label)
+        findings.positive = self._positive_class(pos_label)
+        if not self._predictor.is_ensemble:
+            findings.cp_table = model.cp_table()
+            findings.subtrees = model.subtrees(**rows, max_leaves=max_leaves)
+        page = report_html(findings, title, max_leaves)
+        if path is not None:
+            with replacing(path, "html") as draft:
+                draft.write_bytes(page.encode())
+        return page
 
     def _fit_once(
         self,
@@ -220,6 +400,13 @@ class Model(Configurable, BaseEstimator):
         """The classes' shares of the population, if the model was told them."""
         return None
 
+    def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
+        return None
+
+    def _check_parameters(self) -> None:
+        for name, parameter in type(self)._parameters.items():
+            parameter.rule.check(name, getattr(self, name))
+
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         """Further fields of the `Request`. Give other columns their roles here."""
         return {}
@@ -256,9 +443,12 @@ class Model(Configurable, BaseEstimator):
         _PREDICTORS.pop(self, None)
 
     def _with_state(self, **changes: Any) -> Self:
-        """A new model with the same parameters and some of its fitted state replaced."""
-        model = type(self)(**self.get_params(deep=False))
-        model._set_state(self._state() | changes)
+        """A new model with some of its fitted state replaced or, by None, removed."""
+        model, gone = (
+            type(self)(**self.get_params(deep=False)),
+            {k for k in changes if changes[k] is None},
+        )
+        model._set_state({k: v for k, v in (self._state() | changes).items() if k not in gone})
         return model
 
     def _check_state(self) -> None:
@@ -324,67 +514,54 @@ class Model(Configurable, BaseEstimator):
         rows = self._open_labelled(X, y, sample_weight, storage_options)
         return summarise_rows(self._predictor, *rows, summarise, merge)
 
-    def predict(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
-        """Each row's class or value. Columns are matched by name.
+    def _null_scores(self) -> np.ndarray:
+        """The roots' answer, unless `class_weight` has moved it from the classes' real shares."""
+        from dtree.evaluation.tally import null_scores
 
-        A table in memory gives a NumPy array. A path or a Dask collection gives a lazy Dask
-        collection with the same index. CSV files are read at once, to find their rows and types.
-        """
-        return self._run("predict", X, storage_options)
+        model = getattr(self, "estimators_", [self])[0]
+        if getattr(model, "class_weight", None) is not None and hasattr(self, "class_shares_"):
+            return self.class_shares_
+        return null_scores(self._predictor)
 
-    def apply(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
-        """The node where each row ends, as `predict` would return it; for an ensemble, by tree."""
-        return self._run("apply", X, storage_options)
+    def _population(self, priors: Any) -> np.ndarray | None:
+        (BY_CLASS | one_of("auto", "equal") | NONE).check("priors", priors)
+        if priors is None or one_of("auto").accepts(priors):
+            return priors and self._priors()
+        if (classes := self._predictor.classes) is None:
+            raise ValueError("priors needs a classifier.")
+        return class_priors(priors, classes.tolist())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, for `dtree.load`. It appears only when it is whole."""
-        check_is_fitted(self)
-        save(self, path)
+    def _positive_class(self, pos_label: Any = None) -> int | None:
+        """The index of the class that rates are about; None for a regressor."""
+        if (classes := self._predictor.classes) is None:
+            if pos_label is not None:
+                raise ValueError("pos_label needs a classifier.")
+            return None
+        if pos_label is not None:
+            return class_index(classes, pos_label)
+        if hasattr(self, "positive_class_"):
+            return self.positive_class_
+        # A file of format 1 may not say, but its roots hold the training rows' weights.
+        from dtree.evaluation.tally import null_scores
+
+        predictor = getattr(self, "estimators_", [self])[0]._predictor
+        return rarest_class(null_scores(predictor) if predictor.link else own_weights(predictor, 0))
+
+    def _never_predicted(self) -> int | None:
+        """The positive class, if it is rare and the splits move its probability but no decision."""
+        from dtree.evaluation.tally import null_scores
+        from dtree.export.decisions import always_decides_alike
+
+        predictor = self._predictor
+        if predictor.classes is None or predictor.n_leaves == len(predictor.trees):
+            return None
+        hidden = has_rare_class(null_scores(predictor)) and always_decides_alike(predictor)
+        return self._positive_class() if hidden else None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-class Classifier(ClassifierMixin, Model):
-    class_weight: Any = param(
-        None,
-        BY_CLASS | one_of("balanced") | NONE,
-        "Multiplies the weight of each class's rows. A list is in the order of `classes_`; "
-        "'balanced' is inversely proportional to the class's size.",
-    )
-    _balances_weights = False
-
-    def predict_proba(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
-        """Each row's probability of each of `classes_`, as `predict` would return it."""
-        return self._run("scores", X, storage_options)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on labelled rows, given as for `fit`."""
-        rows = self._open_labelled(X, y, sample_weight, None)
-        right, total = summarise_rows(self._predictor, *rows, count_hits, sum, unseen_classes=True)
-        return float(right / total)
-
-    def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
-        if self.class_weight is None:
-            return None
-        if isinstance(self.class_weight, str):
-            # scikit-learn's random forests balance the weights, and its other models the rows.
-            by_weight = self._balances_weights and dataset.schema.request.weight
-            sizes = weigh(dataset, Sample()) if by_weight else dataset.schema.class_rows
-            mean = sizes[sizes > 0].mean()
-            return mean / np.where(sizes > 0, sizes, mean)
-        return class_weights(self.class_weight, plain_labels(self.classes_).tolist())
-
-
-class Regressor(RegressorMixin, Model):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on labelled rows, given as for `fit`."""
-        return self.evaluate(X, y, sample_weight).r2
-
-    def _class_weights(self, dataset: Dataset) -> None:
-        return None
 
 
 def _release_data(error: BaseException | None) -> None:

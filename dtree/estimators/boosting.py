@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.roles import Roles
+from dtree import losses
+from dtree.criteria.newton import Newton
+from dtree.data.sources.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.ensemble import losses
-from dtree.ensemble.boosting import Boosting, boost
-from dtree.estimators.base import Classifier, Regressor
+from dtree.ensemble.boosting.rounds import Boosting, boost
 from dtree.estimators.ensemble import Ensemble
 from dtree.estimators.growth import Growth
 from dtree.estimators.parameters import (
@@ -17,16 +17,18 @@ from dtree.estimators.parameters import (
     HELD_OUT,
     NONE,
     features_to_draw,
+    fixed,
     integer,
+    named_in,
     number,
     one_of,
     param,
 )
-from dtree.grow.settings import Settings
-from dtree.predict.links import logistic, softmax
+from dtree.estimators.tasks import Classifier, Regressor
+from dtree.losses.base import Loss
 from dtree.predict.predictor import Predictor
 from dtree.pruning.folds import validation_fold
-from dtree.splits.criteria import NEWTON
+from dtree.splits.settings import Settings
 
 # Of a leaf, in rows: below it, a Newton step is mostly noise.
 _LEAST_CURVATURE = 1e-3
@@ -66,35 +68,38 @@ class GradientBoosting(Ensemble):
         "mean or mode; or leave it out of fitting.",
     )
 
-    base_: np.ndarray  # The scores before any tree.
-    validation_loss_: np.ndarray  # Before the first round and after each, with `validation`.
+    loss: str = fixed()
+    base_: np.ndarray = fixed()  # The scores before any tree.
+    validation_loss_: np.ndarray = fixed()  # Before the first round and after each, if validated.
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         if not isinstance(self.validation, str):
             return {}
         return {"extras": {"validation": roles.assign("validation", self.validation)}}
 
-    def _loss(self) -> int:
-        raise NotImplementedError
+    def _loss(self) -> type[Loss]:
+        if not hasattr(self, "classes_"):
+            return losses.REGRESSION[self.loss]
+        if len(self.classes_) == 1:
+            raise ValueError(f"The target has only one class, {self.classes_.tolist()[0]!r}.")
+        return losses.CLASSIFICATION[self.loss].for_classes(len(self.classes_))
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
         seed, validation = self._seed(), self.validation
         if validation is None and self.n_iter_no_change not in ("auto", None):
             validation = 0.1
         settings = Settings(
-            NEWTON,
+            criterion=Newton(l2=self.l2_regularization),
             max_depth=self.max_depth,
-            min_samples_leaf=self.min_samples_leaf,
+            min_samples_leaf=min(self.min_samples_leaf, dataset.schema.n_used + 1),
             max_features=features_to_draw(self.max_features, self.n_features_in_),
             class_weights=self._class_weights(dataset),
-            needs_gain=True,
             min_weight_leaf=_LEAST_CURVATURE,
         )
         options = Boosting(
-            self._loss(),
+            self._loss()(),
             self.n_estimators,
             self.learning_rate,
-            self.l2_regularization,
             float(self.subsample),
             validation_fold(validation, dataset, seed),
             10 if self.n_iter_no_change == "auto" else self.n_iter_no_change,  # type: ignore[arg-type]
@@ -112,7 +117,7 @@ class GradientBoosting(Ensemble):
             classes,
             base=self.base_,
             first_output=[i % n_outputs for i in range(len(self.trees_))],
-            link=None if classes is None else logistic if len(classes) == 2 else softmax,
+            link=self._loss().link,
             is_ensemble=True,
         )
 
@@ -129,12 +134,7 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
     ['low', 'high']
     """
 
-    loss: str = param("log_loss", one_of("log_loss"), "The loss that boosting lowers.")
-
-    def _loss(self) -> int:
-        if len(self.classes_) == 1:
-            raise ValueError(f"The target has only one class, {self.classes_.tolist()[0]!r}.")
-        return losses.LOGISTIC if len(self.classes_) == 2 else losses.SOFTMAX
+    loss: str = param("log_loss", named_in(losses.CLASSIFICATION), "The loss that boosting lowers.")
 
 
 class GradientBoostingRegressor(Regressor, GradientBoosting):
@@ -144,8 +144,5 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
     """
 
     loss: str = param(
-        "squared_error", one_of("squared_error", "absolute_error"), "The loss that boosting lowers."
+        "squared_error", named_in(losses.REGRESSION), "The loss that boosting lowers."
     )
-
-    def _loss(self) -> int:
-        return losses.SQUARED if self.loss == "squared_error" else losses.ABSOLUTE

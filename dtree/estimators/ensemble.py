@@ -5,18 +5,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dtree.data.inputs import is_lazy
+from dtree.data.sources.inputs import is_lazy
 from dtree.engine.choosing import choose_runner
 from dtree.ensemble.permutation import Lottery, default_scoring, score_drops
-from dtree.estimators.base import StorageOptions
-from dtree.estimators.exporting import Exporting
-from dtree.estimators.parameters import integer, one_of
+from dtree.estimators.base import Model, StorageOptions
+from dtree.estimators.parameters import fixed, integer, one_of
 from dtree.predict.inputs import by_input, feature_positions
 from dtree.tree.tree import Tree
 
 
-class Ensemble(Exporting):
-    trees_: list[Tree]
+class Ensemble(Model):
+    trees_: list[Tree] = fixed()
 
     def _tree_gains(self) -> np.ndarray:
         """The impurity that each feature's splits remove, as (trees, features)."""

@@ -3,7 +3,6 @@
 import warnings
 import weakref
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,20 +10,23 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 import dtree
-from dtree.data.roles import Roles
+from dtree.data.sources.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.ensemble.bootstrap import Bootstrap, class_strides, draw_samples
-from dtree.ensemble.out_of_bag import out_of_bag
-from dtree.ensemble.sizing import TreeLimits, check_size
-from dtree.estimators.base import Classifier, Model, Regressor
+from dtree.ensemble.forest.bootstrap import Bootstrap, class_strides, draw_samples
+from dtree.ensemble.forest.out_of_bag import out_of_bag
+from dtree.ensemble.forest.sizing import TreeLimits, check_size
+from dtree.estimators.base import Model
 from dtree.estimators.ensemble import Ensemble
-from dtree.estimators.growth import ClassificationGrowth, Growth, RegressionGrowth
-from dtree.estimators.parameters import BOOLEAN, FRACTION, NONE, instance, integer, param
+from dtree.estimators.growth import CLASS_CRITERION, NUMBER_CRITERION, Growth
+from dtree.estimators.parameters import BOOLEAN, FRACTION, NONE, fixed, instance, integer, param
 from dtree.estimators.single import SingleTree
+from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
-from dtree.grow.settings import Settings, weigh
+from dtree.grow.planning import weigh
+from dtree.grow.trees import grow
 from dtree.predict.predictor import Predictor
+from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 
 _SHARED_STATE = (
@@ -51,7 +53,7 @@ class Forest(Ensemble):
     )
     max_bins: int | None = 256
 
-    tree_states_: list[dict[str, Any]]  # Each tree's own fitted state, apart from the tree itself.
+    tree_states_: list[dict[str, Any]] = fixed()  # Each tree's fitted state, but for the tree.
 
     def _new_member(self) -> SingleTree:
         """An unfitted tree with the parameters of this forest's."""
@@ -222,7 +224,7 @@ class Bagging(Forest):
         return {
             name: value
             for name in shared
-            if not _is_default(value := getattr(self, name), self._parameters[name].default)
+            if not _is_default(value := getattr(self, name), type(self)._parameters[name].default)
         }
 
     def _new_member(self) -> SingleTree:
@@ -230,7 +232,7 @@ class Bagging(Forest):
         given = template.get_params(deep=False) | self._overrides()
         if "max_bins" not in self._overrides():
             given["max_bins"] = template.max_bins or self.max_bins
-        return type(template)(**{name: given[name] for name in template._parameters})
+        return type(template)(**{name: given[name] for name in type(template)._parameters})
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -238,7 +240,7 @@ class Bagging(Forest):
         name = type(template).__name__
         if is_classifier(template) != is_classifier(self):
             raise ValueError(f"A {type(self).__name__} cannot bag a {name}.")
-        for unknown in self._overrides().keys() - template._parameters.keys():
+        for unknown in self._overrides().keys() - type(template)._parameters.keys():
             if unknown not in ("max_bins", "random_state", "n_jobs", "verbose"):
                 raise ValueError(f"{unknown} does not apply to a {name}.")
         self._new_member()._check_parameters()
@@ -286,39 +288,43 @@ class BaggingRegressor(Bagging, Regressor):
 
 class RandomForest(Forest, Growth):
     max_depth: int | None = None
-    _balances_weights = True
+    _balances_weights, _random_cuts = True, False
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        unsuited = self.max_branches > 2 or self.criterion in ("gain_ratio", "absolute_error")
+        if self._random_cuts and unsuited:
+            raise ValueError(
+                "Random cuts need max_branches=2, and a criterion other than 'gain_ratio' or "
+                "'absolute_error'. Use a random forest for those."
+            )
 
     def _new_member(self) -> SingleTree:
         kind = dtree.DecisionTreeClassifier if is_classifier(self) else dtree.DecisionTreeRegressor
-        shared = {name: getattr(self, name) for name in self._parameters.keys() & kind._parameters}
+        shared = {
+            name: getattr(self, name) for name in type(self)._parameters.keys() & kind._parameters
+        }
         return kind(**shared, max_competitors=0)
 
     def _settings(self, dataset: Dataset) -> Settings:
-        settings = super()._settings(dataset)
-        is_random = self.bootstrap or settings.max_features not in (None, self.n_features_in_)
+        settings = super()._settings(dataset).replace(random_cuts=self._random_cuts)
+        is_random = self.bootstrap or settings.max_features != self.n_features_in_
         if is_random and self.max_depth is None and self.max_leaf_nodes is None:
-            return replace(settings, rows_to_rank_level=_ROWS_TO_RANK_LEVEL)
+            return settings.replace(rows_to_rank_level=_ROWS_TO_RANK_LEVEL)
         return settings
 
     def _grow(
         self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
     ) -> list[dict[str, Any]]:
         state = self._class_state(dataset)
-        trees = self._grow_trees(dataset, self._settings(dataset), samples, progress)
+        trees = grow(dataset, self._settings(dataset), samples, progress)
         return [{"tree_": tree, **state} for tree in trees]
 
     def _class_state(self, dataset: Dataset) -> dict[str, Any]:
         return self._member({})._weighing(dataset, self._settings(dataset), Sample())[1]
 
 
-class ExtraTrees(RandomForest):
-    bootstrap: bool = False
-
-    def _settings(self, dataset: Dataset) -> Settings:
-        return replace(super()._settings(dataset), random_cuts=True)
-
-
-class RandomForestClassifier(RandomForest, ClassificationGrowth):
+class RandomForestClassifier(Classifier, RandomForest):
     """The mean probabilities of trees that draw their rows, and at each node their features.
 
     {parameters}
@@ -331,26 +337,36 @@ class RandomForestClassifier(RandomForest, ClassificationGrowth):
     """
 
     max_features: Any = "sqrt"
+    criterion: str = CLASS_CRITERION
 
 
-class RandomForestRegressor(RandomForest, RegressionGrowth):
+class RandomForestRegressor(Regressor, RandomForest):
     """The mean prediction of trees that draw their rows and, given `max_features`, their features.
 
     {parameters}
     """
 
+    criterion: str = NUMBER_CRITERION
 
-class ExtraTreesClassifier(ExtraTrees, ClassificationGrowth):
+
+class ExtraTreesClassifier(Classifier, RandomForest):
     """The mean probabilities of trees that try one random threshold for each feature they draw.
 
     {parameters}
     """
 
     max_features: Any = "sqrt"
+    criterion: str = CLASS_CRITERION
+    bootstrap: bool = False
+    _random_cuts = True
 
 
-class ExtraTreesRegressor(ExtraTrees, RegressionGrowth):
+class ExtraTreesRegressor(Regressor, RandomForest):
     """The mean prediction of trees that try one random threshold for each feature.
 
     {parameters}
     """
+
+    criterion: str = NUMBER_CRITERION
+    bootstrap: bool = False
+    _random_cuts = True

@@ -1,44 +1,46 @@
 """The parameters that shape one tree, whether it stands alone or in an ensemble."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from dtree.data.roles import Roles
+from dtree import criteria
+from dtree.criteria.base import GAIN, LOGWORTH
+from dtree.data.sources.roles import Roles
 from dtree.engine.dataset import Dataset
-from dtree.engine.progress import Progress
-from dtree.estimators.base import Classifier, Model, Regressor
+from dtree.estimators.base import Model
 from dtree.estimators.parameters import (
     BOOLEAN,
     FRACTION,
     NONE,
     features_to_draw,
+    fixed,
     integer,
+    named_in,
     number,
     one_of,
     param,
 )
-from dtree.grow.absolute import grow_by_absolute_error
+from dtree.grow.kinds.absolute import with_median_search
+from dtree.grow.kinds.multiway import with_multiway_search
 from dtree.grow.plan import Sample
-from dtree.grow.settings import Settings, make_plan, warn_unless_frequencies, weigh
-from dtree.grow.trees import grow_trees
-from dtree.grow.worth import adjust_for_depth, with_multiway_search
-from dtree.splits import criteria
-from dtree.tree.tree import Tree
+from dtree.grow.planning import warn_unless_frequencies, weigh
+from dtree.splits.settings import UNLIMITED, Settings
 
-_CRITERIA = {
-    "gini": criteria.GINI,
-    "entropy": criteria.ENTROPY,
-    "misclassification": criteria.MISCLASSIFICATION,
-    "gain_ratio": criteria.ENTROPY,
-    "logworth": criteria.CHI_SQUARE,
-    "squared_error": criteria.SQUARED_ERROR,
-}
+CLASS_CRITERION = param(
+    "gini",
+    named_in(criteria.CLASSIFICATION),
+    "What a split is judged by: the impurity that it removes, its gain ratio, or the logworth of "
+    "Pearson's chi-square test.",
+)
+NUMBER_CRITERION = param(
+    "squared_error",
+    named_in(criteria.REGRESSION),
+    "What a split is judged by: the error that it removes, or the logworth of the F test.",
+)
 
 
 class Growth(Model):
-    criterion: str
+    criterion: str = fixed()
     max_depth: int | None = param(10, integer(1) | NONE, "The most splits from the root to a leaf.")
     min_samples_split: float = param(
         2, integer(2) | FRACTION, "The fewest rows in a node that is split, or their share of all."
@@ -114,67 +116,32 @@ class Growth(Model):
             totals = weigh(dataset, Sample())[: max(dataset.schema.n_classes, 1)]
             totals = totals if class_weights is None else totals * class_weights
             least_weight = self.min_weight_fraction_leaf * totals.sum()
+        named = criteria.CLASSIFICATION if dataset.schema.n_classes else criteria.REGRESSION
         settings = Settings(
-            criterion=_CRITERIA[self.criterion if dataset.schema.n_classes else "squared_error"],
-            max_depth=self.max_depth,
+            criterion=(criterion := named[self.criterion]()),
+            max_depth=min(self.max_depth or UNLIMITED, UNLIMITED),
             min_samples_split=rows(self.min_samples_split),
             min_samples_leaf=rows(self.min_samples_leaf),
             min_weight_leaf=least_weight,
-            max_leaf_nodes=self.max_leaf_nodes,
+            max_leaf_nodes=min(self.max_leaf_nodes or 0, UNLIMITED),
             min_impurity_decrease=self.min_impurity_decrease,
             min_relative_decrease=self.min_relative_decrease,
             max_features=features_to_draw(self.max_features, n_features),
             max_surrogates=self.max_surrogates,
             class_weights=class_weights,
         )
-        if self.max_branches == 2 and self.criterion not in ("gain_ratio", "logworth"):
+        if criterion.uses_medians:
+            return with_median_search(settings, dataset.schema)
+        if self.max_branches == 2 and criterion.ranking == GAIN:
             return settings
-        if self.criterion == "logworth":
+        if criterion.ranking == LOGWORTH:
             warn_unless_frequencies(dataset, "criterion='logworth'")
         return with_multiway_search(
             settings,
             dataset.schema,
-            criterion=self.criterion,
             max_branches=self.max_branches,
             exhaustive_limit=self.exhaustive_limit,
             min_logworth=self.min_logworth,
             kass_adjustment=self.kass_adjustment,
             depth_adjustment=self.depth_adjustment,
         )
-
-    def _grow_trees(
-        self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
-    ) -> list[Tree]:
-        settings = replace(
-            settings, largest_factor=max(sample.largest_factor for sample in samples)
-        )
-        if settings.random_cuts and (
-            self.max_branches > 2 or self.criterion in ("gain_ratio", "absolute_error")
-        ):
-            raise ValueError(
-                "Random cuts need max_branches=2, and a criterion other than 'gain_ratio' or "
-                "'absolute_error'. Use a random forest for those."
-            )
-        if self.criterion == "absolute_error":
-            return grow_by_absolute_error(dataset, settings, samples, progress)
-        trees = grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
-        if self.criterion == "logworth" and self.depth_adjustment:
-            return [adjust_for_depth(tree) for tree in trees]
-        return trees
-
-
-class ClassificationGrowth(Classifier, Growth):
-    criterion: str = param(
-        "gini",
-        one_of("gini", "entropy", "gain_ratio", "misclassification", "logworth"),
-        "What a split is judged by: the impurity that it removes, its gain ratio, or the logworth "
-        "of Pearson's chi-square test.",
-    )
-
-
-class RegressionGrowth(Regressor, Growth):
-    criterion: str = param(
-        "squared_error",
-        one_of("squared_error", "absolute_error", "logworth"),
-        "What a split is judged by: the error that it removes, or the logworth of the F test.",
-    )

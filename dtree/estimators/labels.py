@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.roles import Roles
 from dtree.data.schema import Schema
+from dtree.data.sources.roles import Roles
 
 
 def assign_labels(roles: Roles, y: Any, sample_weight: Any) -> tuple[str, str | None]:

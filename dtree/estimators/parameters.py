@@ -3,10 +3,11 @@
 import inspect
 import math
 import textwrap
-from collections.abc import Callable
+from abc import ABCMeta
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, Literal, dataclass_transform
 
 import numpy as np
 
@@ -31,6 +32,10 @@ def one_of(*choices: Any) -> Rule:
         return any(isinstance(value, type(choice)) and value == choice for choice in choices)
 
     return Rule(accepts, " or ".join(map(repr, choices)))
+
+
+def named_in(registry: Collection[str]) -> Rule:
+    return Rule(lambda v: isinstance(v, str) and v in registry, one_of(*registry).text)
 
 
 def integer(least: int, most: float = math.inf) -> Rule:
@@ -86,45 +91,53 @@ def param(default: Any, rule: Rule, doc: str) -> Any:
     return Parameter(default, rule, doc)
 
 
-class Configurable:
+_FITTED = object()
+
+
+def fixed(value: Any = _FITTED, *, init: Literal[False] = False) -> Any:
+    """Declare an attribute that is no parameter: a constant or, with no value, one set by `fit`."""
+    return _Fixed(value)
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    value: Any
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(fixed,))
+class Declared(ABCMeta):
     """Derives a keyword-only `__init__`, and the docstring's parameters, from `param` attributes.
 
-    A subclass changes only the default by assigning a plain value, and removes a parameter from
-    the signature, fixing its value, by listing it in `_fixed`.
+    A subclass changes only the default by assigning a plain value. Type checkers read the class as
+    a dataclass. It is none, since Dask would hash two fitted models alike by their parameters.
     """
 
-    _parameters: ClassVar[dict[str, Parameter]] = {}
-    _declared: ClassVar[dict[str, Any]] = {}
-    _fixed: ClassVar[tuple[str, ...]] = ()
+    _parameters: dict[str, Parameter]
+    _declared: dict[str, Any]
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        cls._declared = dict(vars(cls))
-        found: dict[str, Parameter] = {}
-        for ancestor in reversed(cls.__mro__):
-            for name, value in vars(ancestor).get("_declared", {}).items():
-                if isinstance(value, Parameter):
-                    found[name] = value
-                elif name in found:
-                    found[name] = replace(found[name], default=value)
-        for name, value in vars(cls).copy().items():
+    def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
+        super().__init__(name, bases, namespace)
+        cls._declared, found = dict(namespace), {}
+        declared = [item for own in cls.__mro__ for item in vars(own).get("_declared", {}).items()]
+        for key, value in reversed(declared):
             if isinstance(value, Parameter):
-                setattr(cls, name, value.default)
-        order = [name for own in cls.__mro__ for name in vars(own).get("_declared", ())]
-        cls._parameters = {n: found[n] for n in order if n in found and n not in cls._fixed}
-        cls.__init__ = _make_init(cls)  # type: ignore[method-assign]
+                found[key] = value
+            elif key in found and not isinstance(value, _Fixed):
+                found[key] = replace(found[key], default=value)
+            elif isinstance(value, _Fixed) and value.value is not _FITTED:
+                found.pop(key, None)
+        for key, value in namespace.items():
+            if isinstance(value, Parameter | _Fixed):
+                setattr(cls, key, value.default if isinstance(value, Parameter) else value.value)
+                if getattr(cls, key) is _FITTED:
+                    delattr(cls, key)
+        cls._parameters = {key: found[key] for key, _ in declared if key in found}
+        cls.__init__ = _make_init(cls)  # type: ignore[misc]
         if cls.__doc__ and "{parameters}" in cls.__doc__:
             cls.__doc__ = inspect.cleandoc(cls.__doc__).replace("{parameters}", _describe(cls))
-        super().__init_subclass__(**kwargs)
-
-    def __init__(self, **given: Any) -> None:
-        """Replaced in each subclass."""
-
-    def _check_parameters(self) -> None:
-        for name, parameter in self._parameters.items():
-            parameter.rule.check(name, getattr(self, name))
 
 
-def _make_init(cls: type[Configurable]) -> Any:
+def _make_init(cls: Declared) -> Any:
     def __init__(self: Any, **given: Any) -> None:
         for name in given.keys() - cls._parameters.keys():
             raise TypeError(f"{cls.__name__}() got an unexpected keyword argument {name!r}")
@@ -139,7 +152,7 @@ def _make_init(cls: type[Configurable]) -> Any:
     return __init__
 
 
-def _describe(cls: type[Configurable]) -> str:
+def _describe(cls: Declared) -> str:
     entries = [
         f"{name} : {p.rule.text}, default={p.default!r}\n"
         + textwrap.fill(p.doc, 88, initial_indent="    ", subsequent_indent="    ")

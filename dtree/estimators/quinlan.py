@@ -1,26 +1,26 @@
 """Quinlan's trees, which give a category a branch for every level."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from dtree.criteria import Entropy
 from dtree.data.levels import MAX_LEVELS
-from dtree.data.roles import Roles
+from dtree.data.sources.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.estimators.base import Classifier
-from dtree.estimators.parameters import BOOLEAN, NONE, Rule, integer, number, one_of, param
-from dtree.estimators.readable import ReadableTree
+from dtree.estimators.parameters import BOOLEAN, NONE, Rule, fixed, integer, number, one_of, param
+from dtree.estimators.single import SingleTree
+from dtree.estimators.tasks import Classifier
+from dtree.grow.kinds.quinlan import collapse_useless, lower_thresholds
 from dtree.grow.plan import Sample
-from dtree.grow.quinlan import collapse_useless, lower_thresholds
-from dtree.grow.raising import prune_by_error
-from dtree.grow.settings import Settings, make_plan, warn_unless_frequencies
-from dtree.grow.trees import grow_trees
-from dtree.splits.criteria import ENTROPY
-from dtree.splits.drafts import most_values
-from dtree.splits.quinlan import TOLERANCE, QuinlanSearch
+from dtree.grow.planning import warn_unless_frequencies
+from dtree.grow.trees import grow
+from dtree.pruning.c45.error_based import prune_by_error
+from dtree.splits.per_feature.quinlan import TOLERANCE, QuinlanSearch
+from dtree.splits.per_feature.search import most_values
+from dtree.splits.settings import UNLIMITED, Settings
 from dtree.tree.tree import Tree
 
 # A category with this many levels for each row gains much by chance, and would skew the average.
@@ -28,11 +28,12 @@ _MANY_LEVELS = 0.3
 _CONFIDENCE = Rule(lambda v: number(0, 0.5).accepts(v) and v > 0, "a number above 0, up to 0.5")
 
 
-class QuinlanTree(Classifier, ReadableTree):
+class QuinlanTree(Classifier, SingleTree):
     max_depth: int | None = param(
         None, integer(1) | NONE, "The most splits from the root to a leaf."
     )
-    criterion = "entropy"  # The unit of the tree's gains and impurities.
+    criterion: str = fixed("entropy")  # The unit of the tree's gains and impurities.
+    max_bins: int | None = fixed(None)
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         return super()._request_options(roles) | {"keep_unused_levels": True}
@@ -40,7 +41,7 @@ class QuinlanTree(Classifier, ReadableTree):
     def _settings_for(self, dataset: Dataset, by_level: np.ndarray, **options: Any) -> Settings:
         schema = dataset.schema
         return Settings(
-            criterion=ENTROPY,
+            criterion=Entropy(),
             search=QuinlanSearch,
             search_options={
                 "by_level": by_level,
@@ -49,8 +50,8 @@ class QuinlanTree(Classifier, ReadableTree):
                 "margin": TOLERANCE,
                 **options,
             },
-            max_depth=self.max_depth,
-            max_competitors=self.max_competitors,
+            max_depth=min(self.max_depth or UNLIMITED, UNLIMITED),
+            n_ranked=1 + self.max_competitors,
             class_weights=self._class_weights(dataset),
         )
 
@@ -64,8 +65,7 @@ class QuinlanTree(Classifier, ReadableTree):
     def _grow_trees(
         self, dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
     ) -> list[Tree]:
-        settings = replace(settings, largest_factor=max(own.largest_factor for own in samples))
-        return grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
+        return grow(dataset, settings, samples, progress)
 
 
 class C45Classifier(QuinlanTree):
@@ -89,8 +89,8 @@ class C45Classifier(QuinlanTree):
     subtree_raising: bool = param(
         True, BOOLEAN, "Whether pruning may put a node's heaviest branch in its place."
     )
-    missing = "fractional"
-    _fixed = ("missing", "fill_value", "max_bins")
+    missing: str = fixed("fractional")
+    fill_value: Any = fixed(None)
 
     def _settings(self, dataset: Dataset) -> Settings:
         warn_unless_frequencies(dataset, "C4.5")
@@ -132,7 +132,6 @@ class ID3Classifier(QuinlanTree):
         "What a split does with a row that has no value: send it to the heaviest branch; share it "
         "among the branches; keep it in the node; fill in the mode; or leave it out of fitting.",
     )
-    _fixed = ("max_bins",)
 
     def _settings(self, dataset: Dataset) -> Settings:
         features = dataset.schema.features

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import dtree
-from dtree.estimators.parameters import Configurable
+from dtree.estimators.parameters import Declared
 from dtree.tree import file_format
 from dtree.tree.checking import require
 
@@ -39,7 +39,7 @@ def _describe(model: Any) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     """A parameter as data. One that is code, such as a RandomState, mattered only while fitting."""
-    if isinstance(value, Configurable):
+    if isinstance(type(value), Declared):
         return _describe(value) | {"state": {}}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
@@ -57,7 +57,7 @@ def _plain(value: Any) -> Any:
 def _rebuild(content: dict[str, Any]) -> Any:
     require(content[_MODEL] in dtree.__all__, "kind of model")
     kind = getattr(dtree, content[_MODEL])
-    require(issubclass(kind, Configurable), "kind of model")
+    require(isinstance(kind, Declared), "kind of model")
     parameters = {
         name: _rebuild(value) if isinstance(value, dict) and _MODEL in value else value
         for name, value in content["parameters"].items()

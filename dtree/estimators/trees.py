@@ -1,29 +1,143 @@
 """Single decision trees."""
 
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.utils import Bunch
 
+from dtree.data.sources.roles import Roles
 from dtree.engine.dataset import Dataset
+from dtree.engine.progress import Progress
 from dtree.estimators.by_class import class_losses, class_priors
-from dtree.estimators.growth import ClassificationGrowth, RegressionGrowth
-from dtree.estimators.parameters import BY_CLASS, NONE, one_of, param
-from dtree.estimators.readable import ReadableTree
-from dtree.estimators.validating import Validating
+from dtree.estimators.growth import CLASS_CRITERION, NUMBER_CRITERION, Growth
+from dtree.estimators.parameters import (
+    BY_CLASS,
+    COLUMN,
+    HELD_OUT,
+    NONE,
+    Rule,
+    integer,
+    number,
+    one_of,
+    param,
+)
+from dtree.estimators.single import SingleTree
+from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
-from dtree.grow.settings import Settings, weigh
-from dtree.predict.predictor import Predictor
+from dtree.grow.planning import weigh
+from dtree.grow.trees import grow
+from dtree.pruning.cp_table import impurity_path
+from dtree.pruning.folds import Training, validation_fold
 from dtree.pruning.measures import regrets
+from dtree.pruning.validating import Validator
+from dtree.splits.settings import Settings
 from dtree.tree.labels import plain_labels
 
+_SPLITTER = Rule(lambda v: hasattr(v, "split") or isinstance(v, Iterable), "a splitter")
 
-class DecisionTree(Validating, ReadableTree):
+
+class DecisionTree(Growth, SingleTree):
+    cp: float | None = param(
+        None,
+        number(0) | NONE,
+        "Keep only the splits that lower the risk by more than this share of the root's, as rpart "
+        "does. Even 0 removes those that lower no risk.",
+    )
+    ccp_alpha: float = param(
+        0.0, number(0), "Keep only the splits that lower the tree's impurity by more than this."
+    )
+    cv: Any = param(
+        None,
+        integer(2) | COLUMN | _SPLITTER | NONE,
+        "Cross-validate the cp table: with this many folds, those in a column or, in memory, "
+        "those of a scikit-learn splitter or a list of index pairs. A column with over 1,000 "
+        "values is taken as groups, and dealt into 10 folds.",
+    )
+    validation: Any = param(
+        None,
+        HELD_OUT,
+        "Rows to hold out of growth and to prune by: a fraction, or where a column is true.",
+    )
+    pruning: str | None = param(
+        None,
+        one_of("min", "1se", "auto", None),
+        "The subtree to keep: the best on the rows of cv or validation, or the smallest within a "
+        "standard error of it. 'auto' holds rows out by itself, and judges by squared error.",
+    )
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """Grow a tree, and give the `ccp_alphas` at which it shrinks and its `impurities` then."""
+        cv = self.cv if isinstance(self.cv, str) else None  # A column is no feature.
+        unpruned = clone(self).set_params(cp=None, ccp_alpha=0.0, pruning=None, cv=cv)
+        alphas, impurities = impurity_path(unpruned.fit(X, y, sample_weight).tree_)
+        return Bunch(ccp_alphas=alphas, impurities=impurities)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.cv is not None and self.validation is not None:
+            raise ValueError("Give cv or validation, not both.")
+        if self.pruning in ("min", "1se") and self.cv is None and self.validation is None:
+            raise ValueError(f"pruning={self.pruning!r} needs cv or validation, such as cv=10.")
+
+    def _request_options(self, roles: Roles) -> dict[str, Any]:
+        options = super()._request_options(roles)
+        for role, given in (("fold", self.cv), ("validation", self.validation)):
+            if isinstance(given, str):
+                options["extras"] = options.get("extras", {}) | {role: roles.assign(role, given)}
+        if not (integer(2) | COLUMN | NONE).accepts(self.cv) and not roles.source.in_memory:
+            raise ValueError(
+                "A splitter or index pairs need a table in memory. Give cv a number of folds, or "
+                "the name of a column."
+            )
+        if any(given is not None for given in (self.cv, self.validation, self.pruning)):
+            options["keep_raw"] = True
+        return options
+
     def _settings(self, dataset: Dataset) -> Settings:
-        return replace(super()._settings(dataset), max_competitors=self.max_competitors)
+        return super()._settings(dataset).replace(n_ranked=1 + self.max_competitors)
+
+    def _grow(
+        self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
+    ) -> list[dict[str, Any]]:
+        plain = len(samples) == 1 and type(samples[0]) is Sample
+        validation = validation_fold(self.validation, dataset, samples[0].seed)
+        weighed = Training(fold=validation) if plain and validation else Sample()
+        settings, state = self._weighing(dataset, self._settings(dataset), weighed)
+        if self.cp is not None:
+            settings = settings.replace(needs_gain=True)
+        if self.cp and plain and not self.max_leaf_nodes and self.criterion != "absolute_error":
+            settings = self._stop_early(dataset, settings, state, weighed)
+        assess = self._with_state(**state)._assess
+        rules = self.cp, self.ccp_alpha, self.cv, self.validation, self.pruning
+        validator = Validator(
+            dataset, settings, partial(grow, dataset, progress=progress), assess, *rules
+        )
+        return [
+            state
+            | {name: value for name, value in own.state().items() if value is not None}
+            | ({"validation_seed_": sample.seed} if validation else {})
+            for own, sample in zip(validator.fit(samples), samples, strict=True)
+        ]
+
+    def _stop_early(
+        self, dataset: Dataset, settings: Settings, state: dict[str, Any], sample: Sample
+    ) -> Settings:
+        """No split can pay for itself in a node whose whole risk is below the price of a leaf."""
+        assert self.cp is not None
+        totals, n_classes = weigh(dataset, sample), dataset.schema.n_classes
+        if not n_classes:
+            return settings.replace(min_risk=self.cp * totals[1] / (totals[0] or 1))
+        totals = totals * state.get("class_weights_", 1)
+        costs = regrets(state.get("losses_", 1 - np.eye(n_classes)))
+        costs = costs * state.get("prior_factors_", np.ones(n_classes))[:, None]
+        risk = (totals @ costs).min() / (totals.sum() or 1)
+        return settings.replace(costs=costs, min_risk=self.cp * risk)
 
 
-class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
+class DecisionTreeClassifier(Classifier, DecisionTree):
     """A classification tree whose splits are the exact best, on data of any size.
 
     {parameters}
@@ -35,6 +149,7 @@ class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
     ['yes', 'no']
     """
 
+    criterion: str = CLASS_CRITERION
     priors: Any = param(
         None,
         BY_CLASS | one_of("equal") | NONE,
@@ -48,11 +163,8 @@ class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
     )
 
     def _priors(self) -> np.ndarray | None:
-        return (
-            None
-            if self.priors is None
-            else class_priors(self.priors, plain_labels(self.classes_).tolist())
-        )
+        labels = plain_labels(self.classes_).tolist()
+        return None if self.priors is None else class_priors(self.priors, labels)
 
     def _weighing(
         self, dataset: Dataset, settings: Settings, sample: Sample
@@ -69,13 +181,10 @@ class DecisionTreeClassifier(ClassificationGrowth, DecisionTree):
             state["losses_"] = class_losses(self.loss_matrix, labels)
             # Breiman's altered priors: a class counts by the total cost of mistaking it.
             altered = altered * (regrets(state["losses_"]).sum(axis=1) if len(totals) > 1 else 1)
-        return replace(settings, split_weights=altered / (altered @ shares or 1)), state
-
-    def _make_predictor(self) -> Predictor:
-        return replace(super()._make_predictor(), losses=getattr(self, "losses_", None))
+        return settings.replace(split_weights=altered / (altered @ shares or 1)), state
 
 
-class DecisionTreeRegressor(RegressionGrowth, DecisionTree):
+class DecisionTreeRegressor(Regressor, DecisionTree):
     """A regression tree whose splits are the exact best, on data of any size.
 
     {parameters}
@@ -86,3 +195,5 @@ class DecisionTreeRegressor(RegressionGrowth, DecisionTree):
     >>> DecisionTreeRegressor(max_depth=1).fit(table, "rent").predict({"rooms": [3]}).tolist()
     [600.0]
     """
+
+    criterion: str = NUMBER_CRITERION

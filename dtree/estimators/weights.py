@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from dtree.data.source import Source
+from dtree.data.sources.source import Source
 
 
 def default_weights(given: Any, fitted: str | None, source: Source) -> Any:

@@ -14,7 +14,7 @@ from dtree.evaluation.results import ClassificationAssessment, RegressionAssessm
 from dtree.evaluation.tally import ClassTally, Scores, null_scores, row_losses
 from dtree.predict.classes import factors_to
 from dtree.predict.predictor import Predictor
-from dtree.predict.reweighted import has_priors, own_weights
+from dtree.predict.single import has_priors, own_weights
 from dtree.tree.tree import Tree
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import dask
 import numpy as np
 
-from dtree.data.columns import Column, is_missing
-from dtree.data.conforming import conform
-from dtree.data.source import Source
+from dtree.data.columns.column import Column, is_missing
+from dtree.data.columns.conforming import conform
+from dtree.data.sources.source import Source
 from dtree.predict.predictor import Predictor
 from dtree.tree.branches import wide_integers
 from dtree.tree.features import Feature

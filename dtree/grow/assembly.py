@@ -8,13 +8,13 @@ import numpy as np
 from dtree.data.bins import keys_of
 from dtree.grow.nodes import NODE, Grown, require_rows
 from dtree.grow.plan import Plan
+from dtree.histogram.layout import SUM, WEIGHT, Layout, rows_of, value_of
 from dtree.native.jit import inline, kernel
 from dtree.native.machine import unsigned
 from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
-from dtree.splits.criteria import Rules, impurity
-from dtree.splits.statistics import SUM, WEIGHT, Layout, rows_of, value_of
+from dtree.splits.settings import Settings
 from dtree.tree.keys import place_midpoints, significant_digits
-from dtree.tree.tree import HEAVIEST, SPLIT, SPREAD, STAY, SURROGATE, Tree, runs
+from dtree.tree.tree import HEAVIEST, SPLIT, SPREAD, STAY, SURROGATE, Tree, heaviest, runs
 
 
 class _Source(Struct):
@@ -23,14 +23,16 @@ class _Source(Struct):
     splits: Annotated[np.ndarray, SPLIT, 1]
     parts: Ints2D
     layout: Layout
-    rules: Rules
+    settings: Settings
     worth_is_gain: bool
     nominal: Ints
     digits: Ints
     sizes: Indices  # By node: it and its descendants,
     position: Indices  # and its place in preorder, tree after tree.
     order: Indices  # The inverse of `position`.
-    values: Floats  # Scratch.
+    # Scratch.
+    values: Floats
+    branch_weights: Floats
 
 
 class _Arrays(Struct):
@@ -53,7 +55,7 @@ def assemble(plan: Plan, grown: Grown, n_trees: int) -> list[Tree]:
     source = _Source(
         **grown._asdict(),
         layout=plan.layout,
-        rules=plan.rules,
+        settings=plan.settings,
         worth_is_gain=plan.primary.kind.worth_is_gain(),
         nominal=plan.schema.bins.nominal,
         digits=significant_digits(plan.schema.features),
@@ -61,6 +63,7 @@ def assemble(plan: Plan, grown: Grown, n_trees: int) -> list[Tree]:
         position=position,
         order=order,
         values=np.empty(len(plan.layout.unit)),
+        branch_weights=np.empty(2**15),
     )
     _preorder(source)
     return [_tree(plan, source, root) for root in range(n_trees)]
@@ -79,12 +82,10 @@ def _tree(plan: Plan, source: _Source, root: int) -> Tree:
         "keys": np.empty(n_parts, np.int64),
         "tags": np.empty(n_parts, np.int16),
     }
-    written = _Arrays(**arrays)
-    _write(source, root, written)
-    require_rows(_conserves_rows(source, root, written))
+    require_rows(_write(source, root, _Arrays(**arrays)))
     tree = Tree(plan.schema.features, **arrays)
     _follow_fills(tree, plan.schema.fills)
-    return _best_first(tree, plan.rules.max_leaves) if plan.rules.max_leaves else tree
+    return _best_first(tree, plan.settings.max_leaf_nodes) if plan.settings.max_leaf_nodes else tree
 
 
 def _follow_fills(tree: Tree, fills: dict[int, Any]) -> None:
@@ -156,26 +157,22 @@ def _count_splits(source: _Source, root: int) -> tuple[int, int]:
     return n_splits, n_parts
 
 
-@kernel
-def impurities_of(criterion: int, values: np.ndarray, out: np.ndarray) -> None:
-    for node in range(len(out)):
-        out[node] = impurity(criterion, values[node])
-
-
 @inline
 def _write_statistics(source: _Source, node: int, out: _Arrays, at: int) -> None:
-    layout, rules, totals, values = source.layout, source.rules, source.totals[node], source.values
+    layout, settings, totals, values = (
+        source.layout,
+        source.settings,
+        source.totals[node],
+        source.values,
+    )
     for quantity in range(len(values)):
         values[quantity] = value_of(layout, totals, quantity)
-    weight, spread = 0.0, impurity(rules.criterion, values)
+    weight, spread = 0.0, settings.criterion.impurity(settings.criterion, values)
     for quantity in range(layout.n_classes):
         weight, out.value[at, quantity] = weight + values[quantity], values[quantity]
     if not layout.n_classes:
-        weight, scale, constant = (
-            values[WEIGHT],
-            1 / layout.target_scale,
-            source.nodes[node].constant,
-        )
+        weight, scale = values[WEIGHT], 1 / layout.target_scale
+        constant = source.nodes[node].constant
         mean = values[SUM] / weight if weight > 0 else 0.0
         pure = constant == constant
         out.value[at, 0] = constant if pure else mean * scale + layout.centre
@@ -203,7 +200,7 @@ def _write_split(source: _Source, index: int, out: _Arrays, at: int, first: int)
 
 
 @kernel
-def _write(source: _Source, root: int, out: _Arrays) -> None:
+def _write(source: _Source, root: int, out: _Arrays) -> bool:
     start, n_splits, n_parts = source.position[root], 0, 0
     order, starts = source.order[start:][: len(out.parent)], out.split_start
     for at in range(len(order)):
@@ -215,28 +212,28 @@ def _write(source: _Source, root: int, out: _Arrays) -> None:
             _write_split(source, index, out, n_splits, n_parts)
             n_splits, n_parts = n_splits + 1, n_parts + source.splits[index].size
     starts[len(order)] = n_splits
-    # Where no missing value was met in training, send them down the heaviest branch.
+    return _settle(source, order, out)
+
+
+@inline
+def _settle(source: _Source, order: np.ndarray, out: _Arrays) -> bool:
+    """Where no missing value was met in training, send them down the heaviest branch.
+
+    Returns whether each node's rows are its children's, but for those that it keeps or spreads.
+    """
+    starts, holds = out.split_start, True
     for at in range(len(order)):
-        for index in range(starts[at], starts[at + 1]):
-            split, child, most = out.splits[index], at + 1, -1.0
-            if split.missing == HEAVIEST and index > starts[at]:
-                split.missing = STAY
-            for branch in range(split.n_branches if split.missing == HEAVIEST else 0):
-                if out.weight[child] > most:
-                    split.missing, most = branch, out.weight[child]
-                child += source.sizes[order[child]]
-
-
-@kernel
-def _conserves_rows(source: _Source, root: int, out: _Arrays) -> bool:
-    """Whether each node's rows are its children's, apart from those that it keeps or spreads."""
-    order, holds = source.order[source.position[root] :], True
-    for at in range(len(out.rows)):
         holds &= out.rows[at] >= 0 and out.weight[at] >= 0
-        if out.split_start[at] < out.split_start[at + 1]:
-            split, child, below = out.splits[out.split_start[at]], at + 1, 0
-            for _ in range(split.n_branches):
-                below, child = below + out.rows[child], child + source.sizes[order[child]]
-            holds &= below >= out.rows[at] or split.missing == STAY
-            holds &= below <= out.rows[at] or split.missing == SPREAD
+        if starts[at] == starts[at + 1]:
+            continue
+        split, child, below = out.splits[starts[at]], at + 1, 0
+        for branch in range(split.n_branches):
+            source.branch_weights[branch], below = out.weight[child], below + out.rows[child]
+            child += source.sizes[order[child]]
+        if split.missing == HEAVIEST:
+            split.missing = heaviest(source.branch_weights[: split.n_branches])
+        holds &= below >= out.rows[at] or split.missing == STAY
+        holds &= below <= out.rows[at] or split.missing == SPREAD
+        for other in out.splits[starts[at] + 1 : starts[at + 1]]:
+            other.missing = STAY if other.missing == HEAVIEST else other.missing
     return holds

@@ -5,12 +5,13 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from dtree.histogram.layout import Layout, decode, rows_of, value_of, weight_of
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.numerics import mix
 from dtree.native.struct import Floats, Ints2D, Struct
-from dtree.splits.criteria import Rules, impurity
 from dtree.splits.search import Splits
-from dtree.splits.statistics import Layout, decode, rows_of, value_of, weight_of
+from dtree.splits.settings import Settings
+from dtree.tree.tree import heaviest
 
 _LOG_2 = float(np.log10(2))
 
@@ -44,17 +45,17 @@ class Nodes(Struct):
     totals: Ints2D
     n: int
     splits: Splits
-    rules: Rules
+    settings: Settings
     layout: Layout  # As the search reads it.
     plain: Layout  # Without priors.
     values: Floats
 
-    def __init__(self, rules: Rules, layout: Layout, plain: Layout) -> None:
+    def __init__(self, settings: Settings, layout: Layout, plain: Layout) -> None:
         super().__init__(
             items=np.empty(0, NODE),
-            totals=np.empty((0, layout.n_lanes), np.int64),
+            totals=np.empty((0, layout.n_stats), np.int64),
             splits=Splits(0, 0),
-            rules=rules,
+            settings=settings,
             layout=layout,
             plain=plain,
             values=np.empty(len(layout.unit)),
@@ -133,14 +134,14 @@ def new_roots(
 def _own_impurity(nodes: Nodes, node: int) -> float:
     for quantity in range(len(nodes.values)):
         nodes.values[quantity] = value_of(nodes.layout, nodes.totals[node], quantity)
-    return impurity(nodes.rules.criterion, nodes.values)
+    return nodes.settings.criterion.impurity(nodes.settings.criterion, nodes.values)
 
 
 @subroutine
 def _risk(nodes: Nodes, node: int) -> float:
     if not nodes.layout.n_classes:
         return _own_impurity(nodes, node)
-    costs, least = nodes.rules.costs, np.inf
+    costs, least = nodes.settings.costs, np.inf
     for predicted in range(len(costs)):
         total = 0.0
         for true in range(len(costs)):
@@ -151,29 +152,33 @@ def _risk(nodes: Nodes, node: int) -> float:
 
 @subroutine
 def can_split(nodes: Nodes, node: int) -> bool:
-    rules, layout, totals, item = nodes.rules, nodes.layout, nodes.totals[node], nodes.items[node]
-    if item.depth >= rules.max_depth or item.constant == item.constant:
+    settings, layout, totals, item = (
+        nodes.settings,
+        nodes.layout,
+        nodes.totals[node],
+        nodes.items[node],
+    )
+    if item.depth >= settings.max_depth or item.constant == item.constant:
         return False
-    if rows_of(layout, totals) < max(rules.min_rows_split, 2 * rules.min_rows_leaf):
+    if rows_of(layout, totals) < max(settings.min_samples_split, 2 * settings.min_samples_leaf):
         return False
     present = 0
     for quantity in range(layout.n_classes):
         present += (totals[quantity * layout.words] & layout.count_mask) > 0
     if present == 1:
         return False
-    return rules.min_risk == 0 or _risk(nodes, node) > rules.min_risk * item.root_weight
+    return settings.min_risk == 0 or _risk(nodes, node) > settings.min_risk * item.root_weight
 
 
 @subroutine
 def gains_enough(nodes: Nodes, node: int, split: Any) -> bool:
-    rules, gain = nodes.rules, split.gain * (1 + 1e-12)
-    if split.worth - nodes.items[node].log_paths < rules.min_path_worth:
+    settings, gain = nodes.settings, split.gain * (1 + 1e-12)
+    if split.worth - nodes.items[node].log_paths < settings.min_path_worth:
         return False
-    if gain < rules.min_gain * nodes.items[node].root_weight:
+    if gain < settings.min_impurity_decrease * nodes.items[node].root_weight:
         return False
-    return rules.min_relative_gain == 0 or gain >= rules.min_relative_gain * _own_impurity(
-        nodes, node
-    )
+    least = settings.min_relative_decrease
+    return least == 0 or gain >= least * _own_impurity(nodes, node)
 
 
 @subroutine
@@ -194,11 +199,11 @@ def add_child(nodes: Nodes, parent: int, branch: int, low: float, high: float) -
 @kernel
 def settle_missing(layout: Layout, known: np.ndarray, fractions: np.ndarray) -> int:
     """From each branch's totals of rows with a value, fill in its share; returns the heaviest."""
-    total, heaviest = 0.0, 0
+    total = 0.0
     for branch in range(len(known)):
         fractions[branch] = weight_of(layout, known[branch])
         total += fractions[branch]
-        heaviest = branch if fractions[branch] > fractions[heaviest] else heaviest
+    found = heaviest(fractions[: len(known)])
     for branch in range(len(known)):
         fractions[branch] /= total
-    return heaviest
+    return found

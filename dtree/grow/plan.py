@@ -1,17 +1,16 @@
 """Everything that a task needs to know in order to grow trees, and which rows each tree gets."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from dtree.data.blocks import Block, Encoded
 from dtree.data.schema import Schema
-from dtree.splits.absolute import MedianSearch
-from dtree.splits.branching import Brancher
-from dtree.splits.criteria import Rules
+from dtree.histogram.layout import Layout
+from dtree.splits.partition import Partitioner
+from dtree.splits.per_feature.median import MedianSearch
 from dtree.splits.search import Search
-from dtree.splits.statistics import Layout
+from dtree.splits.settings import Settings
 from dtree.tree.tree import SPREAD
 
 
@@ -20,13 +19,16 @@ class Searcher:
     """Makes the searches of one kind: for primary splits, or for surrogates."""
 
     layout: Layout
-    rules: Rules
-    kind: type[Search] = Search
-    options: dict[str, Any] = field(default_factory=dict)  # The fields that `kind` adds.
+    settings: Settings
+
+    @property
+    def kind(self) -> type[Search]:
+        return self.settings.search or Search
 
     def describe(self, schema: Schema) -> Search:
         """A search with no slots yet, which can tell its sizes."""
-        return self.kind(bins=schema.bins, layout=self.layout, rules=self.rules, **self.options)
+        options = self.settings.search_options
+        return self.kind(bins=schema.bins, layout=self.layout, settings=self.settings, **options)
 
     def start(self, schema: Schema, histograms: np.ndarray) -> Search:
         search = self.describe(schema)
@@ -40,29 +42,35 @@ class Plan:
     primary: Searcher
     surrogate: Searcher | None
     layout: Layout  # As nodes report their weights: with class weights, but without priors.
-    class_weights: np.ndarray | None
-    resampled: bool = False  # Whether samples multiply their rows' weights.
 
     @property
-    def rules(self) -> Rules:
-        return self.primary.rules
+    def settings(self) -> Settings:
+        return self.primary.settings
+
+    @property
+    def class_weights(self) -> np.ndarray | None:
+        return self.settings.class_weights
 
     @property
     def spreads(self) -> bool:
-        return self.rules.fallback == SPREAD
+        return self.settings.fallback == SPREAD
 
     @property
     def with_shares(self) -> bool:
-        return self.resampled or self.spreads
+        return self.settings.largest_factor > 1 or self.spreads
 
     @property
     def most_sorted_rows(self) -> int:
         """If not 0, nodes up to this size are searched in one task and only they, since the search
         in passes may choose another of several equal splits."""
-        return self.primary.options["most_values"] if self.primary.kind is MedianSearch else 0
+        return (
+            self.settings.search_options["most_values"]
+            if self.settings.search is MedianSearch
+            else 0
+        )
 
-    def brancher(self, max_rows: int) -> Brancher:
-        return Brancher(self.schema.bins, self.schema.is_exact, max_rows, self.with_shares)
+    def partitioner(self, max_rows: int) -> Partitioner:
+        return Partitioner(self.schema.bins, self.schema.is_exact, max_rows, self.with_shares)
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,7 @@ class Sample:
     def select(
         self, plan: Plan, block: Block, start: int, stop: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The entries and shares of the root, among a block's rows `start` to `stop`."""
+        """The indices and shares of the root, among a block's rows `start` to `stop`."""
         encoded = block.encoded.part(start, stop)
         chosen, factors = encoded.used, self.factors(encoded, block.start + start)
         if factors is not None:
@@ -91,10 +99,10 @@ class Sample:
         if plan.class_weights is not None and not plan.class_weights.all():
             chosen = chosen & (plan.class_weights > 0)[encoded.labels]
         if chosen.all():
-            entries, places = np.arange(start, stop, dtype=np.uint32), slice(None)
+            indices, places = np.arange(start, stop, dtype=np.uint32), slice(None)
         else:
             places = np.flatnonzero(chosen)  # type: ignore[assignment]
-            entries = np.add(places, start, dtype=np.uint32, casting="unsafe")  # type: ignore[call-overload]
+            indices = np.add(places, start, dtype=np.uint32, casting="unsafe")  # type: ignore[call-overload]
         if not plan.with_shares:
-            return entries, np.empty(0)
-        return entries, np.ones(len(entries)) if factors is None else factors[places].astype(float)
+            return indices, np.empty(0)
+        return indices, np.ones(len(indices)) if factors is None else factors[places].astype(float)

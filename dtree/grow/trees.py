@@ -1,66 +1,29 @@
-"""Chooses how some trees are grown. They come out the same whichever way it is."""
+"""Grows trees of the kind that their settings say, with the steps that follow growth."""
 
 from collections.abc import Sequence
 
-from dtree.data.blocks import Block
+import numpy as np
+
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.grow.assembly import assemble
-from dtree.grow.finishing import task_rows
-from dtree.grow.levels import grow_levels
-from dtree.grow.moving import Members, describe_roots
-from dtree.grow.nodes import Nodes, new_roots
-from dtree.grow.plan import Plan, Sample
-from dtree.grow.subtrees import SubtreeGrower
+from dtree.grow.kinds.absolute import with_medians
+from dtree.grow.kinds.multiway import adjust_for_depth
+from dtree.grow.plan import Sample
+from dtree.grow.planning import make_plan
+from dtree.grow.scheduling import grow_trees
+from dtree.splits.settings import Settings
 from dtree.tree.tree import Tree
 
-# Row state for this many trees at once takes about the room of a narrow table's codes.
 _TREES_IN_A_PASS = 12
-_TREES_IN_A_TASK = 5  # They share its buffers, whose first use is slow.
 
 
-def grow_trees(
-    dataset: Dataset, plan: Plan, samples: Sequence[Sample], progress: Progress
+def grow(
+    dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
 ) -> list[Tree]:
-    """Grow a tree on each sample of the rows."""
-    runner, schema = dataset.runner, dataset.schema
-    lanes = runner.lanes()
-    busy = len(samples) >= 2 * len(lanes) or len(samples) % len(lanes) == 0
-    whole = schema.is_small or (busy and schema.n_rows <= task_rows(dataset, plan))
-    if not whole or 0 < plan.most_sorted_rows < schema.n_used:
-        trees = []
-        for start in range(0, len(samples), _TREES_IN_A_PASS):
-            some = samples[start : start + _TREES_IN_A_PASS]
-            trees += assemble(plan, grow_levels(dataset, plan, some, progress), len(some))
-        return trees
-    block, shared, spare = dataset.joined(), runner.share(plan), runner.budget.working // 4
-    most = max(50_000 // schema.n_rows, _TREES_IN_A_TASK)
-    n_tasks = min(-(-len(samples) // (most * len(lanes))) * len(lanes), len(samples))
-    cuts = [len(samples) * i // n_tasks for i in range(n_tasks + 1)]
-    progress.stage("Growing", n_tasks)
-    # Workers hold their trees until they are gathered, so on a cluster that is done in waves.
-    trees, wave = [], n_tasks if runner.is_local else 2 * len(lanes)
-    for first in range(0, n_tasks, wave):
-        tasks = [
-            runner.submit(
-                _grow_whole, block, shared, tuple(samples[cuts[i] : cuts[i + 1]]), spare,
-                worker=lanes[i % len(lanes)] if len(samples) > 1 else None,
-            )
-            for i in range(first, min(first + wave, n_tasks))
-        ]  # fmt: skip
-        runner.wait(tasks, progress.advance)
-        trees += [tree for some in runner.gather(tasks) for tree in some]
-    return trees
-
-
-def _grow_whole(block: Block, plan: Plan, samples: Sequence[Sample], spare: int) -> list[Tree]:
-    rows, trees = block.open(), []
-    grower = SubtreeGrower(plan, rows, block.n_rows, spare)
-    nodes = Nodes(plan.rules, plan.primary.layout, plan.layout)
-    for sample in samples:
-        entries, shares = sample.select(plan, block, 0, block.n_rows)
-        members = Members(entries=entries, shares=shares, bounds=[0, len(entries)])
-        planted = describe_roots(plan.layout, rows, members)
-        root = new_roots(plan.layout, [sample.seed], planted.totals, planted.ranges)
-        trees += assemble(plan, grower.grow(root, planted.totals, [(entries, shares)], nodes), 1)
-    return trees
+    settings = settings.replace(largest_factor=max(sample.largest_factor for sample in samples))
+    trees = grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
+    if settings.criterion.uses_medians:
+        progress.stage("Finding medians")
+        runs = (slice(i, i + _TREES_IN_A_PASS) for i in range(0, len(trees), _TREES_IN_A_PASS))
+        return [tree for some in runs for tree in with_medians(dataset, trees[some], samples[some])]
+    return list(map(adjust_for_depth, trees)) if settings.min_path_worth > -np.inf else trees

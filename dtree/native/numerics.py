@@ -1,4 +1,4 @@
-"""Zeroing, sorting, hashing, exponentials and logarithms for kernels."""
+"""Copying, sorting, hashing, exponentials and logarithms for kernels."""
 
 import numpy as np
 
@@ -15,6 +15,19 @@ def zero(values: np.ndarray) -> None:
     flat = values.reshape(values.size)
     for i in range(len(flat)):
         flat[i] = 0
+
+
+@inline
+def copy_to(target: np.ndarray, source: np.ndarray) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@subroutine
+def subtract(total: np.ndarray, part: np.ndarray) -> None:
+    flat, own = total.reshape(total.size), part.reshape(part.size)
+    for i in range(len(flat)):
+        flat[i] -= own[i]
 
 
 @inline

@@ -5,7 +5,7 @@ register, its numbers can be assigned in a kernel, and its declared field types 
 compiles once, whether its arrays are read-only, mapped or empty.
 """
 
-from typing import Annotated, Any, ClassVar, get_args, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
@@ -13,6 +13,9 @@ from llvmlite import ir
 from numba.core import cgutils, imputils, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import NativeValue, infer_getattr, models, register_model, unbox
+
+from dtree.native.compat import address_of_kernel, call_address
+from dtree.native.machine import intrinsic
 
 Bytes = Annotated[np.ndarray, np.uint8, 1]
 Bytes2D = Annotated[np.ndarray, np.uint8, 2]
@@ -36,20 +39,20 @@ class StructType(types.Type):
         super().__init__(f"{owner.__module__}.{owner.__qualname__}")
 
 
+def _type_of(hint: Any) -> Any:
+    if get_origin(hint) is Annotated:
+        _, dtype, ndim = get_args(hint)
+        return types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C")
+    return _SCALARS.get(hint, getattr(hint, "_numba_type_", None))
+
+
 class _Field:
     """Reads and writes one field's words: a number, a pointer, or a pointer and a shape."""
 
     def __init__(self, name: str, hint: Any, word: int) -> None:
-        self.name, self.hint, self.word, self.size = name, hint, word, 1
-        self.is_number = hint in _SCALARS
-        if self.is_number:
-            self.type: Any = _SCALARS[hint]
-        elif get_args(hint):
-            _, dtype, ndim = get_args(hint)
-            self.dtype, self.size = np.dtype(dtype), 1 + ndim
-            self.type = types.Array(numba.from_dtype(self.dtype), ndim, "C")
-        else:
-            self.type = hint._numba_type_
+        self.name, self.hint, self.word, self.type = name, hint, word, _type_of(hint)
+        self.is_number, self.size = hint in _SCALARS, 1 + getattr(self.type, "ndim", 0)
+        self.dtype = np.dtype(get_args(hint)[1] if self.size > 1 else np.int64)
 
     def __get__(self, struct: Any, owner: Any = None) -> Any:
         if struct is None:
@@ -66,6 +69,8 @@ class _Field:
         elif self.is_number:
             struct._words[self.word] = value
         elif self.size == 1:
+            if type(value) is not self.hint and not value._methods:
+                raise TypeError(f"Kernels would call {self.hint.__name__}'s methods on {value!r}.")
             struct.__dict__[self.name] = value
             struct._words[self.word] = value._address
         else:
@@ -78,42 +83,99 @@ class _Field:
 class Struct:
     """Annotate fields with int, float, bool, an array alias or another struct.
 
-    Numbers start at zero and arrays empty. A subclass is another type to numba, so the kernels
-    that it is passed to compile again. A static method that is a subroutine can be called in a
-    kernel as `struct.name(...)`, and a subclass can replace it.
+    Without a default, numbers start at zero and arrays empty. Kernels do not see fields of any
+    other type. A subclass is another type to numba, so the kernels that it is passed to compile
+    again. A static method that is a subroutine can be called in a kernel as `struct.name(...)`,
+    and a subclass can replace it.
     """
 
-    _fields: ClassVar[dict[str, _Field]]
+    _fields: ClassVar[dict[str, _Field]] = {}
+    _names: ClassVar[list[str]]
+    _defaults: ClassVar[dict[str, Any]] = {}
+    _methods: ClassVar[dict[str, Any]] = {}  # See `Interface`.
     _n_words: ClassVar[int]
     _numba_type_: ClassVar[StructType]
 
     def __init_subclass__(cls) -> None:
-        cls._fields, word = {}, 0
-        for name, hint in get_type_hints(cls, include_extras=True).items():
-            if not name.startswith("_"):
-                field = cls._fields[name] = _Field(name, hint, word)
-                setattr(cls, name, field)
-                word += field.size
+        hints = get_type_hints(cls, include_extras=True)
+        cls._names = [name for name, hint in hints.items() if get_origin(hint) is not ClassVar]
+        cls._defaults = cls._defaults | {n: v for n, v in vars(cls).items() if n in cls._names}
+        cls._fields, word = {}, len(cls._methods)
+        for name in filter(lambda name: _type_of(hints[name]) is not None, cls._names):
+            field = cls._fields[name] = _Field(name, hints[name], word)
+            setattr(cls, name, field)
+            word += field.size
         cls._n_words, cls._numba_type_ = word, StructType(cls)
 
     def __init__(self, **values: Any) -> None:
+        self.__setstate__(self._defaults | values)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed. It shares the arrays."""
+        changed = object.__new__(type(self))
+        changed.__setstate__(self.__getstate__() | changes)
+        return changed
+
+    def __getstate__(self) -> dict[str, Any]:
+        numbers = [name for name, field in self._fields.items() if field.is_number]
+        return {n: getattr(self, n) for n in self._names if n in self.__dict__ or n in numbers}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
         self._words = np.zeros(self._n_words, np.int64)
         self._address = self._words.ctypes.data
         for name, value in values.items():
-            self._fields[name].__set__(self, value)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name, field in self._fields.items()
-            if field.is_number or name in self.__dict__
-        }
-
-    def __setstate__(self, values: dict[str, Any]) -> None:
-        Struct.__init__(self, **values)
+            if name not in self._fields and name not in self._names:
+                raise TypeError(f"{type(self).__name__} has no field {name!r}.")
+            setattr(self, name, value)
 
     def __sizeof__(self) -> int:
         return sum(getattr(value, "nbytes", 0) for value in self.__dict__.values())
+
+
+class Interface(Struct):
+    """A struct whose subclasses can stand in its fields, with no kernel compiled again.
+
+    The methods that the first subclass lists in `_virtual` are kernels with annotated types, which
+    take the struct first. They are compiled for each subclass, and called through their addresses.
+    """
+
+    _virtual: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls) -> None:
+        if not cls._methods:
+            cls._methods = {
+                name: _Method(i, getattr(cls, name)) for i, name in enumerate(cls._virtual)
+            }
+        super().__init_subclass__()
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        super().__setstate__(values)
+        for name, method in self._methods.items():
+            own = self._numba_type_, *method.arguments
+            self._words[method.word] = address_of_kernel(getattr(self, name), method.result, own)
+
+
+class _Method:
+    def __init__(self, word: int, kernel: Any) -> None:
+        _, *arguments, result = kernel.py_func.__annotations__.values()
+        self.word, self.result = word, _type_of(result) or types.none
+        self.arguments = tuple(map(_type_of, arguments))
+
+        @intrinsic
+        def call(typing: Any, *given: Any) -> Any:
+            signature = self.result(given[0], *self.arguments)
+
+            def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+                triples = zip(
+                    cgutils.unpack_tuple(builder, args[0]), given, signature.args, strict=True
+                )
+                values = [context.cast(builder, *own) for own in triples]
+                address = builder.load(_word_pointer(builder, values[0], word))
+                return call_address(context, builder, address, signature, values)
+
+            return self.result(types.StarArgTuple.from_types(given)), build
+
+        self.call = call
 
 
 register_model(StructType)(models.OpaqueModel)
@@ -127,6 +189,8 @@ class _Attributes(AttributeTemplate):
         found = getattr(struct.owner, name, None)
         if isinstance(found, _Field):
             return found.type
+        if name in struct.owner._methods:
+            return self.context.resolve_value_type(struct.owner._methods[name].call)
         return types.Dispatcher(found) if found else None
 
 

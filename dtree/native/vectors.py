@@ -220,8 +220,8 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def view(typing: Any, vector: Any, dtype: Any) -> Any:
-    """The same bits, as numbers of another type of the same size."""
-    kind = Vector(dtype.instance_type)
+    """The same bits, of a vector or a single number, as another type of the same size."""
+    kind = Vector(dtype.instance_type) if isinstance(vector, Vector) else dtype.instance_type
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(kind))

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dtree.data.columns import to_column
-from dtree.data.source import Piece, Source, add_findings
+from dtree.data.columns.column import to_column
+from dtree.data.sources.source import Piece, Source, add_receipts
 from dtree.engine.pool import interruptibly
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
-from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.kept import kept_types, with_types
 from dtree.predict.predictor import Predictor
 from dtree.predict.sizing import rows_to_read
@@ -49,7 +48,7 @@ def stream_predictions(
         tables = _in_waves(predictor, source, pieces, job, runner, progress)
         return consume(with_types(table, types) for table in tables)
 
-    return over_pieces(source, max_rows, len(runner.lanes()), attempt)
+    return source.read(max_rows, len(runner.threads()), attempt)
 
 
 def _in_waves(
@@ -60,28 +59,28 @@ def _in_waves(
     runner: Runner,
     progress: Progress,
 ) -> Iterator[pa.Table]:
-    """A task for each lane at a time, so that results cannot pile up."""
-    shared, n_lanes, wave, found = runner.share(predictor), len(runner.lanes()), [], None
+    """A task for each thread at a time, so that results cannot pile up."""
+    shared, n_threads, wave, found = runner.share(predictor), len(runner.threads()), [], None
     progress.stage("Predicting", len(pieces))
     for i, piece in enumerate(pieces):
         bounded = piece.likely_rows is not None and piece.likely_rows <= 4 * job.max_rows
         if bounded:
             wave.append(runner.submit(_list_tables, shared, piece, job))
-        if not bounded or len(wave) == n_lanes or i == len(pieces) - 1:
-            for tables, findings in runner.gather(wave):
+        if not bounded or len(wave) == n_threads or i == len(pieces) - 1:
+            for tables, receipt in runner.gather(wave):
                 yield from tables
-                found = add_findings([found, findings])
+                found = add_receipts([found, receipt])
                 progress.advance()
             wave = []
         if not bounded:
             yield from _tables(predictor, piece, job)
-            found = add_findings([found, piece.findings])
+            found = add_receipts([found, piece.receipt])
             progress.advance()
-    confirm(source, found)
+    source.accept(found)
 
 
 def _list_tables(predictor: Predictor, piece: Piece, job: _Job) -> tuple[list[pa.Table], Any]:
-    return list(_tables(predictor, piece, job)), piece.findings
+    return list(_tables(predictor, piece, job)), piece.receipt
 
 
 def _tables(predictor: Predictor, piece: Piece, job: _Job) -> Iterator[pa.Table]:

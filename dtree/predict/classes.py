@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.columns import to_column
-from dtree.data.conforming import conform
+from dtree.data.columns.column import to_column
+from dtree.data.columns.conforming import conform
 from dtree.tree.features import Feature
 
 

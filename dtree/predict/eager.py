@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.source import Piece
-from dtree.data.tables import TablePiece, TableSource
+from dtree.data.sources.source import Piece
+from dtree.data.sources.tables import TablePiece, TableSource
 from dtree.engine.runner import ThreadRunner
 from dtree.predict.predictor import Predictor
 from dtree.predict.sizing import rows_to_score

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.collections import CollectionSource
-from dtree.data.source import Source
-from dtree.data.tables import TableSource, position_names
+from dtree.data.sources.collections import CollectionSource
+from dtree.data.sources.source import Source
+from dtree.data.sources.tables import TableSource, position_names
 from dtree.predict.predictor import Predictor
 from dtree.tree.features import Feature
 

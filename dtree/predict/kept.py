@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from dtree.data.parquet import ParquetSource
-from dtree.data.source import Source
+from dtree.data.files.parquet import ParquetSource
+from dtree.data.sources.source import Source
 
 
 def kept_types(source: Source, keep: Sequence[str]) -> dict[str, pa.DataType]:

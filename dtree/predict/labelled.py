@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
-from dtree.data.collections import CollectionSource
-from dtree.data.columns import is_missing
-from dtree.data.conforming import conform
-from dtree.data.source import Chunk, Piece, Source, add_findings
+from dtree.data.columns.column import is_missing
+from dtree.data.columns.conforming import conform
+from dtree.data.sources.collections import CollectionSource
+from dtree.data.sources.source import Chunk, Piece, Source, add_receipts
 from dtree.data.survey import numbers_of, weights_of
 from dtree.engine.runner import Handle, Runner, task_key
 from dtree.predict.classes import as_feature
-from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.predictor import Predictor
 from dtree.predict.sizing import rows_to_read
 
@@ -95,8 +94,8 @@ def summarise_rows(
     job = _Job(names, target, weight, max_rows, summarise, merge, unseen_classes)
 
     def finish(tasks: list[Handle]) -> Any:
-        total, findings = _merge(runner.gather(runner.reduce(_merge, tasks, job)), job)
-        confirm(source, findings)
+        total, receipt = _merge(runner.gather(runner.reduce(_merge, tasks, job)), job)
+        source.accept(receipt)
         if total is None:
             raise ValueError(f"No row of {source.origin} has a target and a weight above 0.")
         return total
@@ -106,7 +105,7 @@ def summarise_rows(
         return finish([runner.submit(_run, piece, job, model) for piece in pieces])
 
     if not isinstance(source, CollectionSource):
-        return over_pieces(source, job.max_rows, len(runner.lanes()), over)
+        return source.read(job.max_rows, len(runner.threads()), over)
     source.select(names)
     shared = [dask.delayed(value, traverse=False) for value in (job, predictor)]
     calls = [
@@ -128,8 +127,8 @@ def count_hits(predictor: Predictor, rows: Labelled) -> np.ndarray:
 
 
 def _run(piece: Piece, job: _Job, predictor: Predictor) -> tuple[Any, Any]:
-    return job(piece, predictor), piece.findings
+    return job(piece, predictor), piece.receipt
 
 
 def _merge(parts: list[tuple[Any, Any]], job: _Job) -> tuple[Any, Any]:
-    return job.merge_found([part[0] for part in parts]), add_findings(part[1] for part in parts)
+    return job.merge_found([part[0] for part in parts]), add_receipts(part[1] for part in parts)

@@ -10,14 +10,13 @@ import numpy as np
 import pyarrow as pa
 from dask.system import CPU_COUNT
 
-from dtree.data.collections import CollectionSource, is_frame
 from dtree.data.csv.source import CsvSource
-from dtree.data.parquet import ParquetSource
-from dtree.data.source import Piece, Source, add_findings
-from dtree.data.tables import TableSource
+from dtree.data.files.parquet import ParquetSource
+from dtree.data.sources.collections import CollectionSource, is_frame
+from dtree.data.sources.source import Piece, Source, add_receipts
+from dtree.data.sources.tables import TableSource
 from dtree.engine.memory import Budget
 from dtree.engine.runner import Runner, task_key
-from dtree.predict.drafting import confirm, over_pieces
 from dtree.predict.eager import run_piece, run_table
 from dtree.predict.predictor import Predictor
 from dtree.predict.sizing import cut_pieces, result_bytes, rows_to_read, rows_to_score
@@ -40,7 +39,7 @@ def run_lazily(predictor: Predictor, method: str, source: Source, runner: Runner
             return _while_counting(predictor, method, source, max_rows, runner)
     # A piece is cut only if it is far too large, since its parts each read it from the start.
     most = 2 * rows_to_score(predictor, [method], budget)
-    pieces = list(cut_pieces(source.pieces(max_rows, len(runner.lanes())), most))
+    pieces = list(cut_pieces(source.pieces(max_rows, len(runner.threads())), most))
     return _over_files(predictor, method, source, pieces, max_rows)
 
 
@@ -76,10 +75,10 @@ def _while_counting(
     def work(pieces: Sequence[Piece]) -> list[np.ndarray]:
         tasks = [runner.submit(run_piece, predictor, method, piece, max_rows) for piece in pieces]
         results = runner.gather(tasks)
-        confirm(source, add_findings(piece.findings for piece in pieces))
+        source.accept(add_receipts(piece.receipt for piece in pieces))
         return list(filter(len, results))
 
-    results = over_pieces(source, max_rows, len(runner.lanes()), work)
+    results = source.read(max_rows, len(runner.threads()), work)
     parts = [partial(_held, values) for values in results]
     return _collection(predictor, method, parts, list(map(len, results)))
 

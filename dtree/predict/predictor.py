@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dtree.data.columns import Column
-from dtree.data.conforming import conform
-from dtree.data.source import Chunk
-from dtree.data.text_values import as_values
+from dtree.data.columns.column import Column
+from dtree.data.columns.conforming import conform
+from dtree.data.columns.text_values import as_values
+from dtree.data.sources.source import Chunk
 from dtree.tree.features import Feature
 from dtree.tree.labels import plain_labels, typed_array
 from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features

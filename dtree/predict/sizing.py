@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dtree.data.source import Batch, Piece, Source
+from dtree.data.sources.source import Batch, Piece, Source
 from dtree.engine.memory import Budget
 from dtree.engine.scanning import chunk_rows
 from dtree.predict.predictor import Predictor

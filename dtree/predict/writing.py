@@ -13,12 +13,12 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
-from dtree.data.columns import is_text
-from dtree.data.credentials import hiding_secrets, without_secrets
-from dtree.data.files import File, locate, text_format
-from dtree.data.listing import list_files
-from dtree.data.parquet import read_footer
-from dtree.data.source import Source
+from dtree.data.columns.column import is_text
+from dtree.data.files.credentials import hiding_secrets, without_secrets
+from dtree.data.files.listing import list_files
+from dtree.data.files.parquet import read_footer
+from dtree.data.files.paths import File, locate, text_format
+from dtree.data.sources.source import Source
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
 from dtree.predict.batches import stream_predictions

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dtree.predict.predictor import Predictor
-from dtree.predict.reweighted import Reweighted, has_priors, own_weights
+from dtree.predict.single import Reweighted, has_priors, own_weights
 
 
 def reweighting(predictor: Predictor) -> str:

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from dtree.report.conditions import branch_texts
+from dtree.predict.predictor import Predictor
+from dtree.report.conditions import branch_texts, node_conditions
+from dtree.report.rates import rate_columns
 from dtree.tree.tree import SURROGATE, Tree
 
 _ROLES = np.array(["primary", "competitor", "surrogate"], object)
@@ -27,3 +29,24 @@ def split_summary(tree: Tree, node: int, unit: float) -> dict[str, Any]:
         "agreement": np.where(imitates, splits["gain"], np.nan),
         "adjusted": np.where(imitates, splits["worth"], np.nan),
     }
+
+
+def node_columns(predictor: Predictor) -> dict[str, Any]:
+    tree = predictor.trees[0]
+    names = np.array([*(feature.name for feature in tree.features), None], object)
+    columns = {
+        "id": np.arange(tree.n_nodes),
+        "parent": tree.parent,
+        "depth": tree.depth,
+        "is_leaf": tree.is_leaf,
+        "condition": node_conditions(tree),
+        "feature": names[tree.split_feature],
+        "rows": tree.rows,
+        "weight": tree.weight,
+        "impurity": tree.impurity,
+        "prediction": predictor.node_predictions,
+    }
+    if predictor.classes is not None:
+        labels = [f"p_{label}" for label in predictor.classes]
+        columns.update(zip(labels, predictor.values[0].T, strict=True))
+    return columns | rate_columns(predictor)

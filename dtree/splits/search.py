@@ -1,7 +1,7 @@
 """The one split search. It works on the histograms of some nodes, each in a slot.
 
 `open` scores the edges of every feature's bins and lists the windows: bins that might hide a
-better cut. `refinement` looks inside those until none is left. `commit` writes the winners.
+better cut. Refinement looks inside those until none is left. `commit` writes the winners.
 """
 
 from typing import Annotated, Any
@@ -10,15 +10,16 @@ import numpy as np
 
 from dtree.data.bins import Bins
 from dtree.data.blocks import Rows
+from dtree.histogram.layout import Layout
+from dtree.histogram.table import ROWS, Table, accumulate, set_feature, set_node
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, bits_of, lowest_bit, nonzero_bits, signed, unsigned
-from dtree.native.numerics import mix, uniform
+from dtree.native.numerics import copy_to, mix
 from dtree.native.struct import Bytes, Bytes2D, Floats, Floats2D, Ints, Ints2D, Ints3D, Struct
-from dtree.splits.bounds import bound_groups
-from dtree.splits.criteria import AGREEMENT, Rules, score_cuts
-from dtree.splits.statistics import Layout
-from dtree.splits.subsets import TIE, best_subset, coarse, first_tie, keep_one_cut, ties
-from dtree.splits.table import ROWS, Table, accumulate, set_feature, set_node
+from dtree.splits.categories import best_subset, keep_one_cut
+from dtree.splits.gains import bound_groups, first_tie, score_cuts
+from dtree.splits.rules import TIE, coarse, feature_seed, random_threshold, ties
+from dtree.splits.settings import Settings
 from dtree.tree.keys import LARGEST, count_at_most, key_number
 from dtree.tree.tree import COMPETITOR, PRIMARY, SPLIT
 
@@ -48,11 +49,11 @@ class Windows(Struct):
     """In order of slot, and within a bin in order of key."""
 
     items: Annotated[np.ndarray, WINDOW, 1]
-    prefixes: Ints2D  # The lanes of the node's rows with a lower value.
+    prefixes: Ints2D  # The stats of the node's rows with a lower value.
     n: int
 
-    def __init__(self, capacity: int, n_lanes: int) -> None:
-        prefixes = np.empty((capacity, n_lanes), np.int64)
+    def __init__(self, capacity: int, n_stats: int) -> None:
+        prefixes = np.empty((capacity, n_stats), np.int64)
         super().__init__(items=np.empty(capacity, WINDOW), prefixes=prefixes)
 
 
@@ -78,7 +79,7 @@ def load_feature(search: "Search", slot: int, feature: int) -> int:
     """List the feature's occupied bins as the table's groups, and return how many there are."""
     table, histogram, groups = search.table, search.histograms[slot], search.table.groups
     first, stop = search.bins.start[feature], search.bins.start[feature + 1]
-    learn = search.rules.learn_missing
+    learn = search.settings.learn_missing
     set_feature(table, search.layout, search.totals[slot], histogram[first], learn)
     n = unsigned(0)
     if search.marked:
@@ -92,29 +93,34 @@ def load_feature(search: "Search", slot: int, feature: int) -> int:
         return signed(n)
     flat, width = histogram.reshape(histogram.size), histogram.shape[1]
     for at in range(first + 1, stop):
-        lanes = flat[unsigned(at * width)] | flat[unsigned(at * width + width - 1)]
-        if lanes == 0 and width > 2:
-            for lane in range(1, width - 1):
-                lanes |= flat[unsigned(at * width + lane)]
+        stats = flat[unsigned(at * width)] | flat[unsigned(at * width + width - 1)]
+        if stats == 0 and width > 2:
+            for stat in range(1, width - 1):
+                stats |= flat[unsigned(at * width + stat)]
         groups[n] = at
-        n += unsigned(lanes != 0)
+        n += unsigned(stats != 0)
     return signed(n)
 
 
 @subroutine
 def _score_feature(search: "Search", slot: int, feature: int) -> tuple[int, float, int]:
     """Fill the table from a feature's bins: its groups, best gain and, if nominal, missing side."""
-    table, rules, bins, lanes = search.table, search.rules, search.bins, search.histograms[slot]
+    table, settings, bins, stats = (
+        search.table,
+        search.settings,
+        search.bins,
+        search.histograms[slot],
+    )
     n = load_feature(search, slot, feature)
-    if n == 0 or (n == 1 and table.n_sides == 1 and not (rules.exact and bins.lossy[feature])):
+    if n == 0 or (n == 1 and table.n_sides == 1 and not (settings.exact and bins.lossy[feature])):
         return 0, -1.0, 0
-    seed = mix(search.seeds[slot], -1 - feature)
+    seed = feature_seed(search.seeds[slot], feature)
     if bins.nominal[feature]:
-        gain, side = best_subset(table, search.layout, rules, lanes, n, seed)
+        gain, side = best_subset(table, search.layout, settings, stats, n, seed)
         return n, gain, side
-    accumulate(table, search.layout, lanes, table.zeros, n)
-    gain = score_cuts(table, rules, signed(1), n)
-    if rules.random_cuts:
+    accumulate(table, search.layout, stats, table.zeros, n)
+    gain = score_cuts(table, settings, signed(1), n)
+    if settings.random_cuts:
         cut = count_at_most(table.groups[:n], _random_edge(search, slot, feature, n))
         gain = keep_one_cut(table, n, cut)
     return n, gain, 0
@@ -129,11 +135,11 @@ def _middle(bins: Bins, at: int, is_float: bool) -> float:
 def _random_edge(search: "Search", slot: int, feature: int, n: int) -> int:
     """The last bin on the left of a uniform draw from the range of the table's n groups."""
     bins, groups, is_float = search.bins, search.table.groups, search.bins.is_float[feature] > 0
-    draw = uniform(mix(search.seeds[slot], -1 - feature), signed(0))
-    at, last = groups[0], groups[n - 1]
-    threshold = _middle(bins, at, is_float) * (1 - draw) + _middle(bins, last, is_float) * draw
+    at, last, seed = groups[0], groups[n - 1], search.seeds[slot]
+    low, high = _middle(bins, at, is_float), _middle(bins, last, is_float)
+    threshold = random_threshold(seed, feature, low, high)
     if not abs(threshold) < np.inf:
-        return at + signed(draw * (last - at))
+        return at + signed(random_threshold(seed, feature, 0.0, np.float64(last - at)))
     while at + 1 < last:
         middle = (at + last) >> 1
         if _middle(bins, middle, is_float) <= threshold:
@@ -143,12 +149,32 @@ def _random_edge(search: "Search", slot: int, feature: int, n: int) -> int:
     return at
 
 
+@inline
+def start_node(search: "Search", slot: int, totals: np.ndarray, seed: int) -> None:
+    """Load a node into a slot, with no feature drawn yet."""
+    copy_to(search.totals[slot], totals)
+    search.seeds[slot], search.n_drawn[slot] = seed, 0
+
+
+@inline
+def can_draw(search: "Search", slot: int) -> bool:
+    return search.n_drawn[slot] < search.order.shape[1]
+
+
+@subroutine
+def open_counted(search: "Search", slot: int, totals: np.ndarray, seed: int) -> None:
+    """Open a node whose histogram has every feature counted."""
+    start_node(search, slot, totals, seed)
+    while can_draw(search, slot) and not search.open(search, slot, draw_features(search, slot)):
+        pass
+
+
 @subroutine
 def draw_features(search: "Search", slot: int) -> int:
     """Draw `max_features` at first, then one at a time. Returns their start in `order`."""
     order, first = search.order[slot], search.n_drawn[slot]
-    stop = min(first + 1 if first else search.rules.max_features, len(order))
-    if search.rules.max_features < len(order):
+    stop = min(first + 1 if first else search.settings.max_features, len(order))
+    if search.settings.max_features < len(order):
         if first == 0:
             for i in range(len(order)):
                 order[i] = i
@@ -162,7 +188,7 @@ def draw_features(search: "Search", slot: int) -> int:
 @subroutine
 def update_bar(search: "Search", slot: int) -> None:
     """Find the worth that a cut needs to be recorded: that of the last ranked feature."""
-    rank = search.rules.n_ranked if search.rules.small else 1
+    rank = search.settings.n_ranked if search.settings.small else 1
     leaders = search.table.spare[0][:rank]
     for i in range(rank):
         leaders[i] = 0.0
@@ -187,7 +213,7 @@ def note_groups(
     parent: Any,
     low: np.ndarray,
     high: np.ndarray,
-    lanes: np.ndarray,
+    stats: np.ndarray,
     prefix: np.ndarray,
     n: int,
     last_cut: int,
@@ -208,9 +234,8 @@ def note_groups(
                     held.gain, held.below = gains[cut], below
                     held.above = low[groups[cut]] if cut < n else LARGEST
                     held.side = side + 2 * (cut == n)
-    running, summed, bounds = table.lanes, 0, table.bounds
-    for lane in range(len(prefix)):
-        running[lane] = prefix[lane]
+    running, summed, bounds = table.stats, 0, table.bounds
+    copy_to(running, prefix)
     for g in range(n):
         at = groups[g]
         if (
@@ -218,11 +243,11 @@ def note_groups(
             and low[at] < high[at]
             and could_matter(search, slot, feature, bounds[g])
         ):
-            for lane in range(lanes.shape[1]):
-                total = running[lane]
+            for stat in range(stats.shape[1]):
+                total = running[stat]
                 for before in range(summed, g):
-                    total += lanes[unsigned(groups[before]), lane]
-                windows.prefixes[windows.n, lane] = running[lane] = total
+                    total += stats[unsigned(groups[before]), stat]
+                windows.prefixes[windows.n, stat] = running[stat] = total
             window, summed = windows.items[windows.n], g
             window.slot, window.feature, window.round = slot, feature, parent.round + 1
             window.bin = at if parent.round < 0 else parent.bin
@@ -237,14 +262,14 @@ def _outranked(search: "Search", slot: int, turn: int) -> bool:
     offer, n_better = search.offers[search.by_offer[turn]], 0
     for feature in search.by_offer[:turn]:
         n_better += search.edge[slot, feature] * (1 - 4 * TIE) > offer
-    return n_better >= search.rules.n_ranked
+    return n_better >= search.settings.n_ranked
 
 
 @subroutine
 def _open(search: "Search", slot: int, first: int) -> bool:
     """Score the features drawn from `first` on, and list windows. Says if any splits."""
     features = search.order[slot][first : search.n_drawn[slot]]
-    table, rules, bins = search.table, search.rules, search.bins
+    table, settings, bins = search.table, search.settings, search.bins
     set_node(table, search.layout, search.totals[slot])
     found, hidden = False, False
     for feature in features:
@@ -256,9 +281,9 @@ def _open(search: "Search", slot: int, first: int) -> bool:
         feature = search.by_offer[turn] if search.screened else features[turn]
         n, gain, _ = _score_feature(search, slot, feature)
         search.edge[slot, feature] = search.best[slot, feature] = gain
-        if rules.exact and bins.lossy[feature] and n and table.below[ROWS, n] > n:
+        if settings.exact and bins.lossy[feature] and n and table.below[ROWS, n] > n:
             search.ceilings[feature] = (
-                search.offers[feature] if search.screened else bound_groups(table, rules, n)
+                search.offers[feature] if search.screened else bound_groups(table, settings, n)
             )
         found |= gain >= 0
         hidden |= search.ceilings[feature] >= 0
@@ -268,7 +293,7 @@ def _open(search: "Search", slot: int, first: int) -> bool:
     for feature in features:
         if could_matter(search, slot, feature, search.ceilings[feature]):
             n, _, _ = _score_feature(search, slot, feature)
-            bound_groups(table, rules, n)
+            bound_groups(table, settings, n)
             search.refined[slot, feature] = True
             for contender in search.contenders[slot, feature]:
                 contender.gain = -1.0
@@ -282,7 +307,7 @@ def _open(search: "Search", slot: int, first: int) -> bool:
 
 @subroutine
 def _write_split(search: "Search", slot: int, feature: int, refined: bool, out: Splits) -> None:
-    table, bins, rules, split = search.table, search.bins, search.rules, out.items[out.n]
+    table, bins, settings, split = search.table, search.bins, search.settings, out.items[out.n]
     split.feature, split.n_branches, split.first, split.size = feature, 2, out.n_parts, 1
     parts = out.parts[out.n_parts :]
     if refined:
@@ -306,32 +331,34 @@ def _write_split(search: "Search", slot: int, feature: int, refined: bool, out: 
             cut, side = first_tie(table, gain)
             gain, split.size = table.gains[side, cut], cut < n
             parts[0, 0], parts[0, 1] = bins.low[table.groups[cut]], bins.high[table.groups[cut - 1]]
-            if rules.random_cuts and cut < n:
+            if settings.random_cuts and cut < n:
                 # Cuts that fall anywhere in a gap, not at its middle, average to a smooth model.
                 edge = _random_edge(search, slot, feature, n)
                 parts[0, 0], parts[0, 1] = bins.low[edge + 1], bins.high[edge]
-            if rules.criterion == AGREEMENT:  # The rows that it will route may lie in the gap.
+            if settings.for_surrogates:  # The rows that it will route may lie in the gap.
                 parts[0, 0] = bins.low[table.groups[cut - 1] + 1]
     split.gain, split.worth = gain, search.worth(search, slot, feature, gain)
     split.rows = table.node[ROWS] - table.missing[ROWS]
-    split.reverse = rules.criterion == AGREEMENT and side == 1
-    split.missing = 1 - side if rules.learn_missing and table.missing[ROWS] else rules.fallback
+    split.reverse = settings.for_surrogates and side == 1
+    split.missing = (
+        1 - side if settings.learn_missing and table.missing[ROWS] else settings.fallback
+    )
     out.n, out.n_parts = out.n + 1, out.n_parts + split.size
 
 
 @subroutine
 def _commit(
-    search: "Search", slot: int, rows: Rows, entries: np.ndarray, shares: np.ndarray, out: Splits
+    search: "Search", slot: int, rows: Rows, indices: np.ndarray, shares: np.ndarray, out: Splits
 ) -> int:
     """Write the best split of each of the best features, and return how many that is.
 
     On a large table, competitors are judged by their bins' edges, which refinement of the primary
     cannot have affected. The rows are there only for a small table.
     """
-    rules, features = search.rules, search.order[slot][: search.n_drawn[slot]]
+    settings, features = search.settings, search.order[slot][: search.n_drawn[slot]]
     set_node(search.table, search.layout, search.totals[slot])
     worths, gains = search.ceilings, search.best[slot]
-    for rank in range(rules.n_ranked):
+    for rank in range(settings.n_ranked):
         best = -1.0
         for feature in features:
             if rank == 0 or worths[feature] >= 0:
@@ -342,13 +369,13 @@ def _commit(
             return rank
         for feature in features:
             if ties(worths[feature], best):
-                refined = search.refined[slot, feature] and (rank == 0 or rules.small)
+                refined = search.refined[slot, feature] and (rank == 0 or settings.small)
                 out.items[out.n].role = COMPETITOR if rank else PRIMARY
                 _write_split(search, slot, feature, refined != 0, out)
                 worths[feature] = -1.0
                 break
-        gains = gains if rules.small else search.edge[slot]
-    return rules.n_ranked
+        gains = gains if settings.small else search.edge[slot]
+    return settings.n_ranked
 
 
 class Search(Struct):
@@ -356,10 +383,10 @@ class Search(Struct):
 
     bins: Bins
     layout: Layout
-    rules: Rules
+    settings: Settings
     # By slot.
-    histograms: Ints3D  # (slots, bins, bin_lanes)
-    totals: Ints2D  # (slots, n_lanes)
+    histograms: Ints3D  # (slots, bins, bin_stats)
+    totals: Ints2D  # (slots, n_stats)
     seeds: Ints
     order: Ints2D  # (slots, features) in the order drawn, which is the order that wins ties.
     n_drawn: Ints
@@ -388,17 +415,17 @@ class Search(Struct):
         return cls.worth is _worth
 
     def prepare(self, histograms: np.ndarray) -> None:
-        """Give a search, so far only its bins, layout and rules, a slot for each histogram."""
+        """Give a search, so far only its bins, layout and settings, a slot for each histogram."""
         shape = n_slots, n_features = len(histograms), len(self.bins.mask)
         self.histograms = histograms
-        self.totals = np.zeros((n_slots, self.layout.n_lanes), np.int64)
+        self.totals = np.zeros((n_slots, self.layout.n_stats), np.int64)
         self.seeds, self.n_drawn = np.zeros((2, n_slots), np.int64)
         self.order = np.tile(np.arange(n_features), (n_slots, 1))
         self.bars = np.zeros(n_slots)
         self.edge, self.best = np.empty((2, *shape))
         self.refined = np.zeros(shape, np.uint8)
-        self.contenders = np.empty((*shape, _CONTENDERS * self.rules.exact), _CONTENDER)
-        self.windows = Windows(0, self.layout.bin_lanes)
+        self.contenders = np.empty((*shape, _CONTENDERS * self.settings.exact), _CONTENDER)
+        self.windows = Windows(0, self.layout.bin_stats)
         self.add_scratch()
 
     def add_scratch(self) -> None:
@@ -418,4 +445,4 @@ class Search(Struct):
 
     @property
     def histogram_shape(self) -> tuple[int, int]:
-        return len(self.bins.low), self.layout.bin_lanes
+        return len(self.bins.low), self.layout.bin_stats

@@ -9,28 +9,28 @@ from typing import Any
 import numpy as np
 
 from dtree.data.blocks import Rows
+from dtree.histogram.layout import Layout, value_of
+from dtree.histogram.row_stats import TILE, tally
 from dtree.native.jit import kernel, subroutine
 from dtree.native.machine import signed, unsigned
 from dtree.native.numerics import zero
 from dtree.native.struct import Floats, Indices, Struct
-from dtree.splits.amounts import TILE, tally
-from dtree.splits.branching import Brancher
-from dtree.splits.node import SCRATCH_SLOT, Lens, search_node
+from dtree.splits.partition import Partitioner
 from dtree.splits.search import Search, Splits
-from dtree.splits.statistics import Layout, value_of
+from dtree.splits.threshold.node import SCRATCH_SLOT, NodeWorkspace, search_node
 from dtree.tree.keys import LARGEST, MISSING, gather_keys
 from dtree.tree.tree import SURROGATE
 
 
-class Imitation(Struct):
+class SurrogateRows(Struct):
     """Some rows, relabelled by the branch that a primary split sends them to."""
 
     rows: Rows
-    entries: Indices
+    indices: Indices
     shares: Floats
 
     def __init__(
-        self, rows: Rows, class_weights: np.ndarray | None, max_entries: int, with_shares: bool
+        self, rows: Rows, class_weights: np.ndarray | None, max_rows: int, with_shares: bool
     ) -> None:
         weights = rows.weights
         if class_weights is not None:
@@ -38,27 +38,31 @@ class Imitation(Struct):
         labels = np.empty(len(rows.codes), np.uint16)
         super().__init__(
             rows=Rows(codes=rows.codes, labels=labels, weights=weights, raw=rows.raw),
-            entries=np.empty(max_entries + 1, np.uint32),
-            shares=np.empty((max_entries + 1) * with_shares),
+            indices=np.empty(max_rows + 1, np.uint32),
+            shares=np.empty((max_rows + 1) * with_shares),
         )
 
 
-class Imitator(Struct):
-    imitation: Imitation
+class SurrogateSearch(Struct):
+    relabelled: SurrogateRows
     search: Search
-    lens: Lens
+    workspace: NodeWorkspace
 
 
 @subroutine
 def relabel(
-    imitation: Imitation, start: int, branch: np.ndarray, entries: np.ndarray, shares: np.ndarray
+    relabelled: SurrogateRows,
+    start: int,
+    branch: np.ndarray,
+    indices: np.ndarray,
+    shares: np.ndarray,
 ) -> int:
     """Write the rows that have a branch from `start` on, and return where they stop."""
-    labels, kept, n = imitation.rows.labels, imitation.entries, unsigned(start)
-    for i in range(len(entries)):
-        labels[entries[i]], kept[n] = branch[i], entries[i]
+    labels, kept, n = relabelled.rows.labels, relabelled.indices, unsigned(start)
+    for i in range(len(indices)):
+        labels[indices[i]], kept[n] = branch[i], indices[i]
         if len(shares):
-            imitation.shares[n] = shares[i]
+            relabelled.shares[n] = shares[i]
         n += unsigned(branch[i] >= 0)
     return signed(n)
 
@@ -83,17 +87,17 @@ def keep_surrogates(
 
 @subroutine
 def _place_cut(
-    brancher: Brancher,
+    partitioner: Partitioner,
     rows: Rows,
     routed: np.ndarray,
-    entries: np.ndarray,
+    indices: np.ndarray,
     split: Any,
     part: np.ndarray,
 ) -> None:
     """Put the cut just above its last routed row, below the next value of any of the node's."""
-    below, above, keys = MISSING, LARGEST, brancher.keys
+    below, above, keys = MISSING, LARGEST, partitioner.keys
     for second in range(2):
-        looked_at = entries if second else routed
+        looked_at = indices if second else routed
         for start in range(0, len(looked_at), TILE):
             tile = looked_at[start : start + TILE]
             gather_keys(rows.raw, signed(split.feature), tile, keys)
@@ -107,25 +111,35 @@ def _place_cut(
 
 @subroutine
 def find_surrogates(
-    imitator: Imitator,
-    brancher: Brancher,
-    entries: np.ndarray,
+    surrogates: SurrogateSearch,
+    partitioner: Partitioner,
+    indices: np.ndarray,
     shares: np.ndarray,
     primary: int,
     out: Splits,
 ) -> int:
-    """Append the surrogates of the split that `brancher` has just applied; returns how many."""
-    imitation, search, first = imitator.imitation, imitator.search, out.n
-    n = relabel(imitation, signed(0), brancher.branch, entries, shares)
-    rows, routed, portions = imitation.rows, imitation.entries[:n], imitation.shares[:n]
+    """Append the surrogates of the split that `partitioner` has just applied; returns how many."""
+    relabelled, search, first = surrogates.relabelled, surrogates.search, out.n
+    n = relabel(relabelled, signed(0), partitioner.branch, indices, shares)
+    rows, routed, portions = relabelled.rows, relabelled.indices[:n], relabelled.shares[:n]
     totals = search.totals[SCRATCH_SLOT]
     zero(totals)
-    tally(search.layout, rows, routed, portions, imitator.lens.counter.amounts, totals)
-    search_node(search, imitator.lens, rows, routed, portions, signed(SCRATCH_SLOT), out)
-    limit = search.rules.n_ranked - 1
+    tally(search.layout, rows, routed, portions, surrogates.workspace.counter.row_stats, totals)
+    search_node(
+        search,
+        surrogates.workspace,
+        rows,
+        routed,
+        portions,
+        signed(SCRATCH_SLOT),
+        totals,
+        signed(0),
+        out,
+    )
+    limit = search.settings.n_ranked - 1
     kept = keep_surrogates(search.layout, totals, out.items[first : out.n], primary, limit)
     out.n = first + kept
     for split in out.items[first : out.n]:
-        if search.rules.exact and not search.bins.nominal[split.feature]:
-            _place_cut(brancher, rows, routed, entries, split, out.parts[split.first])
+        if search.settings.exact and not search.bins.nominal[split.feature]:
+            _place_cut(partitioner, rows, routed, indices, split, out.parts[split.first])
     return kept

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtree.tree.features import Feature
-from dtree.tree.tree import COMPETITOR, SPREAD, Tree, runs
+from dtree.tree.tree import COMPETITOR, SPREAD, Tree, heaviest, runs
 
 UNKNOWN = -1
 
@@ -90,5 +90,5 @@ def last_resort(tree: Tree, node: int) -> int:
     """Where `apply` leaves a row that no split of this node can route: a child, or the node."""
     missing, children = int(tree.splits["missing"][tree.split_start[node]]), tree.children(node)
     if missing == SPREAD:
-        return children[int(tree.weight[children].argmax())]
+        return children[heaviest.py_func(tree.weight[children])]
     return children[missing] if missing >= 0 else node

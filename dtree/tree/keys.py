@@ -55,6 +55,12 @@ def key_floats(keys: np.ndarray) -> np.ndarray:
     return (keys ^ ((keys >> 63) & LARGEST)).view(np.float64)
 
 
+def merge_ranges(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The ranges (n, [low, high]) that cover those of all the parts."""
+    stacked = np.stack(parts)
+    return np.stack([stacked[..., 0].min(axis=0), stacked[..., 1].max(axis=0)], axis=1)
+
+
 @inline
 def float_key(value: float) -> int:
     bits = bits_of(value + 0.0)  # Adding zero turns -0.0 into 0.0.

@@ -20,6 +20,7 @@ from dtree.tree.tree import (
     SPREAD,
     STAY,
     Tree,
+    heaviest,
     integer_thresholds,
     offsets,
     runs,
@@ -126,7 +127,14 @@ def build_router(
     primaries = splits["feature"][splits["role"] == PRIMARY] if words.any() else []
     router.subsets = np.empty(words[primaries].sum() + 1, np.int64)
     for i, tree in enumerate(trees):
-        _lay_out(router, i, tree.split_start + split_starts[i], tree.size, np.array(tree.weight))
+        _lay_out(
+            router,
+            i,
+            tree.split_start + split_starts[i],
+            tree.size,
+            np.array(tree.weight),
+            np.empty(tree.n_nodes),
+        )
         span = slice(roots[i], roots[i + 1])
         router.values[span] = values[i].take(router.nodes["id"][span], axis=0)
     return router
@@ -155,9 +163,14 @@ def _buffers(router: Router, columns: Sequence[np.ndarray]) -> tuple[Columns, _T
 
 @kernel
 def _lay_out(
-    router: Router, tree: int, split_start: np.ndarray, size: np.ndarray, weight: np.ndarray
+    router: Router,
+    tree: int,
+    split_start: np.ndarray,
+    size: np.ndarray,
+    weight: np.ndarray,
+    weights: np.ndarray,
 ) -> None:
-    """Place one tree's nodes breadth first."""
+    """Place one tree's nodes breadth first. `weights` is scratch, for a node's branches."""
     root, nodes = router.roots[tree], router.nodes
     free = root + 1
     for at in range(root, root + len(size)):
@@ -172,12 +185,11 @@ def _lay_out(
         for branch in range(split.n_branches):
             nodes[free + branch].id = child
             total += weight[child]
-            if weight[child] > weight[nodes[free + node.heaviest].id]:
-                node.heaviest = branch
+            weights[branch] = weight[child]
             child += size[child]
         for branch in range(split.n_branches):
             nodes[free + branch].share = weight[nodes[free + branch].id] / total
-        free += split.n_branches
+        node.heaviest, free = heaviest(weights[: split.n_branches]), free + split.n_branches
         node.kind, n_bits = _GENERAL, router.nominal[split.feature]
         last = router.splits[node.first_split + node.n_splits - 1]
         fixed = split.n_branches == 2 and split.missing >= 0 and last.role <= COMPETITOR

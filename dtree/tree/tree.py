@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dtree.native.jit import kernel
+from dtree.native.jit import inline, kernel
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import key_floats
 
@@ -233,6 +233,15 @@ def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The ranges with these starts and sizes, end to end."""
     placed = offsets(sizes)
     return np.repeat(starts - placed[:-1], sizes) + np.arange(placed[-1])
+
+
+@inline
+def heaviest(weights: np.ndarray) -> int:
+    """The first of the largest: the branch that a row takes when nothing else decides."""
+    found = 0
+    for i in range(1, len(weights)):
+        found = i if weights[i] > weights[found] else found
+    return found
 
 
 @kernel

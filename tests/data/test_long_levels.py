@@ -8,7 +8,7 @@ import pytest
 
 from dtree import DecisionTreeClassifier as Classifier
 from dtree.data import levels
-from dtree.data.columns import to_column
+from dtree.data.columns.column import to_column
 
 
 def test_a_summary_of_long_text_is_small():

@@ -90,7 +90,7 @@ def test_a_task_that_kills_every_worker_is_named(empty):
     reaper = reap(empty, "abs", 100)
     runner = ClusterRunner(empty)
     with pytest.raises(RuntimeError, match="died while it had the task 'dtree_abs"):
-        runner.gather([runner.submit(abs, -1, worker=runner.lanes()[0])])
+        runner.gather([runner.submit(abs, -1, worker=runner.threads()[0])])
     assert len(reaper.doomed) == MOST_LOSSES
 
 

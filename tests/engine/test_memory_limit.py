@@ -30,7 +30,7 @@ def test_all_the_threads_together_keep_to_the_limit(limit, n_threads):
 def test_n_jobs_gives_way_to_the_limit():
     for limit, n_threads in ("1GB", 5), ("2GB", 12), ("100GB", 64):
         with dask.config.set({"dtree.memory-limit": limit}):
-            assert len(ThreadRunner(64).lanes()) == n_threads
+            assert len(ThreadRunner(64).threads()) == n_threads
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from dtree.data.csv.margins import NOTE_BYTES, NoteTrimmer, is_data, without_notes
-from dtree.data.files import File, text_format
-from dtree.data.source import unique_names
-from dtree.data.tables import position_names
+from dtree.data.files.paths import File, text_format
+from dtree.data.sources.source import unique_names
+from dtree.data.sources.tables import position_names
 
 _DELIMITERS = "\t;|,"  # The first wins a tie: commas may be decimal ones.
 _LINE_END = re.compile(b"\n")

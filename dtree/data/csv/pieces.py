@@ -13,7 +13,7 @@ from dtree.data.csv.layout import Span, UncutError
 from dtree.data.csv.text import Text
 from dtree.data.csv.totals import Ending
 from dtree.data.csv.types import Converter
-from dtree.data.source import Batch, Piece
+from dtree.data.sources.source import Batch, Piece
 
 _Rows = tuple[int, dict[str, Text]]
 
@@ -142,21 +142,20 @@ class CsvPiece(Piece):
         return self.reader.text(span)
 
 
-class DraftPiece(CsvPiece):
+class GuessedPiece(CsvPiece):
     """Converts by a guess at the types, and takes the census that will bear it out or not.
 
     Once a value does not fit the guess it gives no more rows, but it finishes the census.
     """
 
-    is_draft = True
-    findings: Findings
+    receipt: Findings
 
     @property
     def likely_rows(self) -> int:
         return sum(span.likely_rows for span in self.spans)
 
     def _tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        self.findings, self._fits = Findings(), True
+        self.receipt, self._fits = Findings(), True
         return super()._tables(names)
 
     def _text(self, span: Span) -> Iterator[_Rows]:
@@ -168,4 +167,4 @@ class DraftPiece(CsvPiece):
             )
             if self._fits:
                 yield rows
-        self.findings += found
+        self.receipt += found

@@ -1,6 +1,6 @@
 """CSV files as one table, in which each column's type follows from all of its values.
 
-That takes a census of the files before their values can be trusted. Draft pieces spare the extra
+That takes a census of the files before their values can be trusted. Guessed pieces spare the extra
 pass: they convert by the types of the first rows while they take the census, so the files are read
 again only if those prove wrong.
 """
@@ -9,14 +9,15 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 from dtree.data.csv.census import DECIMAL, Census, take_census
 from dtree.data.csv.layout import Span, find_layout
-from dtree.data.csv.pieces import CsvPiece, DraftPiece, Findings, Reader
+from dtree.data.csv.pieces import CsvPiece, Findings, GuessedPiece, Reader
 from dtree.data.csv.text import Text
 from dtree.data.csv.types import Converter, Options, Typing
-from dtree.data.files import File
-from dtree.data.source import FileSource, MapFiles, Piece, runs_of
+from dtree.data.files.paths import File
+from dtree.data.sources.source import FileSource, LimitError, MapFiles, Piece, runs_of
 from dtree.tree.features import Feature
 
 # Spans counted before their findings are merged, which bounds the memory that those take.
@@ -71,7 +72,19 @@ class CsvSource(FileSource):
             for spans, n_rows in runs_of(self._spans(), sizes, max_rows, min_pieces, _FEWEST_ROWS)
         ]
 
-    def draft_pieces(self, max_rows: int, min_pieces: int) -> Sequence[Piece]:
+    def read(self, max_rows: int, min_pieces: int, work: Callable[[Sequence[Any]], Any]) -> Any:
+        pieces = self._guessed_pieces(max_rows, min_pieces)
+        try:
+            return work(pieces)
+        except ValueError as error:
+            # Any complaint about the values may be due to the guess. A true one will come again.
+            if isinstance(error, LimitError) or not any(
+                type(own) is GuessedPiece for own in pieces
+            ):
+                raise
+        return work(self.pieces(max_rows, min_pieces))
+
+    def _guessed_pieces(self, max_rows: int, min_pieces: int) -> Sequence[Piece]:
         if self._settled or self.likely_rows <= _FIRST_ROWS:
             return self.pieces(max_rows, min_pieces)
         reader = self._reader()
@@ -89,13 +102,15 @@ class CsvSource(FileSource):
         reader, spans = replace(reader, decimals=decimals), self._spans()
         sizes = [span.likely_rows for span in spans]
         return [
-            DraftPiece(run, reader, self._guess, None)
+            GuessedPiece(run, reader, self._guess, None)
             for run, _ in runs_of(spans, sizes, max_rows, min_pieces, _FEWEST_ROWS)
         ]
 
-    def confirm(self, findings: Findings) -> bool:
-        self._settle(findings)
-        return self._settled is not None and self._settled[1] == self._guess
+    def accept(self, receipt: Findings | None) -> None:
+        if receipt is not None:
+            self._settle(receipt)
+            if self._settled is None or self._settled[1] != self._guess:
+                raise ValueError(f"The first rows of {self.origin} do not show its types.")
 
     def _reader(self, may_hold: bool = False) -> Reader:
         required = set().union(*self._roles.values()) or set(self.names)

@@ -1,0 +1,108 @@
+"""Reads a table's text as numbers, dates or booleans, by the rules for a CSV file."""
+
+import re
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from dtree.data.columns.column import Column, count_dictionary, is_text, to_column
+from dtree.data.csv.census import Census, take_census
+from dtree.data.csv.spellings import MAYBE_TYPED, MISSING_TEXT, MISSING_VALUES, Spelling
+from dtree.data.csv.text import Text
+from dtree.data.csv.types import Options, Typing
+from dtree.tree.features import Feature
+
+_FIRST_LEVELS, _SAMPLED_ROWS = 8, 512
+_MAYBE_TYPED = re.compile(MAYBE_TYPED)
+_NOT_WORDS = {word.lower() for word in (*MISSING_TEXT, *MISSING_VALUES, "true", "false")}
+
+
+def holds_text(column: Column) -> bool:
+    plain = column.dictionary is not None and not column.feature.unit
+    return plain and is_text(column.dictionary.type)  # type: ignore[union-attr]
+
+
+def column_census(column: Column, options: Options) -> Census:
+    """Whether all the values fit a spelling is exact. The counts are of a sample of the rows."""
+    assert column.dictionary is not None
+    rows = column.values[:: len(column.values) // _SAMPLED_ROWS + 1]
+    sample = column.dictionary.take(rows[rows >= 0])
+    first = [value.strip() for value in sample[:: len(sample) // _FIRST_LEVELS + 1].to_pylist()]
+    if not any(map(_MAYBE_TYPED.match, first)):
+        for word in first:
+            if word.lower() not in _NOT_WORDS and word not in options.missing:
+                return Census(frozenset(), len(sample), words={word[:60]: column.origin})
+    census = take_census(Text(sample, options.missing), column.origin)
+    if not census.fits or len(rows) == len(column.values):
+        return census
+    whole = take_census(Text(_used_levels(column), options.missing), column.origin)
+    return whole if whole.fits else census + whole
+
+
+def _used_levels(column: Column) -> pa.Array:
+    """The dictionary, with nulls for the entries that no row has."""
+    used = count_dictionary(column) > 0
+    return column.dictionary.take(pa.array(np.arange(len(used)), mask=~used))  # type: ignore[union-attr]
+
+
+def choose_types(
+    found: dict[str, Census], options: Options, quantities: set[str]
+) -> dict[str, Feature]:
+    """The features that these columns of text hold, leaving out those that are categories.
+
+    `quantities` are the columns that cannot be categories, such as the weights.
+    """
+    typing, types = _typing(found, options), {}
+    for name, census in found.items():
+        if not census.n_values or (census.is_code and name not in quantities):
+            continue
+        try:
+            spelling = typing.converter(name, set(), None).spelling
+        except ValueError as error:
+            if len(census.readings) > 1 and len(census.units) < 2:
+                raise
+            # Unlike a CSV file, the table did say that this is text.
+            warnings.warn(f"{error} Until then it is read as categories.", stacklevel=2)
+            continue
+        if spelling:
+            feature = to_column(name, pa.array([], spelling.type), "").feature
+            types[name] = replace(feature, reading=spelling.reading)
+    return types
+
+
+def _typing(found: dict[str, Census], options: Options) -> Typing:
+    return Typing(found, options, False, list, lambda text: warnings.warn(text, stacklevel=2))
+
+
+def read_text(text: pa.Array, feature: Feature, origin: str, options: Options) -> pa.Array | None:
+    """The values that the text spells, or None if it is not all in one spelling.
+
+    It is read as the feature's own text was, since a few rows may not show how.
+    """
+    written = Text(text, options.missing)
+    census = take_census(written, origin)
+    if not census.n_values:
+        return pa.nulls(len(text))
+    if not census.fits or len(census.units) > 1:
+        return None
+    spelling = census.narrowest(feature.reading)
+    if not feature.reading:
+        typing = _typing({feature.name: census}, options)
+        spelling = typing.converter(feature.name, set(), None).spelling
+    if spelling and feature.kind == "float" and pa.types.is_integer(spelling.type):
+        spelling = Spelling(spelling.reading, pa.float64())
+    return written.values(spelling) if spelling else None
+
+
+def as_values(column: Column, feature: Feature, options: Options | None = None) -> Column:
+    """A column of text as the values that a feature needs, if it spells any. Others are kept."""
+    if feature.is_category or feature.kind == "empty" or not holds_text(column):
+        return column
+    options = options or Options.configured()
+    values = read_text(_used_levels(column), feature, column.origin, options)
+    if values is None:
+        return column
+    rows = pa.array(column.values, mask=column.values < 0)
+    return to_column(column.feature.name, values.take(rows), column.origin)

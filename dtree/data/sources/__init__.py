@@ -1,0 +1,1 @@
+"""Any input as a table that is read in pieces."""

@@ -1,0 +1,35 @@
+"""Recognises each kind of input."""
+
+from typing import Any
+
+import dask
+
+from dtree.data.csv.source import CsvSource
+from dtree.data.files.credentials import without_secrets
+from dtree.data.files.parquet import ParquetSource
+from dtree.data.files.paths import find_files, is_path, text_format
+from dtree.data.sources.collections import CollectionSource
+from dtree.data.sources.source import MapFiles, Source
+from dtree.data.sources.tables import TableSource
+
+_FEW_FILES = 8  # Their footers are read sooner than a task could be sent.
+
+
+def is_lazy(data: Any) -> bool:
+    return is_path(data) or dask.is_dask_collection(data)
+
+
+def open_source(
+    data: Any, map_files: MapFiles, storage_options: dict[str, Any] | None = None
+) -> Source:
+    if dask.is_dask_collection(data):
+        return CollectionSource(data)
+    if not is_path(data):
+        return TableSource(data)
+    files = find_files(data, storage_options)
+    origin = "the files" if isinstance(data, list | tuple) else without_secrets(data)
+    if all(text_format(file.origin) for file in files):
+        return CsvSource(files, origin, map_files)
+    if len(files) <= _FEW_FILES and all(file.is_local for file in files):
+        return ParquetSource(files, origin, lambda read, files: list(map(read, files)))
+    return ParquetSource(files, origin, map_files)

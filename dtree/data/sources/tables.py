@@ -1,0 +1,158 @@
+"""Tables and arrays in memory: pandas, Polars, Arrow and NumPy."""
+
+import sys
+from collections.abc import Iterator, Sequence, Sized
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dtree.data.columns.column import is_text, to_arrow
+from dtree.data.sources.pairing import aligned
+from dtree.data.sources.source import Batch, Piece, Source, unique_names
+
+_SMALLEST_PIECE = 20_000
+
+
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and any(
+        isinstance(value, getattr(loaded, name, ())) for name in classes
+    )
+
+
+def as_array(name: str, values: Any) -> Any:
+    """One column as a NumPy or Arrow array."""
+    if type(values) is np.ndarray:
+        return values if values.dtype.kind in "fiub" else to_arrow(name, values)
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if is_instance(values, "polars", "Series"):
+        return values.to_arrow()
+    if is_instance(values, "pandas", "Series", "Index", "Categorical"):
+        plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
+        return values.to_numpy() if plain else to_arrow(name, values)
+    if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
+        return to_arrow(name, values)
+    if isinstance(values, np.ma.MaskedArray) or values.__class__ is list:
+        return to_arrow(name, values)
+    return as_array(name, np.asarray(values))
+
+
+class TablePiece(Piece):
+    def __init__(self, table: "TableSource", start: int = 0, stop: int | None = None) -> None:
+        self.table, self.origin = table, table.origin
+        self.rows = range(table.n_rows)[start:stop]
+        self.n_rows = len(self.rows)
+
+    def batches(self, names: Sequence[str], max_rows: int) -> Iterator[Batch]:
+        for start in self.rows[::max_rows]:
+            rows = slice(start, min(start + max_rows, self.rows.stop))
+            yield self.origin, {name: self.table.array(name)[rows] for name in names}
+
+
+class TableSource(Source):
+    """Columns are converted when first asked for, so unused ones may hold anything."""
+
+    in_memory = True
+
+    def __init__(self, table: Any, origin: str = "the table") -> None:
+        self.origin = origin
+        self._arrays: dict[str, Any] = {}
+        self.index = table.index if is_instance(table, "pandas", "DataFrame") else None
+        if is_instance(table, "scipy.sparse", "sparray", "spmatrix"):
+            raise TypeError("Sparse input is not supported. Convert it with X.toarray().")
+        if is_instance(table, "polars", "LazyFrame"):
+            table = table.collect()
+        if isinstance(table, list) and table and all(isinstance(row, dict) for row in table):
+            names = dict.fromkeys(name for row in table for name in row)
+            table = {name: [row.get(name) for row in table] for name in names}
+        if isinstance(table, dict):
+            table = _from_dict(table)
+        if is_instance(table, "pandas", "DataFrame") or is_instance(table, "polars", "DataFrame"):
+            labels, self._column = list(table.columns), table.__getitem__
+            self.labels, self.named = labels, not are_positions(labels)
+        elif isinstance(table, pa.Table | pa.RecordBatch):
+            index = stored_index(table.schema)
+            labels = [name for name in table.column_names if name not in index]
+            self._column = table.column
+        else:
+            table = _as_matrix(table)
+            labels, self._column = list(range(table.shape[1])), table.T.__getitem__
+            self.named = False
+        self.n_rows = len(table)
+        self.names = unique_names(labels, origin) if self.named else position_names(len(labels))
+        self._labels = dict(zip(self.names, labels, strict=True))
+
+    def rename(self, names: list[str]) -> None:
+        self.names, self._labels = names, dict(zip(names, self._labels.values(), strict=True))
+
+    def array(self, name: str) -> Any:
+        if name not in self._arrays:
+            self._arrays[name] = as_array(name, self._column(self._labels[name]))
+        return self._arrays[name]
+
+    def plain_text(self, names: Sequence[str]) -> list[str]:
+        kinds = {name: getattr(self.array(name), "type", None) for name in names}
+        return [name for name, kind in kinds.items() if kind is not None and is_text(kind)]
+
+    def first_rows(self, names: Sequence[str], n_rows: int) -> list[Any]:
+        return [self.array(name)[:n_rows] for name in names]
+
+    def attach(self, name: str, values: Any, role: str) -> None:
+        """Add a column given apart. A Series is paired by its index, and others by position."""
+        if self.index is not None and is_instance(values, "pandas", "Series"):
+            values = aligned(values, self.index, role)
+        array = self._arrays[name] = as_array(role, values)
+        if len(array) != self.n_rows:
+            raise ValueError(
+                f"Found inconsistent numbers of samples: X has {self.n_rows:,} rows but {role} "
+                f"has {len(array):,}."
+            )
+
+    def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
+        count = max(-(-self.n_rows // max_rows), min(min_pieces, self.n_rows // _SMALLEST_PIECE), 1)
+        cuts = [self.n_rows * i // count for i in range(count + 1)]
+        return [TablePiece(self, cuts[i], cuts[i + 1]) for i in range(count)]
+
+
+def are_positions(labels: Sequence[Any]) -> bool:
+    """Whether a frame's labels are those that pandas gives to an array's columns."""
+    return all(isinstance(own, int | np.integer) and own == i for i, own in enumerate(labels))
+
+
+def position_names(n_columns: int) -> list[str]:
+    return [f"x{i}" for i in range(n_columns)]
+
+
+def stored_index(schema: pa.Schema) -> list[str]:
+    """The columns that hold a pandas index."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in index if isinstance(name, str) and name in schema.names]
+
+
+def _from_dict(columns: dict[Any, Any]) -> pa.Table:
+    """Columns by name, or the values of one row."""
+    single = [
+        name
+        for name, value in columns.items()
+        if isinstance(value, str | bytes) or not isinstance(value, Sized)
+    ]
+    if 0 < len(single) < len(columns):
+        raise ValueError(f"Column {single[0]!r} is a single value, but others are sequences.")
+    return pa.table({str(k): as_array(k, [v] if single else v) for k, v in columns.items()})
+
+
+def _as_matrix(table: Any) -> np.ndarray:
+    matrix = table if isinstance(table, np.ma.MaskedArray) else np.asarray(table)
+    if matrix.dtype.kind in "US" and isinstance(table, list | tuple):
+        matrix = np.array(table, dtype=object)  # Keep the numbers in rows of mixed types.
+    if matrix.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"Expected a path, a table or a 2D array, got a {matrix.ndim}D {type(table).__name__} "
+            "instead. Reshape your data to a row for each sample and a column for each feature."
+        )
+    return matrix

@@ -1,0 +1,236 @@
+"""The kernels that keep a shard's scores, gradients and nodes. They work on codes alone."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from dtree.data.blocks import Rows
+from dtree.histogram.counting import Counter, count
+from dtree.histogram.layout import SUM, WEIGHT
+from dtree.histogram.row_stats import TILE
+from dtree.losses.base import Loss, Pairs
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import address_of, peek, signed, unsigned
+from dtree.native.numerics import copy_to, mix, uniform, zero
+from dtree.native.struct import Bytes, Floats, Floats2D, Indices, Ints, Ints2D, Struct
+from dtree.native.vectors import WIDTH, compress, count_of, load, store
+from dtree.pruning.sums import add_to_sum
+
+# A row goes on to node `child + branches[table + its code]`. A leaf leads to itself.
+STEP = np.dtype([(name, np.uint32) for name in ("byte", "mask", "table", "child")])
+
+
+class Steps(Struct):
+    """A round's trees, one for each output, as they route codes. Their roots come first."""
+
+    nodes: Annotated[np.ndarray, STEP, 1]
+    branches: Bytes
+    values: Floats  # What each node adds to its output's score.
+    depth: int
+
+
+class BoostedRows(Struct):
+    """A shard's rows as boosting sees them. Indices number the rows of its whole block."""
+
+    rows: Rows
+    loss: Loss
+    counter: Counter
+    is_first: bool  # In its thread, and so the one to zero the histograms.
+    first_row: int
+    position: int  # Of its first row in the whole table.
+    weights: Floats  # 0 for a row that does not count, and negative for a held-out one.
+    targets: Floats
+    by_column: Bytes  # The codes again, a feature at a time, if there is room for them.
+    scores: Floats2D  # (outputs, rows)
+    gradients: Ints2D
+    left_out: Indices  # How many rows the round's trees are not grown on, and then their indices.
+    indices: Indices
+    spans: Ints2D  # By node not yet divided: its first index, its last plus one, and its output.
+    # Scratch.
+    features: Ints
+    at: Indices
+    spare: Floats2D
+    pairs: Pairs
+    spare_indices: Indices
+    leaves: Indices
+
+
+@kernel
+def transpose(state: BoostedRows) -> None:
+    bins, n_rows = state.counter.bins, len(state.weights)
+    for start in range(0, n_rows, TILE):
+        tile = state.rows.codes[state.first_row + start :][: min(TILE, n_rows - start)]
+        for feature in range(len(bins.mask)):
+            byte, width = bins.byte[feature], bins.byte[feature + 1] - bins.byte[feature]
+            for part in range(width):
+                out = state.by_column[byte * n_rows + start * width + part :]
+                for i in range(len(tile)):
+                    out[unsigned(i * width)] = tile[i, unsigned(byte + part)]
+
+
+@inline
+def _column(state: BoostedRows, step: Any) -> tuple[int, int]:
+    """The address of index 0's code for a step, and the bytes from one index's to the next's."""
+    if len(state.by_column) == 0:
+        return address_of(state.rows.codes) + step.byte, state.rows.codes.shape[1]
+    stride = 1 + signed(step.mask > 0xFF)
+    column = address_of(state.by_column) + step.byte * len(state.weights)
+    return column - state.first_row * stride, stride
+
+
+@kernel
+def find_leaves(state: BoostedRows, steps: Steps, output: int) -> None:
+    """Put in `leaves` those of the rows that a tree was grown on. Each is at most a step away."""
+    leaves, first_row = state.leaves, state.first_row
+    for node in range(min(len(steps.nodes), len(state.spans))):
+        step, span = steps.nodes[node], state.spans[node]
+        indices = state.indices[span[0] : span[1] if span[2] == output else 0]
+        (column, stride), branches = _column(state, step), steps.branches[step.table :]
+        mask, child = step.mask, step.child
+        for i in range(len(indices)):
+            code = peek(column + indices[i] * stride, np.uint16) & mask
+            leaves[unsigned(indices[i] - first_row)] = child + branches[code]
+
+
+@subroutine
+def _descend(state: BoostedRows, steps: Steps, root: int, indices: np.ndarray) -> None:
+    """Put in `leaves` those of at most TILE rows, going down from the root."""
+    at, nodes, branches = state.at[: len(indices)], steps.nodes, steps.branches
+    codes, row_bytes = address_of(state.rows.codes), state.rows.codes.shape[1]
+    for i in range(len(at)):
+        at[i] = root
+    for _ in range(steps.depth):
+        for i in range(len(at)):
+            step = nodes[at[i]]
+            code = peek(codes + indices[i] * row_bytes + step.byte, np.uint16) & step.mask
+            at[i] = step.child + branches[step.table + code]
+    for i in range(len(at)):
+        state.leaves[unsigned(indices[i] - state.first_row)] = at[i]
+
+
+@kernel
+def add_trees(state: BoostedRows, steps: Steps) -> None:
+    """Add a round's trees to the scores, and empty their nodes."""
+    leaves, values, left_out = state.leaves, steps.values, state.left_out[1:][: state.left_out[0]]
+    for output in range(len(state.scores)):
+        find_leaves(state, steps, output)
+        for start in range(0, len(left_out), TILE):
+            _descend(state, steps, output, left_out[start : start + TILE])
+        scores = state.scores[output]
+        for i in range(len(scores)):
+            scores[i] += values[leaves[i]]
+    zero(state.spans[: len(values)])
+
+
+@inline
+def _count_span(state: BoostedRows, node: int, histogram: np.ndarray) -> None:
+    span, rows = state.spans[node], state.rows
+    rows.first_gradient = span[2] * len(state.weights) - state.first_row
+    indices = state.indices[span[0] : span[1]]
+    if state.is_first:
+        zero(histogram)
+    count(state.counter, rows, indices, state.weights[:0], state.features, histogram)
+
+
+@inline
+def _keep_gradients(state: BoostedRows, pairs: np.ndarray, phase: int, words: np.ndarray) -> None:
+    """Packing rounds up with a chance of the fraction lost, so that small values keep their mean.
+
+    The chances follow the golden ratio's multiples, which spread evenly over any run of rows.
+    """
+    layout, phase = state.counter.layout, phase + state.position
+    if not layout.packed_rows:
+        for i in range(len(words)):
+            words[i] = peek(address_of(pairs) + 8 * i, np.int64)
+        return
+    count_bits, low_bits = layout.packed_count_bits, layout.packed_low_bits
+    scale, sum_scale = 1 / layout.step[WEIGHT], 1 / layout.step[SUM]
+    for i in range(len(words)):
+        chance = (((phase + i) * 0x9E3779B9 >> 8) & (2**24 - 1)) * 2.0**-24
+        curvature = np.int32(np.floor(pairs[2 * i] * scale + chance))
+        gradient = np.int32(np.floor(pairs[2 * i + 1] * sum_scale + chance))
+        words[i] = 1 + (signed(curvature) << count_bits) + (signed(gradient) << low_bits)
+
+
+@inline
+def _draw_rows(state: BoostedRows, subsample: float, seed: int) -> int:
+    """Divide the rows between `indices` and `left_out`; returns how many the first has."""
+    weights, indices, left_out = state.weights, state.indices, state.left_out
+    first_row, position, n = state.first_row, state.position, 0
+    for row in range(len(weights) if subsample == 1 else 0):
+        indices[row] = first_row + row
+        n += weights[row] > 0
+    if n < len(weights):
+        n = 0
+        for row in range(len(weights)):
+            indices[unsigned(n)] = left_out[unsigned(1 + row - n)] = first_row + row
+            n += (weights[row] > 0) & (uniform(seed, position + row) < subsample)
+    left_out[0] = len(weights) - n
+    return n
+
+
+@kernel
+def count_roots(
+    state: BoostedRows, subsample: float, seed: int, histograms: np.ndarray, validation: np.ndarray
+) -> None:
+    loss = state.loss
+    weights, targets, scores, indices = state.weights, state.targets, state.scores, state.indices
+    for start in range(0, len(weights), TILE):
+        tile = targets[start : start + TILE]
+        loss.find_gradients(loss, scores, start, tile, weights[start:], state.spare, state.pairs)
+        for output in range(len(scores)):
+            words = state.gradients[output][start : start + TILE]
+            _keep_gradients(
+                state, state.pairs[output], start + (mix(seed, -1 - output) >> 31), words
+            )
+    n = _draw_rows(state, subsample, seed)
+    for index in state.left_out[1:][: state.left_out[0]]:
+        row = index - state.first_row
+        if weights[row] < 0:
+            add_to_sum(validation[0], -weights[row] * loss.of_row(loss, scores, row, targets[row]))
+            add_to_sum(validation[1], -weights[row])
+    for output in range(len(scores)):
+        first, span = output * n, state.spans[output]
+        own = indices[first : first + n]
+        for i in range(len(own) if output else 0):
+            own[i] = indices[i]
+        span[0], span[1], span[2] = first, first + n, output
+        _count_span(state, output, histograms[output])
+
+
+@inline
+def _divide(state: BoostedRows, steps: Steps, step: Any, indices: np.ndarray) -> int:
+    """Put the indices that go left first, keeping their order; returns how many they are."""
+    (column, stride), branches, mask = _column(state, step), steps.branches[step.table :], step.mask
+    sides, spare, left, right = state.at, state.spare_indices, 0, 0
+    for start in range(0, len(indices), TILE):
+        tile = indices[start : start + TILE]
+        for i in range(len(tile)):
+            sides[i] = branches[peek(column + tile[i] * stride, np.uint16) & mask]
+        n_whole = len(tile) // WIDTH * WIDTH
+        for i in range(0, n_whole, WIDTH):
+            some = load(address_of(tile) + 4 * i, np.uint32)
+            side = load(address_of(sides) + 4 * i, np.uint32)
+            store(address_of(indices) + 4 * left, compress(some, side < 1))
+            store(address_of(spare) + 4 * right, compress(some, side > 0))
+            left, right = left + count_of(side < 1), right + count_of(side > 0)
+        for i in range(n_whole, len(tile)):
+            indices[left] = spare[right] = tile[i]
+            left, right = left + 1 - sides[i], right + sides[i]
+    copy_to(indices[left:], spare[:right])
+    return left
+
+
+@kernel
+def divide_nodes(
+    state: BoostedRows, steps: Steps, moves: np.ndarray, histograms: np.ndarray
+) -> None:
+    spans = state.spans
+    for move in range(len(moves)):
+        step, span = steps.nodes[moves[move, 0]], spans[moves[move, 0]]
+        middle = span[0] + _divide(state, steps, step, state.indices[span[0] : span[1]])
+        first, second = spans[step.child], spans[step.child + 1]
+        first[0], first[1], first[2] = span[0], middle, span[2]
+        second[0], second[1], second[2] = middle, span[1], span[2]
+        span[1] = span[0]
+        _count_span(state, step.child + moves[move, 1], histograms[move])

@@ -1,0 +1,51 @@
+"""What a model does as a classifier, or as a regressor."""
+
+from typing import Any
+
+import numpy as np
+
+from dtree.engine.dataset import Dataset
+from dtree.estimators.base import Model, StorageOptions
+from dtree.estimators.bases import ClassifierMixin, RegressorMixin
+from dtree.estimators.by_class import class_weights
+from dtree.estimators.parameters import BY_CLASS, NONE, one_of, param
+from dtree.grow.plan import Sample
+from dtree.grow.planning import weigh
+from dtree.predict.labelled import count_hits, summarise_rows
+from dtree.tree.labels import plain_labels
+
+
+class Classifier(ClassifierMixin, Model):
+    class_weight: Any = param(
+        None,
+        BY_CLASS | one_of("balanced") | NONE,
+        "Multiplies the weight of each class's rows. A list is in the order of `classes_`; "
+        "'balanced' is inversely proportional to the class's size.",
+    )
+
+    def predict_proba(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+        """Each row's probability of each of `classes_`, as `predict` would return it."""
+        return self._run("scores", X, storage_options)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on labelled rows, given as for `fit`."""
+        rows = self._open_labelled(X, y, sample_weight, None)
+        right, total = summarise_rows(self._predictor, *rows, count_hits, sum, unseen_classes=True)
+        return float(right / total)
+
+    def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
+        if self.class_weight is None:
+            return None
+        if isinstance(self.class_weight, str):
+            # scikit-learn's random forests balance the weights, and its other models the rows.
+            by_weight = self._balances_weights and dataset.schema.request.weight
+            sizes = weigh(dataset, Sample()) if by_weight else dataset.schema.class_rows
+            mean = sizes[sizes > 0].mean()
+            return mean / np.where(sizes > 0, sizes, mean)
+        return class_weights(self.class_weight, plain_labels(self.classes_).tolist())
+
+
+class Regressor(RegressorMixin, Model):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on labelled rows, given as for `fit`."""
+        return self.evaluate(X, y, sample_weight).r2

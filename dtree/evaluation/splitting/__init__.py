@@ -1,0 +1,1 @@
+"""Divides rows into training and test parts."""

@@ -1,0 +1,103 @@
+"""The parts of a split of a Dask DataFrame, each of which computes the frame again.
+
+A shuffle fills each partition with the same rows every time, but in the order that they arrive.
+Such rows are dealt in the order of their hashes. Either way a part checks that it is dealing the
+rows that were counted, since otherwise the parts could overlap.
+"""
+
+import zlib
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+
+from dtree.data.sources.collections import CollectionSource
+from dtree.evaluation.splitting.stratified import Dealer, Planner, Strata, strata_of
+
+_ROWS_CHECKED = 1000  # Of a partition, evenly spaced.
+
+
+def split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[int]) -> list[Any]:
+    import dask.dataframe as dd
+
+    if stratify is not None:
+        CollectionSource(frame).require([stratify], "stratify")
+    reader = _Reader(stratify, _is_shuffled(frame))
+    # Dask may cut the same rows differently for another query, so the partitions are fixed here.
+    frame = frame.optimize()
+    partitions = frame.to_delayed(optimize_graph=False)
+    counts, marks = zip(*dask.compute(*map(dask.delayed(reader.count), partitions)), strict=True)
+    dealers = plan(counts)
+    return [
+        dd.from_delayed(
+            [
+                dask.delayed(_Taker(reader, dealer, mark, part).take)(partition)
+                for dealer, mark, partition in zip(dealers, marks, partitions, strict=True)
+            ],
+            frame._meta,
+            frame.divisions if frame.known_divisions else None,
+            verify_meta=False,
+        )
+        for part in wanted
+    ]
+
+
+def _is_shuffled(frame: Any) -> bool:
+    """Joins, sorts and new indexes all come down to these steps."""
+    steps = {type(step).__name__ for step in frame.optimize(fuse=False).expr.walk()}
+    return any("Shuffle" in name or "P2P" in name for name in steps)
+
+
+@dataclass
+class _Reader:
+    stratify: str | None
+    is_shuffled: bool
+
+    def read(self, frame: Any) -> tuple[np.ndarray, Strata, int]:
+        """The order in which rows are dealt, their strata in that order, and a mark of it."""
+        order = np.arange(len(frame))
+        if self.is_shuffled:
+            # A join numbers its rows as they come, so the index only parts rows that are alike.
+            order = np.lexsort([_hashes(frame.index.to_frame()), _hashes(frame)])
+        strata = strata_of(None if self.stratify is None else frame[self.stratify], len(frame))
+        checked = _hashes(frame.take(order[:: len(frame) // _ROWS_CHECKED + 1]))
+        return (
+            order,
+            strata._replace(codes=strata.codes[order]),
+            zlib.crc32(checked.data, len(frame)),
+        )
+
+    def count(self, frame: Any) -> tuple[Counter[Any], int]:
+        _, strata, mark = self.read(frame)
+        return strata.counts, mark
+
+
+@dataclass
+class _Taker:
+    reader: _Reader
+    dealer: Dealer
+    mark: int
+    part: int
+
+    def take(self, frame: Any) -> Any:
+        order, strata, mark = self.reader.read(frame)
+        if mark != self.mark:
+            raise ValueError(
+                "The Dask DataFrame's rows, or their order, have changed since they were split, "
+                "so the parts could overlap. Write it to parquet, or persist it, and split that."
+            )
+        return frame.take(np.sort(order[self.dealer.deal(strata) == self.part]))
+
+
+def _hashes(frame: Any) -> np.ndarray:
+    """Of each row's values, leaving out lists and others that have no hash."""
+    hashes = np.zeros(len(frame), np.uint64)
+    for _, column in pd.DataFrame(frame).items():
+        with suppress(TypeError, ValueError, NotImplementedError):
+            own = pd.util.hash_pandas_object(column, index=False).to_numpy()
+            hashes = pd.util.hash_array(hashes) ^ own
+    return hashes

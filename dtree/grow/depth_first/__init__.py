@@ -1,0 +1,1 @@
+"""Grows nodes whose rows are at hand in one task."""

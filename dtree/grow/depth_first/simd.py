@@ -1,0 +1,325 @@
+"""Grows deep trees on bin edges, as `grower` would, at a fraction of the cost for each node.
+
+Each row's row_stats are rounded once, into a record. A split moves its node's records from one of
+two buffers to the other.
+"""
+
+import numpy as np
+
+from dtree.criteria.quadratic import Quadratic
+from dtree.data.blocks import Rows
+from dtree.grow.nodes import Nodes, add_child, can_split, gains_enough
+from dtree.grow.plan import Plan
+from dtree.histogram.layout import Layout
+from dtree.histogram.row_stats import TILE, RowStats, load_row_stats, target_range
+from dtree.histogram.table import ROWS, set_node
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import add_words, address_of, choose, peek, prefetch, signed, unsigned
+from dtree.native.numerics import zero
+from dtree.native.struct import Bytes, Ints, Ints2D, Ints3D, Struct
+from dtree.native.vectors import WIDTH, aligned, copy_words
+from dtree.splits.categories import best_subset
+from dtree.splits.rules import feature_seed, ties
+from dtree.splits.search import Search, can_draw, draw_features, load_feature, start_node
+from dtree.splits.threshold.simd import (
+    AHEAD,
+    CODES,
+    STAT,
+    WORDS,
+    SimdSearch,
+    bin_middles,
+    gather_codes,
+    most_numeric_bins,
+    search_simd,
+)
+from dtree.tree.tree import PRIMARY
+
+_MOST_BINS = 1024
+_FAR = 2**32
+
+
+def _row_words(layout: Layout) -> int:
+    return layout.words * (1 if layout.n_classes else 3)
+
+
+def _record_words(layout: Layout) -> int:
+    return 1 << _row_words(layout).bit_length()
+
+
+def suits(plan: Plan, max_rows: int, n_bytes: int) -> bool:
+    """Whether these trees can be grown here, in this much memory, and are the quicker for it."""
+    schema, settings, layout = plan.schema, plan.settings, plan.primary.layout
+    if (
+        schema.is_exact
+        or schema.request.missing not in ("learn", "impute", "drop")
+        or plan.primary.kind is not Search
+        or settings.criterion.cut_gains is not Quadratic.cut_gains
+        or layout.words > 2
+        or settings.n_ranked > 1
+        or settings.max_leaf_nodes
+        or settings.needs_gain
+    ):
+        return False
+    search = plan.primary.describe(schema)
+    # With few nodes and all features, subtracting histograms saves more.
+    n_leaves = min(2 ** min(settings.max_depth, 62), schema.n_used / settings.min_samples_leaf)
+    return (
+        (settings.max_features < len(schema.features) or 500 * n_leaves > schema.n_used)
+        and max_rows * (16 * _record_words(layout) + CODES) <= n_bytes
+        and most_numeric_bins(search) <= _MOST_BINS
+        and not (settings.random_cuts and not (np.abs(bin_middles(search)) < 1e300).all())
+    )
+
+
+class _State(Struct):
+    simd: SimdSearch
+    nodes: Nodes
+    rows: Rows
+    row_stats: RowStats
+    records: Ints3D  # (2, rows, words)
+    row_words: int
+    stack: Ints2D  # [node, first record, stop, buffer]
+    n_stacked: int
+    most_parts: int
+    place: (
+        Ints  # By feature: where it is among those searched in vectors, or if nominal, its levels.
+    )
+    gathered: int  # The place of the first feature whose codes are at hand.
+    # For nominal features, by bin. That of missing values has how many there are, and their side.
+    levels: Ints
+    sides: Bytes
+    above: int  # The empty bins between the last cut and the next value; _FAR if there is none.
+
+
+class SimdGrower:
+    """Reusable for any nodes with at most `max_rows` of these rows."""
+
+    def __init__(self, plan: Plan, rows: Rows, max_rows: int) -> None:
+        layout, bins = plan.primary.layout, plan.schema.bins
+        histograms = np.zeros((1, len(bins.low), layout.bin_stats), np.int64)
+        search = plan.primary.start(plan.schema, histograms)
+        search.marked = True
+        simd = SimdSearch(search, max_rows)
+        simd.rows, simd.row_bytes = rows.codes.ctypes.data, rows.codes.shape[1]
+        simd.record_bytes = 8 * _record_words(layout)
+        self.state = _State(
+            simd=simd,
+            rows=rows,
+            row_stats=RowStats(layout),
+            records=aligned((2, max_rows, _record_words(layout)), np.int64),
+            row_words=_row_words(layout),
+            stack=np.empty((max_rows // 2 + 2, 4), np.int64),
+            most_parts=search.most_bins,
+            place=np.zeros(len(bins.mask), np.int64),
+            levels=np.zeros(len(bins.low), np.int64),
+            sides=np.zeros(len(bins.low), np.uint8),
+        )
+
+    def grow_below(self, nodes: Nodes, root: int, indices: np.ndarray, shares: np.ndarray) -> None:
+        state, settings = self.state, nodes.settings
+        state.nodes = nodes
+        _plant(state, root, indices, shares)
+        levels = min(settings.max_depth - int(nodes.items["depth"][root]), 30)
+        guess = (
+            min(len(indices) // settings.min_samples_leaf, 2**levels) + 1
+        )  # Unused room is free.
+        while state.n_stacked:
+            nodes.reserve(2 * guess, guess, guess + state.most_parts)
+            _grow(state)
+
+
+@kernel
+def _plant(state: _State, root: int, indices: np.ndarray, shares: np.ndarray) -> None:
+    row_stats, layout = state.row_stats, state.nodes.layout
+    for start in range(0, len(indices), TILE):
+        tile, records = indices[start : start + TILE], state.records[0][start:]
+        stride = (
+            load_row_stats(layout, state.rows, tile, shares[start : start + TILE], row_stats) // 8
+        )
+        for i in range(len(tile)):
+            records[i, 0] = signed(tile[i]) | (row_stats.stat[i] << 32)
+        for word in range(state.row_words):
+            for i in range(len(tile)):
+                records[i, 1 + word] = row_stats.words[unsigned(i * stride + word)]
+    state.n_stacked = 0
+    _push(state, root, signed(0), len(indices), signed(0))
+
+
+@inline
+def _push(state: _State, node: int, start: int, stop: int, buffer: int) -> None:
+    top = state.stack[unsigned(state.n_stacked)]
+    top[0], top[1], top[2], top[3] = node, start, stop, buffer
+    state.n_stacked += can_split(state.nodes, node)
+
+
+@subroutine
+def _search_levels(state: _State, feature: int) -> float:
+    """The gain of a nominal feature's best division, which is kept in `levels` and `sides`."""
+    simd, search = state.simd, state.simd.search
+    bins, table, histogram, marks = search.bins, search.table, search.histograms[0], search.marks
+    first, codes, mask = bins.start[feature], simd.rows + bins.byte[feature], bins.mask[feature]
+    target, bin_bytes, width = address_of(histogram), histogram.strides[0], search.layout.bin_width
+    record, size, row_bytes, n = simd.records, simd.record_bytes, simd.row_bytes, simd.n
+    for i in range(n):
+        if i + AHEAD < n:
+            prefetch(codes + row_bytes * peek(record + AHEAD * size, np.uint32))
+        at = first + (peek(codes + row_bytes * peek(record, np.uint32), np.uint16) & mask)
+        stat = peek(record + STAT, np.uint32)
+        add_words(target + at * bin_bytes + 8 * stat, record + WORDS, width)
+        marks[unsigned(at)], record = 1, record + size
+    n, gain, side = load_feature(search, signed(0), feature), -1.0, 0
+    levels, sides = state.levels[first:], state.sides
+    levels[0], state.place[feature] = table.missing[ROWS], n
+    for g in range(n):
+        levels[1 + g] = table.groups[g]
+    if n + table.n_sides > 2 and n:
+        seed = feature_seed(search.seeds[0], feature)
+        gain, side = best_subset(table, search.layout, search.settings, histogram, n, seed)
+    for g in range(n + 1):
+        at = unsigned(levels[g] if g else first)
+        sides[at], marks[at] = table.sides[unsigned(g - 1)] if g else 1 - side, 0
+        histogram[at, 0] = histogram[at, histogram.shape[1] - 1] = 0
+        for stat in range(1, histogram.shape[1] - 1):
+            histogram[at, stat] = 0
+    return gain
+
+
+@inline
+def _choose_feature(state: _State, node: int) -> int:
+    """Search the node as `search_node` does, and return the feature that wins, or -1."""
+    simd, search, totals = state.simd, state.simd.search, state.nodes.totals[node]
+    order, gains, nominal = search.order[0], search.best[0], search.bins.nominal
+    start_node(search, signed(0), totals, state.nodes.items[node].seed)
+    set_node(search.table, search.layout, totals)
+    best, first = -1.0, 0
+    while best < 0 and can_draw(search, signed(0)):
+        first, n = draw_features(search, signed(0)), signed(0)
+        for i in range(first, search.n_drawn[0]):
+            feature = unsigned(order[unsigned(i)])
+            if nominal[feature]:
+                gains[feature] = _search_levels(state, signed(feature))
+                best = max(best, gains[feature])
+            else:
+                simd.features[unsigned(n)], state.place[feature] = feature, n
+                n += 1
+        for start in range(0, n, WIDTH):
+            search_simd(simd, start, min(n - start, WIDTH))
+            state.gathered = start
+        for i in range(n):
+            gains[unsigned(simd.features[i])] = simd.best[i]
+            best = max(best, simd.best[i])
+    winner = -1
+    for i in range(search.n_drawn[0] - 1, first - 1, -1):
+        feature = order[unsigned(i)]
+        winner = choose(ties(gains[unsigned(feature)], best), feature, winner)
+    return winner
+
+
+@inline
+def _move(state: _State, codes: int, cut: int, side: int, target: int, words: int) -> int:
+    """Copy the records that go left to the start of `target`, and the others to its end."""
+    record, n, size = state.simd.records, state.simd.n, 8 * words
+    left, right, lowest = target, target + (n - 1) * size, 1 - side
+    above = unsigned(_FAR)
+    for i in range(n):
+        code = signed(peek(codes + i * CODES, np.uint16))
+        goes_left = unsigned(code - lowest) <= unsigned(cut - lowest)
+        copy_words(left, record, words)
+        copy_words(right, record, words)
+        step = signed(goes_left) * size
+        left, right, record = left + step, right + step - size, record + size
+        above = min(above, unsigned(code - cut - 1))
+    state.above = above
+    return (left - target) // size
+
+
+@inline
+def _split(state: _State, node: int, feature: int, target: int) -> int:
+    """Record the feature's split and move the rows. Returns how many go left, or 0 if too weak."""
+    simd, search = state.simd, state.simd.search
+    nodes, splits = state.nodes, state.nodes.splits
+    bins, place, split = search.bins, state.place[feature], splits.items[splits.n]
+    first, nominal = bins.start[feature], bins.nominal[feature]
+    parts = splits.parts[splits.n_parts :]
+    split.gain = split.worth = search.best[0, feature] if nominal else simd.gain[place]
+    if not gains_enough(nodes, node, split):
+        return 0
+    lane = place - state.gathered
+    if nominal or lane < 0:
+        simd.features[0], lane = feature, 0
+        gather_codes(simd, signed(0), signed(1))
+    if nominal:
+        n_missing, missing = state.levels[first], signed(state.sides[first])
+        codes, sides, cut, side = simd.codes, state.sides[first:], 0, 1
+        for i in range(simd.n):
+            codes[i, 0] = sides[codes[i, 0]]
+    else:
+        cut, side = simd.cut[place] >> 1, simd.cut[place] & 1
+        n_missing, missing = simd.n_missing[place], 1 - side
+    column = address_of(simd.codes) + 2 * lane
+    if simd.record_bytes == 16:
+        n_left = _move(state, column, cut, side, target, signed(2))
+    else:
+        n_left = _move(state, column, cut, side, target, simd.record_bytes >> 3)
+    if nominal:
+        split.size = place
+        for g in range(place):
+            at = unsigned(state.levels[unsigned(first + 1 + g)])
+            parts[g, 0], parts[g, 1] = bins.low[at], state.sides[at]
+    else:
+        split.size = state.above < _FAR
+        skipped = 0 if search.settings.random_cuts else state.above
+        parts[0, 0] = bins.low[unsigned(first + cut + (1 + skipped) * split.size)]
+        parts[0, 1] = bins.high[unsigned(first + cut)]
+    split.feature, split.n_branches, split.first = feature, 2, splits.n_parts
+    split.role, split.reverse, split.rows = PRIMARY, False, simd.n - n_missing
+    split.missing = missing if n_missing else search.settings.fallback
+    item = nodes.items[node]
+    item.first_split, item.n_splits = splits.n, 1
+    splits.n, splits.n_parts = splits.n + 1, splits.n_parts + split.size
+    return n_left
+
+
+@inline
+def _make_children(
+    state: _State, node: int, start: int, middle: int, stop: int, buffer: int
+) -> None:
+    nodes, records, first = state.nodes, state.records[unsigned(buffer)], state.nodes.n
+    for branch in range(2):
+        own = records[middle:stop] if branch else records[start:middle]
+        low, high = target_range(state.rows, own[:, 0])
+        add_child(nodes, node, branch, low, high)
+    smaller = signed(stop - middle < middle - start)
+    begin, end = choose(smaller > 0, middle, start), choose(smaller > 0, stop, middle)
+    whole, part = nodes.totals[unsigned(node)], nodes.totals[unsigned(first + smaller)]
+    rest = nodes.totals[unsigned(first + 1 - smaller)]
+    zero(part)
+    for word in range(state.row_words):
+        for i in range(begin, end):
+            record = records[unsigned(i)]
+            part[unsigned((record[0] >> 32) + word)] += record[1 + word]
+    for stat in range(len(part)):
+        rest[stat] = whole[stat] - part[stat]
+    _push(state, first + 1, middle, stop, buffer)
+    _push(state, first, start, middle, buffer)
+
+
+@kernel
+def _grow(state: _State) -> None:
+    """Work through the stack until it is empty or a buffer is full."""
+    simd, nodes, splits = state.simd, state.nodes, state.nodes.splits
+    while (
+        state.n_stacked
+        and nodes.n + 2 <= len(nodes.items)
+        and splits.n < len(splits.items)
+        and splits.n_parts + state.most_parts <= len(splits.parts)
+    ):
+        state.n_stacked -= 1
+        top = state.stack[state.n_stacked]
+        node, start, stop, buffer = top[0], top[1], top[2], top[3]
+        simd.records, simd.n = address_of(state.records[buffer, start]), stop - start
+        feature = _choose_feature(state, node)
+        if feature >= 0:
+            n_left = _split(state, node, feature, address_of(state.records[1 - buffer, start]))
+            if n_left:
+                _make_children(state, node, start, start + n_left, stop, 1 - buffer)

@@ -1,0 +1,1 @@
+"""What particular kinds of tree need before and after growth."""

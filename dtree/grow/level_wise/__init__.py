@@ -1,0 +1,1 @@
+"""Grows large nodes a level at a time, with their rows on many workers."""

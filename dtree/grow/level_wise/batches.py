@@ -1,0 +1,146 @@
+"""The tasks that sum a batch of nodes' histograms and search them, wherever those lie."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from dtree.data.blocks import Rows
+from dtree.grow.level_wise.counting import Question, packed
+from dtree.grow.plan import Plan
+from dtree.native.jit import kernel
+from dtree.splits.search import Search, Splits, Windows, open_counted
+from dtree.splits.threshold.refinement import RESERVE, Found, ask, resolve, unpack
+
+
+class Batch(NamedTuple):
+    """Some nodes of the frontier: first those that are counted, then those that are derived."""
+
+    nodes: np.ndarray
+    n_counted: int
+    parent_slots: np.ndarray  # Of derived node i, in the level above. Its sibling has slot i here.
+    wanted: np.ndarray  # The slots to search. Others are counted only for a sibling's sake.
+    totals: np.ndarray | None  # None when the search is for surrogates.
+    seeds: np.ndarray
+
+
+class Answer(NamedTuple):
+    """The splits of a batch's wanted slots, in order."""
+
+    n_splits: np.ndarray
+    splits: np.ndarray
+    parts: np.ndarray
+    totals: np.ndarray
+
+
+class Searching(NamedTuple):
+    search: Search
+    asked: Windows | None
+    report: Question | Answer
+
+    def __sizeof__(self) -> int:
+        return self.search.__sizeof__()
+
+
+def add_up(histograms: list[np.ndarray]) -> np.ndarray:
+    return sum(histograms[1:], histograms[0])
+
+
+def open_batch(
+    counted: list[np.ndarray], above: Searching | None, plan: Plan, batch: Batch, capacity: int
+) -> Searching:
+    histograms = np.empty((len(batch.nodes), *counted[0].shape[1:]), np.int64)
+    own = histograms[: batch.n_counted]
+    np.add(counted[0], counted[1] if len(counted) > 1 else 0, out=own)
+    for more in counted[2:]:
+        own += more
+    if above is not None:
+        pairs = zip(batch.parent_slots, own, histograms[batch.n_counted :], strict=False)
+        for parent, sibling, derived in pairs:
+            np.subtract(above.search.histograms[parent], sibling, out=derived)
+    searcher = plan.primary if batch.totals is not None else plan.surrogate
+    assert searcher is not None
+    search = searcher.start(plan.schema, histograms)
+    first_feature = histograms[:, : plan.schema.bins.start[1]]
+    totals = first_feature.sum(axis=1) if batch.totals is None else batch.totals.copy()
+    n_bins, n_stats = search.histogram_shape
+    search.windows = Windows(len(batch.wanted) * n_bins * searcher.settings.exact, n_stats)
+    _open_slots(search, batch.wanted.copy(), totals, batch.seeds.copy())
+    return _ask_or_answer(search, batch, capacity)
+
+
+def _unpack_all(found: list[np.ndarray], plan: Plan, question: Question) -> tuple[Windows, Found]:
+    asked, merged = question.open(plan)
+    for groups in found:
+        unpack(asked, np.require(groups, requirements=["C", "W"]), merged)
+    return asked, merged
+
+
+def merge_groups(found: list[np.ndarray], plan: Plan, question: Question) -> np.ndarray:
+    return packed(*_unpack_all(found, plan, question))
+
+
+def refine_batch(
+    found: list[np.ndarray], before: Searching, plan: Plan, batch: Batch, capacity: int
+) -> Searching:
+    assert isinstance(before.report, Question) and before.asked is not None
+    asked, merged = _unpack_all(found, plan, before.report)
+    search = copy.copy(before.search)
+    search.best, search.bars = search.best.copy(), search.bars.copy()
+    search.contenders = search.contenders.copy()
+    search.windows = _resized(search.windows, int(asked.items["n_bins"].sum()))
+    search.add_scratch()
+    resolve(search, before.asked, merged)
+    return _ask_or_answer(search, batch, capacity)
+
+
+def _resized(windows: Windows, more: int = 0) -> Windows:
+    n = windows.n
+    resized = Windows(n + more, windows.prefixes.shape[1])
+    resized.items[:n], resized.prefixes[:n], resized.n = windows.items[:n], windows.prefixes[:n], n
+    return resized
+
+
+def _ask_or_answer(search: Search, batch: Batch, capacity: int) -> Searching:
+    n_bins, n_stats = search.histogram_shape
+    asked, n_groups = Windows(min(search.windows.n, capacity // 16), n_stats), 0
+    if search.windows.n:
+        max_windows = len(batch.wanted) * n_bins + 2 * capacity + RESERVE
+        n_groups = ask(search, asked, capacity, max_windows)
+    search.windows = _resized(search.windows)
+    if n_groups:
+        asked = _resized(asked)
+        return Searching(search, asked, Question(batch.nodes, asked.items, n_groups))
+    most = len(batch.wanted) * search.settings.n_ranked
+    out = Splits(most, most * max(search.most_bins, search.most_branches))
+    n_splits = np.empty(len(batch.wanted), np.int64)
+    _commit_slots(
+        search, batch.wanted.copy(), Rows(), np.empty(0, np.uint32), np.empty(0), out, n_splits
+    )
+    parts, totals = out.parts[: out.n_parts].copy(), search.totals[batch.wanted]
+    kept = type(search)(histograms=search.histograms)
+    return Searching(kept, None, Answer(n_splits, out.items[: out.n], parts, totals))
+
+
+def report_of(searching: Searching) -> Question | Answer:
+    return searching.report
+
+
+@kernel
+def _open_slots(search: Search, slots: np.ndarray, totals: np.ndarray, seeds: np.ndarray) -> None:
+    for slot in slots:
+        open_counted(search, slot, totals[slot], seeds[slot])
+
+
+@kernel
+def _commit_slots(
+    search: Search,
+    slots: np.ndarray,
+    no_rows: Rows,
+    no_indices: np.ndarray,
+    no_shares: np.ndarray,
+    out: Splits,
+    n_splits: np.ndarray,
+) -> None:
+    for i in range(len(slots)):
+        n_splits[i] = search.commit(search, slots[i], no_rows, no_indices, no_shares, out)

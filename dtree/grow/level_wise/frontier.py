@@ -1,0 +1,37 @@
+"""The nodes whose rows are being tracked, and the passes that move those rows."""
+
+from collections.abc import Sequence
+
+from dtree.engine.dataset import Dataset
+from dtree.engine.passes import Passes
+from dtree.engine.runner import Handle
+from dtree.grow.level_wise.moving import Moves, Outcome, merge_outcomes, plant, route
+from dtree.grow.plan import Plan, Sample
+
+
+class Frontier(Passes):
+    def __init__(self, dataset: Dataset, plan: Plan, samples: Sequence[Sample]) -> None:
+        super().__init__(dataset, plan)
+        self.samples = tuple(samples)
+        self.history: list[Moves] = []
+        self.follow_workers()
+
+    def replay(self) -> None:
+        self.states = self.each_thread(plant, self.samples, self.runner.budget.resident)
+        for moves in self.history:
+            self.states = self._route(moves)
+
+    def _route(self, moves: Moves) -> list[Handle]:
+        return self.each_thread(route, moves, self.runner.budget.resident)
+
+    def outcome(self, states: list[Handle] | None = None) -> Outcome:
+        """What the last pass found, over all the threads."""
+        return self.merged(merge_outcomes, self.pick(states or self.states, 1))
+
+    def try_moves(self, moves: Moves) -> Outcome:
+        return self.outcome(self._route(moves))
+
+    def move(self, moves: Moves) -> Outcome:
+        self.history.append(moves)
+        self.states = self._route(moves)
+        return self.outcome()

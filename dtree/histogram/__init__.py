@@ -1,0 +1,1 @@
+"""Rows' statistics as integers, and their sums by bin."""

@@ -1,0 +1,168 @@
+"""The table that every split search reads: groups of a feature's values, with running totals."""
+
+import numpy as np
+
+from dtree.histogram.layout import Layout, rows_of, value_of
+from dtree.native.jit import inline, subroutine
+from dtree.native.machine import signed, unsigned
+from dtree.native.struct import Bytes, Floats, Floats2D, Ints, Struct
+
+# The measures of some rows. From FIRST on come the classes that are in the node or, for
+# regression, the sum and the squares.
+ROWS, WEIGHT, FIRST = range(3)
+MAX_WINDOW_GROUPS = 8192
+
+
+class Table(Struct):
+    """Cut g lies just below group g, so n groups have the cuts 0 to n."""
+
+    classifies: bool
+    step: float  # What a row's sum and square are rounded to, at most.
+    # Of the node.
+    quantities: Ints  # For each measure from FIRST on, its quantity in the layout.
+    n_measures: int
+    node: Floats
+    negligible: float  # A gain below this is rounding error.
+    # Of the feature.
+    missing: Floats
+    whole: Floats  # What the two children share: the node, or only its rows with a value.
+    means: Floats  # `whole` for each unit of its weight, once a multiway search has begun.
+    n_sides: int  # 2 if each cut is scored twice: with missing values on the right, and left.
+    groups: Ints  # Each group's row in the stats that it was read from.
+    below: Floats2D  # (measures, cuts)
+    gains: Floats2D  # (sides, cuts); negative if the cut is not allowed.
+    bounds: Floats  # (groups,) No cut inside the group gains more.
+    sides: Bytes  # (groups,) Each level's branch in the best subset.
+    # Scratch.
+    spare: Floats2D
+    branch: Floats  # The measures of some rows,
+    values: Floats  # and their quantities.
+    keys: Ints
+    order: Ints
+    levels: Ints
+    stats: Ints
+    zeros: Ints
+
+    def __init__(self, layout: Layout, max_groups: int) -> None:
+        n_measures = FIRST + max(layout.n_classes, 2)
+        size = max(max_groups, MAX_WINDOW_GROUPS) + 40
+        super().__init__(
+            step=layout.unit[1:].max(initial=0),
+            quantities=np.zeros(n_measures, np.int64),
+            classifies=layout.n_classes > 0,
+            values=np.zeros(len(layout.unit)),
+            groups=np.zeros(size, np.int64),
+            below=np.zeros((n_measures, size)),
+            gains=np.zeros((2, size)),
+            bounds=np.zeros(size),
+            sides=np.zeros(size, np.uint8),
+            spare=np.zeros((6, size)),
+            keys=np.empty(2 * size, np.int64),
+            order=np.empty(2 * size, np.int64),
+            levels=np.empty(size, np.int64),
+            stats=np.zeros(layout.n_stats, np.int64),
+            zeros=np.zeros(layout.n_stats, np.int64),
+        )
+        self.node, self.missing, self.whole, self.means, self.branch = np.zeros((5, n_measures))
+
+
+@subroutine
+def measure(table: Table, layout: Layout, stats: np.ndarray, out: np.ndarray) -> None:
+    """Put the measures of one group's stats in `out`."""
+    weight = 0.0
+    for m in range(FIRST, table.n_measures):
+        out[m] = value_of(layout, stats, table.quantities[m])
+        weight += out[m]
+    out[ROWS] = rows_of(layout, stats)
+    out[WEIGHT] = weight if layout.n_classes else value_of(layout, stats, signed(0))
+
+
+@subroutine
+def set_node(table: Table, layout: Layout, totals: np.ndarray) -> None:
+    """Begin a node. Classes that it lacks cost nothing from here on."""
+    m = FIRST
+    for quantity in range(layout.n_classes):
+        table.quantities[m] = quantity
+        m += (totals[quantity * layout.words] & layout.count_mask) > 0
+    if not layout.n_classes:
+        table.quantities[FIRST], table.quantities[FIRST + 1] = 1, 2
+        m += 1 + (layout.bin_stats == layout.n_stats)
+    table.n_measures = m
+    measure(table, layout, totals, table.node)
+    weight = table.node[WEIGHT]
+    if layout.n_classes:
+        table.negligible = 1e-15 * weight
+    else:
+        # Packed gradients are rounded at random, so their errors mostly cancel.
+        n_errors = np.sqrt(table.node[ROWS]) if layout.packed_rows else table.node[ROWS]
+        error = 2 * n_errors * layout.unit[1] + 2e-15 * abs(table.node[FIRST])
+        table.negligible = error * error / weight
+
+
+@inline
+def set_feature(
+    table: Table, layout: Layout, totals: np.ndarray, missing: np.ndarray, learn: bool
+) -> None:
+    """Begin a feature, given the stats of the node and of its rows that lack a value."""
+    table.n_sides, table.missing[ROWS] = 1, 0
+    if rows_of(layout, missing):
+        measure(table, layout, missing, table.missing)
+        if not learn:
+            for stat in range(len(missing)):
+                table.stats[stat] = totals[stat] - missing[stat]
+            measure(table, layout, table.stats, table.whole)
+            return
+        table.n_sides = 2
+    for m in range(table.n_measures):
+        table.whole[m] = table.node[m]
+
+
+@subroutine
+def accumulate(table: Table, layout: Layout, stats: np.ndarray, prefix: np.ndarray, n: int) -> None:
+    """Fill `below` for the first n groups, which follow rows whose stats add up to `prefix`.
+
+    The running totals are integers until they are stored, so a cut's measures are the same
+    however its rows were grouped.
+    """
+    groups, rows, weight = table.groups, table.below[ROWS], table.below[WEIGHT]
+    groups[n] = groups[0]
+    flat, width, mask = stats.reshape(stats.size), stats.shape[1], layout.count_mask
+    for m in range(FIRST if layout.n_classes else WEIGHT, table.n_measures):
+        quantity, out = table.quantities[m], table.below[m]
+        shift, unit, stat = layout.shift[quantity], layout.unit[quantity], quantity * layout.words
+        is_class, is_weight = layout.n_classes > 0, m == WEIGHT
+        low, first = prefix[stat], is_weight or m == FIRST
+        if layout.words > 1:
+            for g in range(n + 1):
+                out[g] = (low >> shift) * unit
+                if is_class or is_weight:
+                    rows[g] = (low & mask) + (0.0 if first else rows[g])
+                low += flat[unsigned(groups[g] * width + stat)]
+            for word in range(1, layout.words):
+                high, place = prefix[stat + word], layout.places[quantity, word] * unit
+                for g in range(n + 1):
+                    out[g] += high * place
+                    high += flat[unsigned(groups[g] * width + stat + word)]
+            for g in range(n + 1 if is_class else 0):
+                weight[g] = out[g] + (0.0 if first else weight[g])
+        elif not (is_class or is_weight):
+            for g in range(n + 1):
+                out[g] = low * unit
+                low += flat[unsigned(groups[g] * width + stat)]
+        elif first:
+            for g in range(n + 1):
+                out[g] = weight[g] = (low >> shift) * unit
+                rows[g] = low & mask
+                low += flat[unsigned(groups[g] * width + stat)]
+        else:
+            for g in range(n + 1):
+                out[g] = value = (low >> shift) * unit
+                weight[g] += value
+                rows[g] += low & mask
+                low += flat[unsigned(groups[g] * width + stat)]
+
+
+@inline
+def set_means(table: Table) -> None:
+    for m in range(FIRST, table.n_measures):
+        table.means[m] = table.whole[m] / table.whole[WEIGHT]

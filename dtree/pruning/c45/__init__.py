@@ -1,0 +1,1 @@
+"""C4.5's pruning, which needs no held-out rows."""

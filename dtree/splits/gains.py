@@ -1,0 +1,69 @@
+"""What the cuts of a table gain, and the most that any cut inside its groups could."""
+
+import numpy as np
+
+from dtree.histogram.table import ROWS, WEIGHT, Table
+from dtree.native.jit import subroutine
+from dtree.native.machine import bits_of, choose, float_of, signed
+from dtree.splits.rules import TIE, allowed, large_enough, leaf_limits, ties
+from dtree.splits.settings import Settings
+
+
+@subroutine
+def score_cuts(table: Table, settings: Settings, first: int, last: int) -> float:
+    """Fill the gains of the cuts `first` to `last`; returns the best, or -1 if none is allowed."""
+    if settings.for_surrogates:
+        table.n_sides = 2
+    rows, weight = table.below[ROWS][first:], table.below[WEIGHT][first:]
+    limits, all_rows, whole = leaf_limits(settings), table.whole[ROWS], table.whole[WEIGHT]
+    negligible, nothing = table.negligible, -1.0 if settings.needs_gain else 0.0
+    best = signed(
+        -1
+    )  # Non-negative floats sort as their bits do, and a maximum of those vectorises.
+    for side in range(table.n_sides):
+        gains = table.gains[side][first : last + 1]
+        settings.criterion.cut_gains(settings.criterion, table, side, first, gains)
+        joins = side and settings.learn_missing
+        more_rows, more = (table.missing[ROWS], table.missing[WEIGHT]) if joins else (0.0, 0.0)
+        for g in range(len(gains)):
+            valid = allowed(limits, rows[g] + more_rows, weight[g] + more, all_rows, whole)
+            gains[g] = gain = choose(valid, choose(gains[g] > negligible, gains[g], nothing), -1.0)
+            best = max(best, bits_of(gain))
+    return float_of(best) if best >= 0 else -1.0
+
+
+@subroutine
+def bound_groups(table: Table, settings: Settings, n: int) -> float:
+    """Fill the bounds of n groups, with -1 where no cut inside is allowed; returns the highest."""
+    bounds, rows, other = table.bounds[:n], table.below[ROWS], table.spare[3][:n]
+    for side in range(table.n_sides):
+        settings.criterion.bounds(settings.criterion, table, side, other if side else bounds)
+        for g in range(n * side):
+            bounds[g] = choose(other[g] > bounds[g], other[g], bounds[g])
+    limits, more, best = (
+        leaf_limits(settings),
+        table.missing[ROWS] * settings.learn_missing,
+        signed(-1),
+    )
+    negligible, all_rows = table.negligible, table.whole[ROWS]
+    least = negligible / 2 if settings.needs_gain else -np.inf
+    for g in range(n):
+        possible = (rows[g + 1] - rows[g] > 1) & (bounds[g] > least)
+        possible &= large_enough(limits, rows[g + 1] + more - 1, np.inf)
+        possible &= large_enough(limits, all_rows - rows[g] - 1, np.inf)
+        bounds[g] = bound = choose(possible, abs(bounds[g]) * (1 + 1e-9) + 100 * negligible, -1.0)
+        best = max(best, bits_of(bound))
+    return float_of(best) if best >= 0 else -1.0
+
+
+@subroutine
+def first_tie(table: Table, best: float) -> tuple[int, int]:
+    """The lowest cut, and then the side, whose gain ties with the best of the table."""
+    near, right, left = best * (1 - 2 * TIE), table.gains[0], table.gains[table.n_sides - 1]
+    cut = 1
+    while True:
+        if (right[cut] >= near) | (left[cut] >= near):
+            for side in range(table.n_sides):
+                if ties(table.gains[side, cut], best):
+                    return cut, side
+        cut += 1

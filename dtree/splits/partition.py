@@ -1,0 +1,257 @@
+"""Applies a split to a node's rows: first a branch for each row, then the rows by branch."""
+
+from typing import Any
+
+import numpy as np
+
+from dtree.data.bins import Bins, bin_of
+from dtree.data.blocks import Rows
+from dtree.histogram.counting import AHEAD
+from dtree.histogram.row_stats import TILE
+from dtree.native.jit import inline, subroutine
+from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
+from dtree.native.numerics import copy_to, zero
+from dtree.native.struct import Floats, Indices, Ints, Shorts, Struct
+from dtree.splits.search import Splits
+from dtree.tree.keys import LARGEST, MISSING, count_at_most, gather_keys
+from dtree.tree.tree import STAY, SURROGATE
+
+_UNSURE = -9  # The cut lies inside the row's bin.
+
+
+class Partitioner(Struct):
+    bins: Bins
+    has_raw: bool
+    branch: Shorts  # For each of the node's rows; STAY while it has none.
+    # The nearest keys met on each side of the last two-way cut, in bins that hold several.
+    below: int
+    above: int
+    starts: Ints  # (branches + 1,) Where `partition` put each branch's rows.
+    # Scratch.
+    by_code: Shorts
+    cuts: Ints
+    places: Ints
+    keys: Ints
+    picked: Indices
+    unrouted: Indices
+    unrouted_places: Ints
+    unrouted_branch: Shorts
+    spare_indices: Indices
+    spare_shares: Floats
+
+    def __init__(self, bins: Bins, has_raw: bool, max_rows: int, with_shares: bool) -> None:
+        most_bins = int(np.diff(bins.start).max()) + 2
+        super().__init__(
+            bins=bins,
+            has_raw=has_raw,
+            branch=np.empty(max_rows, np.int16),
+            starts=np.empty(max(most_bins, 2**15), np.int64),
+            by_code=np.full(most_bins, STAY, np.int16),
+            cuts=np.empty(max(most_bins, 2**15), np.int64),
+            places=np.empty(8 * TILE + 1, np.int64),
+            keys=np.empty(8 * TILE, np.int64),
+            picked=np.empty(8 * TILE, np.uint32),
+            unrouted=np.empty(TILE, np.uint32),
+            unrouted_places=np.empty(TILE, np.int64),
+            unrouted_branch=np.empty(TILE, np.int16),
+            spare_indices=np.empty(max_rows + 1, np.uint32),
+            spare_shares=np.empty((max_rows + 1) * with_shares),
+        )
+
+
+@subroutine
+def assign_branches(
+    partitioner: Partitioner,
+    rows: Rows,
+    indices: np.ndarray,
+    split: Any,
+    parts: np.ndarray,
+    missing: int,
+    out: np.ndarray,
+) -> None:
+    """Put each row's branch by one split in `out`, or `missing` if the split cannot tell."""
+    bins, feature = partitioner.bins, signed(split.feature)
+    by_code, places = partitioner.by_code, partitioner.places
+    first, mask, nominal = bins.start[feature], bins.mask[feature], bins.nominal[feature]
+    codes, row_bytes = address_of(rows.codes) + bins.byte[feature], rows.codes.shape[1]
+    parts, cuts = parts[split.first : split.first + split.size], partitioner.cuts[: split.size]
+    for i in range(len(cuts)):
+        cuts[i] = parts[i, 0]
+    one_cut = len(cuts) == 1 and not nominal
+    inexact = partitioner.has_raw and bins.lossy[feature]
+    cut_code, unsure_above, unsure_below = 0, -1, -1
+    partitioner.below, partitioner.above = MISSING, LARGEST
+    if one_cut:
+        upper = bin_of(bins, feature, parts[0, 0])
+        cut_code = upper - first + (bins.high[upper] < parts[0, 0])
+        if inexact:
+            unsure_above = upper - first if bins.low[upper] < bins.high[upper] else -1
+            lower = bin_of(bins, feature, parts[0, 1])
+            unsure_below = lower - first if bins.low[lower] < bins.high[lower] else -1
+    elif nominal:
+        for i in range(len(parts)):
+            by_code[parts[i, 0] + 1] = parts[i, 1]
+    else:
+        for code in range(1, bins.start[feature + 1] - first):
+            by_code[code] = count_at_most(cuts, bins.low[first + code])
+            if inexact and count_at_most(cuts, bins.high[first + code]) != by_code[code]:
+                by_code[code] = _UNSURE
+    flip = signed(split.reverse)
+    for start in range(0, len(indices), 8 * TILE):
+        tile, branch, n = indices[start : start + 8 * TILE], out[start:], unsigned(0)
+        ahead = indices[start + 2 * AHEAD :]
+        if one_cut:
+            for i in range(len(tile)):
+                if i < len(ahead):
+                    prefetch(codes + ahead[i] * row_bytes)
+                code = peek(codes + tile[i] * row_bytes, np.uint16) & mask
+                branch[i], places[n] = choose(code == 0, missing, (code >= cut_code) ^ flip), i
+                n += unsigned((code == unsure_above) | (code == unsure_below))
+        else:
+            for i in range(len(tile)):
+                if i < len(ahead):
+                    prefetch(codes + ahead[i] * row_bytes)
+                found = by_code[unsigned(peek(codes + tile[i] * row_bytes, np.uint16) & mask)]
+                branch[i], places[n] = choose(found == STAY, missing, found), i
+                n += unsigned(found == _UNSURE)
+        if n:
+            _look_at_values(partitioner, rows, tile, feature, signed(n), cuts, flip, branch)
+    if nominal:
+        for i in range(len(parts)):
+            by_code[parts[i, 0] + 1] = STAY
+    elif not one_cut:
+        for code in range(bins.start[feature + 1] - first):
+            by_code[code] = STAY
+
+
+@subroutine
+def _look_at_values(
+    partitioner: Partitioner,
+    rows: Rows,
+    tile: np.ndarray,
+    feature: int,
+    n: int,
+    cuts: np.ndarray,
+    flip: int,
+    branch: np.ndarray,
+) -> None:
+    picked, places, keys = partitioner.picked[:n], partitioner.places, partitioner.keys
+    for j in range(n):
+        picked[j] = tile[places[j]]
+    gather_keys(rows.raw, feature, picked, keys)
+    below, above = partitioner.below, partitioner.above
+    for j in range(n):
+        passed = signed(keys[j] >= cuts[0]) if len(cuts) == 1 else count_at_most(cuts, keys[j])
+        branch[places[j]] = passed ^ flip
+        below = max(below, choose(passed == 0, keys[j], MISSING))
+        above = min(above, choose(passed == 0, LARGEST, keys[j]))
+    partitioner.below, partitioner.above = below, above
+
+
+@inline
+def tighten(bins: Bins, split: Any, parts: np.ndarray, below: int, above: int) -> None:
+    """Move a cut found at a bin's edge in to the node's own neighbouring values."""
+    if split.size == 1 and bins.lossy[split.feature]:
+        if above != LARGEST:
+            parts[split.first, 0] = above
+        if below != MISSING:
+            parts[split.first, 1] = below
+
+
+@subroutine
+def follow_surrogates(
+    partitioner: Partitioner, rows: Rows, indices: np.ndarray, splits: Splits, first: int, stop: int
+) -> None:
+    """Route the rows that have no branch yet by each surrogate among splits[first:stop].
+
+    Each surrogate's `rows` goes up by the number that it routes.
+    """
+    branch, places, found = (
+        partitioner.branch,
+        partitioner.unrouted_places,
+        partitioner.unrouted_branch,
+    )
+    for split in splits.items[first:stop]:
+        n = 0
+        for i in range(len(indices) if split.role == SURROGATE else 0):
+            partitioner.unrouted[n], places[n] = indices[i], i
+            n += branch[i] == STAY
+            if n == TILE or (n and i == len(indices) - 1):
+                unrouted = partitioner.unrouted[:n]
+                assign_branches(
+                    partitioner, rows, unrouted, split, splits.parts, signed(STAY), found
+                )
+                for j in range(n):
+                    branch[places[j]] = found[j]
+                    split.rows += found[j] != STAY
+                n = 0
+
+
+@inline
+def send_rest(partitioner: Partitioner, n: int, fallback: int) -> None:
+    """Give this branch to those of the n rows that still have none."""
+    branch = partitioner.branch[:n]
+    for i in range(n):
+        branch[i] = choose(branch[i] == STAY, fallback, branch[i])
+
+
+@inline
+def _partition_pair(partitioner: Partitioner, indices: np.ndarray, shares: np.ndarray) -> None:
+    """Two branches, in place, writing each row to both sides so as not to branch."""
+    branch, spare, spare_shares = (
+        partitioner.branch,
+        partitioner.spare_indices,
+        partitioner.spare_shares,
+    )
+    left = right = unsigned(0)
+    for i in range(len(indices)):
+        indices[left] = spare[right] = indices[i]
+        if len(shares):
+            shares[left] = spare_shares[right] = shares[i]
+        left, right = left + unsigned(branch[i] == 0), right + unsigned(branch[i] == 1)
+    copy_to(indices[left:], spare[:right])
+    copy_to(shares[left:], spare_shares[: right if len(shares) else unsigned(0)])
+    partitioner.starts[0], partitioner.starts[1], partitioner.starts[2] = 0, left, left + right
+
+
+@subroutine
+def partition(
+    partitioner: Partitioner,
+    indices: np.ndarray,
+    shares: np.ndarray,
+    n: int,
+    n_branches: int,
+    fractions: np.ndarray,
+) -> None:
+    """Group the first n indices by branch, keeping their order, and fill `partitioner.starts`.
+
+    Rows with no branch are dropped or, given `fractions`, copied to every branch with that part of
+    their share; the arrays must then have room for the copies.
+    """
+    if n_branches == 2 and len(fractions) == 0:
+        _partition_pair(partitioner, indices[:n], shares[:n])
+        return
+    branch, starts, cursor, n_unrouted = partitioner.branch, partitioner.starts, partitioner.cuts, 0
+    zero(cursor[:n_branches])
+    for i in range(n):
+        partitioner.spare_indices[i] = indices[i]
+        if len(shares):
+            partitioner.spare_shares[i] = shares[i]
+        if branch[i] >= 0:
+            cursor[branch[i]] += 1
+        else:
+            n_unrouted += 1
+    starts[0] = 0
+    for b in range(n_branches):
+        copies = n_unrouted if len(fractions) and fractions[b] > 0 else 0
+        starts[b + 1], cursor[b] = starts[b] + cursor[b] + copies, starts[b]
+    for i in range(n):
+        routed = branch[i] >= 0
+        for b in range(branch[i], branch[i] + 1) if routed else range(len(fractions)):
+            if routed or fractions[b] > 0:
+                indices[cursor[b]] = partitioner.spare_indices[i]
+                if len(shares):
+                    shares[cursor[b]] = partitioner.spare_shares[i] * (
+                        1.0 if routed else fractions[b]
+                    )
+                cursor[b] += 1

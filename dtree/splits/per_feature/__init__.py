@@ -1,0 +1,1 @@
+"""Searches in which each feature offers its best split: multiway, C4.5 and absolute error."""

@@ -1,0 +1,1 @@
+"""The search for two-way splits, which bounds steer into the bins that matter."""
