@@ -12,11 +12,14 @@ from dtree.tree.checking import require
 _MODEL = "dtree model"
 # A file is passed around, and must not tell of any one training row.
 _BY_ROW = ("oob_decision_function_", "oob_prediction_")
+# A reader of format 1 would ignore these, and predict otherwise.
+_NEWER_STATE = ("feature_positions_", "threshold_")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    # In format 1, the columns of X are the features.
-    file_format.write(path, _describe(model), 2 if hasattr(model, "feature_positions_") else 1)
+    state = model._state()
+    newer = any(name in state for name in _NEWER_STATE) or state.get("leaf_labels_")
+    file_format.write(path, _describe(model), 2 if newer else 1)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

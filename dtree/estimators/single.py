@@ -33,6 +33,7 @@ from dtree.report.text import tree_text
 from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.labels import plain_labels
+from dtree.tree.leaf_labels import LeafLabels, check_labels, labels_after_pruning, with_label
 from dtree.tree.tree import Tree
 
 _PICTURED_LEAVES = 16
@@ -44,6 +45,7 @@ class SingleTree(Model):
 
     criterion: str = fixed()
     tree_: Tree = fixed()
+    leaf_labels_: LeafLabels = fixed()
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""
@@ -290,7 +292,20 @@ class SingleTree(Model):
         if merge_leaves:
             decisions = tree.assessor.predictor.node_predictions
             tree = tree.collapse(same_decision_below(tree.tree, decisions))
-        return self._with_state(**tree.state())
+        labels = labels_after_pruning(self.tree_, self.leaf_labels_, tree.tree)
+        return self._with_state(**tree.state(), leaf_labels_=labels)
+
+    def label_leaf(
+        self, node: int | str, *, name: str | None = None, action: str | None = None
+    ) -> Self:
+        """A new model in which a leaf has this name or action. "" removes one.
+
+        `node` is the leaf's number, or its id in `segments`. Labels are kept in `leaf_labels_`, and
+        stay with a leaf through `prune` and `save`.
+        """
+        check_is_fitted(self)
+        labels = with_label(self.tree_, self.leaf_labels_, node, name=name, action=action)
+        return self._with_state(leaf_labels_=labels)
 
     def edit(
         self,
@@ -338,6 +353,9 @@ class SingleTree(Model):
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
         (state,) = self._grow(dataset, [Sample(self._seed())], progress)
         self._set_state(self._state() | state)
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        super()._set_state({"leaf_labels_": {}} | state if "tree_" in state else state)
 
     def _make_predictor(self) -> Predictor:
         return self._assess(self.tree_).predictor
@@ -397,6 +415,7 @@ class SingleTree(Model):
 
     def _check_state(self) -> None:
         super()._check_state()
+        check_labels(self.tree_, self.leaf_labels_)
         prunable, n_classes = self._prunable, self.tree_.value.shape[1]
         for name in ("prior_factors_", "class_weights_"):
             require(getattr(self, name, np.ones(n_classes)).shape == (n_classes,), "priors")
