@@ -51,7 +51,6 @@ class _Arrays(Struct):
 
 def assemble(plan: Plan, grown: Grown, n_trees: int) -> list[Tree]:
     """The trees whose roots are the first nodes."""
-    sizes, position, order = np.empty((3, len(grown.nodes)), np.uint32)
     source = _Source(
         **grown._asdict(),
         layout=plan.layout,
@@ -59,31 +58,23 @@ def assemble(plan: Plan, grown: Grown, n_trees: int) -> list[Tree]:
         worth_is_gain=plan.primary.kind.worth_is_gain(),
         nominal=plan.schema.bins.nominal,
         digits=significant_digits(plan.schema.features),
-        sizes=sizes,
-        position=position,
-        order=order,
         values=np.empty(len(plan.layout.unit)),
         branch_weights=np.empty(2**15),
     )
+    source.allocate(np.empty, len(grown.nodes), "sizes", "position", "order")
     _preorder(source)
     return [_tree(plan, source, root) for root in range(n_trees)]
 
 
 def _tree(plan: Plan, source: _Source, root: int) -> Tree:
     n_nodes, (n_splits, n_parts) = int(source.sizes[root]), _count_splits(source, root)
-    arrays: dict[str, np.ndarray] = {
-        "parent": np.empty(n_nodes, np.int32),
-        "rows": np.empty(n_nodes, np.int64),
-        "weight": np.empty(n_nodes),
-        "value": np.empty((n_nodes, max(plan.layout.n_classes, 1))),
-        "impurity": np.empty(n_nodes),
-        "split_start": np.empty(n_nodes + 1, np.int64),
-        "splits": np.empty(n_splits, SPLIT),
-        "keys": np.empty(n_parts, np.int64),
-        "tags": np.empty(n_parts, np.int16),
-    }
-    require_rows(_write(source, root, _Arrays(**arrays)))
-    tree = Tree(plan.schema.features, **arrays)
+    arrays = _Arrays(value=np.empty((n_nodes, max(plan.layout.n_classes, 1))))
+    arrays.allocate(np.empty, n_nodes, "parent", "rows", "weight", "impurity")
+    arrays.allocate(np.empty, n_nodes + 1, "split_start")
+    arrays.allocate(np.empty, n_splits, "splits")
+    arrays.allocate(np.empty, n_parts, "keys", "tags")
+    require_rows(_write(source, root, arrays))
+    tree = Tree(plan.schema.features, **arrays.__getstate__())
     _follow_fills(tree, plan.schema.fills)
     return _best_first(tree, plan.settings.max_leaf_nodes) if plan.settings.max_leaf_nodes else tree
 

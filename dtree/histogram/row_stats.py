@@ -22,14 +22,9 @@ class RowStats(Struct):
     rest: Floats
 
     def __init__(self, layout: Layout) -> None:
-        super().__init__(
-            stat=np.zeros(TILE, np.int64),
-            words=np.zeros(max(layout.width, 4) * TILE, np.int64),
-            gradients=np.empty(TILE, np.int64),
-            weights=np.empty(TILE),
-            targets=np.empty(TILE),
-            rest=np.empty(TILE),
-        )
+        super().__init__()
+        self.allocate(np.zeros, TILE, "stat", "gradients", "weights", "targets", "rest")
+        self.allocate(np.zeros, max(layout.width, 4) * TILE, "words")
 
 
 @inline

@@ -46,24 +46,15 @@ class Table(Struct):
     def __init__(self, layout: Layout, max_groups: int) -> None:
         n_measures = FIRST + max(layout.n_classes, 2)
         size = max(max_groups, MAX_WINDOW_GROUPS) + 40
-        super().__init__(
-            step=layout.unit[1:].max(initial=0),
-            quantities=np.zeros(n_measures, np.int64),
-            classifies=layout.n_classes > 0,
-            values=np.zeros(len(layout.unit)),
-            groups=np.zeros(size, np.int64),
-            below=np.zeros((n_measures, size)),
-            gains=np.zeros((2, size)),
-            bounds=np.zeros(size),
-            sides=np.zeros(size, np.uint8),
-            spare=np.zeros((6, size)),
-            keys=np.empty(2 * size, np.int64),
-            order=np.empty(2 * size, np.int64),
-            levels=np.empty(size, np.int64),
-            stats=np.zeros(layout.n_stats, np.int64),
-            zeros=np.zeros(layout.n_stats, np.int64),
+        super().__init__(step=layout.unit[1:].max(initial=0), classifies=layout.n_classes > 0)
+        self.allocate(
+            np.zeros, n_measures, "quantities", "node", "missing", "whole", "means", "branch"
         )
-        self.node, self.missing, self.whole, self.means, self.branch = np.zeros((5, n_measures))
+        self.allocate(np.zeros, size, "groups", "bounds", "sides", "levels")
+        self.allocate(np.empty, 2 * size, "keys", "order")
+        self.allocate(np.zeros, layout.n_stats, "stats", "zeros")
+        self.below, self.values = np.zeros((n_measures, size)), np.zeros(len(layout.unit))
+        self.gains, self.spare = np.zeros((2, size)), np.zeros((6, size))
 
 
 @subroutine

@@ -1,5 +1,7 @@
 """Instructions that numba has no name for, as portable LLVM. Addresses are int64."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,31 @@ unsigned: Any = np.uint64
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
-def _load(builder: Any, address: Any, kind: Any) -> Any:
-    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+def instruction(signature_for: Callable[..., Any]) -> Any:
+    """Make an intrinsic of a function that takes a builder and LLVM values, and emits code.
+
+    `signature_for` is given the arguments' numba types. A dtype arrives as an LLVM type.
+    """
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            values = [
+                context.get_value_type(kind.dtype) if isinstance(kind, types.NumberClass) else value
+                for value, kind in zip(args, signature.args, strict=True)
+            ]
+            return emit(builder, *values)
+
+        return intrinsic(functools.wraps(emit)(lambda _, *given: (signature_for(*given), build)))
+
+    return define
+
+
+def load_at(builder: Any, address: Any, kind: Any, align: int = 1) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=align)
+
+
+def store_at(builder: Any, address: Any, value: Any, align: int = 1) -> None:
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=align)
 
 
 def call_llvm(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
@@ -35,25 +60,17 @@ def address_of(typing: Any, array: Any) -> Any:
     return types.int64(array), build
 
 
-@intrinsic
-def peek(typing: Any, address: Any, dtype: Any) -> Any:
+@instruction(lambda address, dtype: dtype.instance_type(types.int64, dtype))
+def peek(builder: Any, address: Any, dtype: Any) -> Any:
     """Read a number of this dtype from an address, aligned or not."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load(builder, args[0], context.get_value_type(signature.return_type))
-
-    return dtype.instance_type(types.int64, dtype), build
+    return load_at(builder, address, dtype)
 
 
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
+@instruction(lambda address: types.void(types.int64))
+def prefetch(builder: Any, address: Any) -> None:
     """Start moving an address into the cache. It need not be valid."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], _BYTE.as_pointer())
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, _INT(0), _INT(3), _INT(1)])
-
-    return types.void(types.int64), build
+    pointer = builder.inttoptr(address, _BYTE.as_pointer())
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, _INT(0), _INT(3), _INT(1)])
 
 
 @intrinsic
@@ -63,11 +80,11 @@ def add_words(typing: Any, targets: Any, source: Any, width: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def add(kind: Any, offset: Any) -> None:
-            amounts = _load(builder, builder.add(args[1], offset), kind)
+            amounts = load_at(builder, builder.add(args[1], offset), kind)
             for first in cgutils.unpack_tuple(builder, args[0]) if several else args[:1]:
                 target = builder.add(first, offset)
-                total = builder.add(_load(builder, target, kind), amounts)
-                builder.store(total, builder.inttoptr(target, kind.as_pointer()), align=8)
+                total = builder.add(load_at(builder, target, kind), amounts)
+                store_at(builder, target, total, align=8)
 
         def add_any(sizes: tuple[int, ...]) -> None:
             if not sizes:
@@ -84,42 +101,30 @@ def add_words(typing: Any, targets: Any, source: Any, width: Any) -> Any:
     return types.void(targets if several else types.int64, types.int64, types.int64), build
 
 
-@intrinsic
-def nonzero_bits(typing: Any, address: Any) -> Any:
+@instruction(lambda address: types.int64(types.int64))
+def nonzero_bits(builder: Any, address: Any) -> Any:
     """Bit i says whether byte i of the 64 at this address is not zero."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(_BYTE, 64)
-        flags = builder.icmp_unsigned("!=", _load(builder, args[0], kind), kind(None))
-        return builder.bitcast(flags, _WORD)
-
-    return types.int64(types.int64), build
+    kind = ir.VectorType(_BYTE, 64)
+    flags = builder.icmp_unsigned("!=", load_at(builder, address, kind), kind(None))
+    return builder.bitcast(flags, _WORD)
 
 
-@intrinsic
-def lowest_bit(typing: Any, bits: Any) -> Any:
+@instruction(lambda bits: types.int64(types.int64))
+def lowest_bit(builder: Any, bits: Any) -> Any:
     """The position of the lowest set bit."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(0))
-
-    return types.int64(types.int64), build
+    return builder.cttz(bits, ir.IntType(1)(0))
 
 
-@intrinsic
-def bits_of(typing: Any, value: Any) -> Any:
+@instruction(lambda value: types.int64(types.float64))
+def bits_of(builder: Any, value: Any) -> Any:
     """A float64's bits as an int64."""
-    return types.int64(types.float64), lambda _c, builder, _s, args: builder.bitcast(args[0], _WORD)
+    return builder.bitcast(value, _WORD)
 
 
-@intrinsic
-def float_of(typing: Any, bits: Any) -> Any:
+@instruction(lambda bits: types.float64(types.int64))
+def float_of(builder: Any, bits: Any) -> Any:
     """The float64 with these bits."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], ir.DoubleType())
-
-    return types.float64(types.int64), build
+    return builder.bitcast(bits, ir.DoubleType())
 
 
 @intrinsic

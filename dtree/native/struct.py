@@ -5,6 +5,7 @@ register, its numbers can be assigned in a kernel, and its declared field types 
 compiles once, whether its arrays are read-only, mapped or empty.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
 import numba
@@ -109,6 +110,11 @@ class Struct:
 
     def __init__(self, **values: Any) -> None:
         self.__setstate__(self._defaults | values)
+
+    def allocate(self, make: Callable[..., np.ndarray], shape: Any, *names: str) -> None:
+        """Give each of these fields a new array of its own dtype: `make` is np.empty, say."""
+        for name in names:
+            setattr(self, name, make(shape, self._fields[name].dtype))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed. It shares the arrays."""

@@ -13,7 +13,7 @@ from numba.core import imputils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import models, register_model
 
-from dtree.native.machine import call_llvm, intrinsic
+from dtree.native.machine import call_llvm, instruction, intrinsic, load_at, store_at
 
 WIDTH = 8
 _INDEX, _WORD = ir.IntType(32), ir.IntType(64)
@@ -32,7 +32,7 @@ _ARITHMETIC = {
 _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">="}
 
 
-def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line."""
     n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(n_bytes + 64, np.uint8)
@@ -107,63 +107,42 @@ def spread(typing: Any, value: Any) -> Any:
     return kind(kind.element), build
 
 
-@intrinsic
-def load(typing: Any, address: Any, dtype: Any) -> Any:
-    kind = Vector(dtype.instance_type)
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.inttoptr(args[0], context.get_value_type(kind).as_pointer())
-        return builder.load(pointer, align=1)
-
-    return kind(types.int64, dtype), build
+@instruction(lambda address, dtype: Vector(dtype.instance_type)(types.int64, dtype))
+def load(builder: Any, address: Any, dtype: Any) -> Any:
+    return load_at(builder, address, ir.VectorType(dtype, WIDTH))
 
 
-@intrinsic
-def store(typing: Any, address: Any, vector: Any) -> Any:
+@instruction(lambda address, vector: types.void(types.int64, vector))
+def store(builder: Any, address: Any, vector: Any) -> None:
     """Write a vector, or a single number."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
-
-    return types.void(types.int64, vector), build
+    store_at(builder, address, vector)
 
 
-@intrinsic
-def gather(typing: Any, address: Any, offsets: Any, dtype: Any) -> Any:
-    """Read each lane from its own offset in bytes."""
-    kind = Vector(dtype.instance_type)
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(kind)(ir.Undefined)
-        for lane in map(_INDEX, range(WIDTH)):
-            place = builder.add(args[0], builder.extract_element(args[1], lane))
-            pointer = builder.inttoptr(place, vector.type.element.as_pointer())
-            vector = builder.insert_element(vector, builder.load(pointer, align=1), lane)
-        return vector
-
-    return kind(types.int64, Vector(types.int64), dtype), build
+@instruction(lambda _, offsets, dtype: Vector(dtype.instance_type)(types.int64, offsets, dtype))
+def gather(builder: Any, address: Any, offsets: Any, dtype: Any) -> Any:
+    """Read each lane from its own offset in bytes, an int64."""
+    vector = ir.VectorType(dtype, WIDTH)(ir.Undefined)
+    for lane in map(_INDEX, range(WIDTH)):
+        place = builder.add(address, builder.extract_element(offsets, lane))
+        vector = builder.insert_element(vector, load_at(builder, place, dtype), lane)
+    return vector
 
 
-@intrinsic
-def pick_pairs(typing: Any, first: Any, second: Any, places: Any) -> Any:
+@instruction(lambda *_: Vector(types.uint16)(types.int64, types.int64, types.int64))
+def pick_pairs(builder: Any, first: Any, second: Any, places: Any) -> Any:
     """Eight uint16s made of any of the 16 bytes at one address and the 16 at another.
 
     At `places` are the numbers, 0 to 31, of the bytes to take. LLVM makes this one shuffle, if
     the numbers are read here and not before a loop.
     """
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(ir.IntType(8), 2 * WIDTH)
-        halves = [builder.load(builder.inttoptr(a, kind.as_pointer()), align=1) for a in args[:2]]
-        both = builder.shuffle_vector(*halves, ir.VectorType(_INDEX, 32)(list(range(32))))
-        numbers = builder.load(builder.inttoptr(args[2], kind.as_pointer()), align=1)
-        picked = kind(ir.Undefined)
-        for byte in map(_INDEX, range(2 * WIDTH)):
-            number = builder.extract_element(numbers, byte)
-            picked = builder.insert_element(picked, builder.extract_element(both, number), byte)
-        return builder.bitcast(picked, context.get_value_type(signature.return_type))
-
-    return Vector(types.uint16)(types.int64, types.int64, types.int64), build
+    kind = ir.VectorType(ir.IntType(8), 2 * WIDTH)
+    halves = load_at(builder, first, kind), load_at(builder, second, kind)
+    both = builder.shuffle_vector(*halves, ir.VectorType(_INDEX, 32)(list(range(32))))
+    numbers, picked = load_at(builder, places, kind), kind(ir.Undefined)
+    for byte in map(_INDEX, range(2 * WIDTH)):
+        number = builder.extract_element(numbers, byte)
+        picked = builder.insert_element(picked, builder.extract_element(both, number), byte)
+    return builder.bitcast(picked, ir.VectorType(ir.IntType(16), WIDTH))
 
 
 @intrinsic
@@ -177,45 +156,29 @@ def where(typing: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
     return kind(mask, if_true, if_false), build
 
 
-@intrinsic
-def compress(typing: Any, vector: Any, mask: Any) -> Any:
+@instruction(lambda vector, mask: vector(vector, mask))
+def compress(builder: Any, vector: Any, mask: Any) -> Any:
     """The chosen lanes of a vector of integers, in order, and then anything."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = args[0].type
-        name = f"llvm.experimental.vector.compress.v{WIDTH}{kind.element}"
-        return call_llvm(builder, name, kind, [*args, kind(ir.Undefined)])
-
-    return vector(vector, mask), build
+    name = f"llvm.experimental.vector.compress.v{WIDTH}{vector.type.element}"
+    return call_llvm(builder, name, vector.type, [vector, mask, vector.type(ir.Undefined)])
 
 
-@intrinsic
-def any_of(typing: Any, mask: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], ir.IntType(WIDTH))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return types.boolean(mask), build
+@instruction(lambda mask: types.boolean(mask))
+def any_of(builder: Any, mask: Any) -> Any:
+    bits = builder.bitcast(mask, ir.IntType(WIDTH))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
-@intrinsic
-def count_of(typing: Any, mask: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ctpop(builder.zext(builder.bitcast(args[0], ir.IntType(WIDTH)), _WORD))
-
-    return types.int64(mask), build
+@instruction(lambda mask: types.int64(mask))
+def count_of(builder: Any, mask: Any) -> Any:
+    return builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), _WORD))
 
 
-@intrinsic
-def convert(typing: Any, vector: Any, dtype: Any) -> Any:
+@instruction(lambda vector, dtype: Vector(dtype.instance_type)(vector, dtype))
+def convert(builder: Any, vector: Any, dtype: Any) -> Any:
     """Signed integers as floats, or unsigned integers as wider ones."""
-    kind = Vector(dtype.instance_type)
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cast = builder.sitofp if isinstance(kind.element, types.Float) else builder.zext
-        return cast(args[0], context.get_value_type(kind))
-
-    return kind(vector, dtype), build
+    cast = builder.zext if isinstance(dtype, ir.IntType) else builder.sitofp
+    return cast(vector, ir.VectorType(dtype, WIDTH))
 
 
 @intrinsic
@@ -229,15 +192,10 @@ def view(typing: Any, vector: Any, dtype: Any) -> Any:
     return kind(vector, dtype), build
 
 
-@intrinsic
-def copy_words(typing: Any, target: Any, source: Any, width: Any) -> Any:
+@instruction(lambda *_: types.void(types.int64, types.int64, types.int64))
+def copy_words(builder: Any, target: Any, source: Any, width: Any) -> None:
     """Copy 2, 4 or 8 int64s from one address to another, in one instruction."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for size in (2, 4, 8):
-            with builder.if_then(builder.icmp_signed("==", args[2], _WORD(size))):
-                pointer = ir.VectorType(_WORD, size).as_pointer()
-                words = builder.load(builder.inttoptr(args[1], pointer), align=8)
-                builder.store(words, builder.inttoptr(args[0], pointer), align=8)
-
-    return types.void(types.int64, types.int64, types.int64), build
+    for size in (2, 4, 8):
+        with builder.if_then(builder.icmp_signed("==", width, _WORD(size))):
+            words = load_at(builder, source, ir.VectorType(_WORD, size), align=8)
+            store_at(builder, target, words, align=8)

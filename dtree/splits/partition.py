@@ -41,22 +41,14 @@ class Partitioner(Struct):
 
     def __init__(self, bins: Bins, has_raw: bool, max_rows: int, with_shares: bool) -> None:
         most_bins = int(np.diff(bins.start).max()) + 2
-        super().__init__(
-            bins=bins,
-            has_raw=has_raw,
-            branch=np.empty(max_rows, np.int16),
-            starts=np.empty(max(most_bins, 2**15), np.int64),
-            by_code=np.full(most_bins, STAY, np.int16),
-            cuts=np.empty(max(most_bins, 2**15), np.int64),
-            places=np.empty(8 * TILE + 1, np.int64),
-            keys=np.empty(8 * TILE, np.int64),
-            picked=np.empty(8 * TILE, np.uint32),
-            unrouted=np.empty(TILE, np.uint32),
-            unrouted_places=np.empty(TILE, np.int64),
-            unrouted_branch=np.empty(TILE, np.int16),
-            spare_indices=np.empty(max_rows + 1, np.uint32),
-            spare_shares=np.empty((max_rows + 1) * with_shares),
-        )
+        super().__init__(bins=bins, has_raw=has_raw, by_code=np.full(most_bins, STAY))
+        self.allocate(np.empty, max(most_bins, 2**15), "starts", "cuts")
+        self.allocate(np.empty, 8 * TILE + 1, "places")
+        self.allocate(np.empty, 8 * TILE, "keys", "picked")
+        self.allocate(np.empty, TILE, "unrouted", "unrouted_places", "unrouted_branch")
+        self.allocate(np.empty, max_rows, "branch")
+        self.allocate(np.empty, max_rows + 1, "spare_indices")
+        self.allocate(np.empty, (max_rows + 1) * with_shares, "spare_shares")
 
 
 @subroutine

@@ -419,19 +419,16 @@ class Search(Struct):
         shape = n_slots, n_features = len(histograms), len(self.bins.mask)
         self.histograms = histograms
         self.totals = np.zeros((n_slots, self.layout.n_stats), np.int64)
-        self.seeds, self.n_drawn = np.zeros((2, n_slots), np.int64)
         self.order = np.tile(np.arange(n_features), (n_slots, 1))
-        self.bars = np.zeros(n_slots)
-        self.edge, self.best = np.empty((2, *shape))
-        self.refined = np.zeros(shape, np.uint8)
+        self.allocate(np.zeros, n_slots, "seeds", "n_drawn", "bars")
+        self.allocate(np.zeros, shape, "edge", "best", "refined")
         self.contenders = np.empty((*shape, _CONTENDERS * self.settings.exact), _CONTENDER)
         self.windows = Windows(0, self.layout.bin_stats)
         self.add_scratch()
 
     def add_scratch(self) -> None:
         self.table = Table(self.layout, self.most_bins)
-        self.ceilings, self.offers = np.empty((2, len(self.bins.mask)))
-        self.by_offer = np.empty(len(self.bins.mask), np.int64)
+        self.allocate(np.empty, len(self.bins.mask), "ceilings", "offers", "by_offer")
         self.whole_range = np.zeros(1, WINDOW)
         self.marks = np.zeros(len(self.bins.low) + 64, np.uint8)
 

@@ -57,18 +57,12 @@ def run_trials(
     found = []
     for shape, sample in trials:
         n = len(shape.state)
-        state = _Pass(
-            shape=shape,
-            steps=np.empty(n, _STEP),
-            tried=np.zeros(n, np.uint8),
-            arrived=np.zeros((n, CLASSES + shape.n_classes), np.int64),
-            sums=np.zeros((n, CLASSES + shape.n_classes), np.int64),
-            targets=np.empty(len(shape.children), np.uint32),
-            at=np.empty(_TILE, np.uint32),
-            moving=np.empty(_TILE + 1, np.uint32),
-            pending=np.empty(n + 1, np.uint32),
-            portions=np.empty(n + 1),
-        )
+        state = _Pass(shape=shape)
+        state.allocate(np.zeros, n, "steps", "tried")
+        state.allocate(np.zeros, (n, CLASSES + shape.n_classes), "arrived", "sums")
+        state.allocate(np.empty, len(shape.children), "targets")
+        state.allocate(np.empty, _TILE + 1, "at", "moving")
+        state.allocate(np.empty, n + 1, "pending", "portions")
         _lay_out(state)
         for encoded, columns, weights in sampled_runs(shard, sample, class_weights):
             _send_rows(state, Columns([columns]), encoded.labels.copy(), weights)

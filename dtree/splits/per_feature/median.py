@@ -241,9 +241,8 @@ class MedianSearch(PerFeatureSearch):
         super().add_scratch()
         n_rows, n_groups, n_ranks = self.most_values, self.most_groups + 2, self.most_values + 2
         self.gain_scale = self.layout.target_scale * self.layout.target_scale
-        self.by_target, self.row_rank = np.empty((2, n_rows), np.int64)
-        self.starts, self.group_rows, self.sequence = np.empty((3, n_groups), np.int64)
-        self.counts, self.lower, self.higher = np.empty((3, n_ranks), np.int64)
-        self.values, self.held = np.zeros((2, n_ranks))
-        self.row_weight, self.errors = np.empty(n_rows), np.empty((2, n_groups))
-        self.item_rank, self.item_weight = np.empty(n_rows, np.int64), np.empty(n_rows)
+        self.allocate(np.empty, n_rows, "by_target", "row_rank", "row_weight")
+        self.allocate(np.empty, n_rows, "item_rank", "item_weight")
+        self.allocate(np.empty, n_groups, "starts", "group_rows", "sequence")
+        self.allocate(np.zeros, n_ranks, "counts", "lower", "higher", "values", "held")
+        self.errors = np.empty((2, n_groups))

@@ -38,16 +38,12 @@ class MultiwayScorer(Struct):
         self, table: Table, settings: Settings, most_groups: int, most_branches: int
     ) -> None:
         n_measures, size = len(table.node), most_groups + 2
-        super().__init__(
-            table=table,
-            settings=settings,
-            merged=np.zeros((most_branches + 1, most_branches + 1), np.int64),
-            pools=np.zeros((n_measures, most_branches + 1)),
-            winners=np.empty(2 * size, np.int64),
-        )
-        self.cuts, self.trial_cuts = np.zeros((2, most_branches + 1), np.int64)
-        by_group = np.empty((5, size), np.int64)
-        self.branch, self.trial_branch, self.before, self.after, self.losses = by_group
+        super().__init__(table=table, settings=settings)
+        self.allocate(np.zeros, most_branches + 1, "cuts", "trial_cuts")
+        self.allocate(np.zeros, (most_branches + 1, most_branches + 1), "merged")
+        self.allocate(np.zeros, (n_measures, most_branches + 1), "pools")
+        self.allocate(np.empty, size, "branch", "trial_branch", "before", "after", "losses")
+        self.allocate(np.empty, 2 * size, "winners")
 
 
 @subroutine

@@ -44,8 +44,7 @@ class NodeWorkspace(Struct):
             found=Found(capacity, n_windows, search.histogram_shape),
             screen=Screen(search),
         )
-        self.found.met = np.empty(capacity * search.settings.exact, np.uint32)
-        self.found.met_shares = np.empty(len(self.found.met))
+        self.found.allocate(np.empty, capacity * search.settings.exact, "met", "met_shares")
 
 
 @subroutine

@@ -61,21 +61,15 @@ class Found(Struct):
 
     def __init__(self, capacity: int, n_windows: int, histogram_shape: tuple[int, int]) -> None:
         n_bins, n_stats = histogram_shape
-        super().__init__(
-            low=np.empty(capacity, np.int64),
-            high=np.empty(capacity, np.int64),
-            stats=np.empty((capacity, n_stats), np.int64),
-            filled=np.empty(n_windows, np.int64),
-            first_window=np.zeros(n_bins, np.int64),
-            stop_window=np.zeros(n_bins, np.int64),
-            features=np.empty(n_bins, np.int64),
-            picked=np.empty(TILE, np.uint32),
-            shares=np.empty(TILE),
-            places=np.empty(_RUN + 1, np.int64),
-            keys=np.empty(TILE, np.int64),
-            hits=np.empty((TILE, 2), np.int64),
-            is_met=np.zeros(_RUN, np.uint8),
-        )
+        super().__init__()
+        self.allocate(np.empty, capacity, "low", "high")
+        self.allocate(np.empty, (capacity, n_stats), "stats")
+        self.allocate(np.empty, n_windows, "filled")
+        self.allocate(np.zeros, n_bins, "first_window", "stop_window", "features")
+        self.allocate(np.empty, TILE, "picked", "shares", "keys")
+        self.allocate(np.empty, (TILE, 2), "hits")
+        self.allocate(np.empty, _RUN + 1, "places")
+        self.allocate(np.zeros, _RUN, "is_met")
 
 
 def found_capacity(n_bytes: int, n_stats: int) -> int:

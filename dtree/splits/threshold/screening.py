@@ -36,17 +36,9 @@ class Screen(Struct):
     def __init__(self, search: Search) -> None:
         applies = type(search) is Search and type(search.settings.criterion) is Gini
         size = MAX_WINDOW_GROUPS * (applies and not search.settings.random_cuts)
-        labels, values, places, line, keys = np.empty((5, 2 * size), np.int64)
-        super().__init__(
-            labels=labels,
-            weights=np.empty(size),
-            values=values,
-            places=places,
-            line=line,
-            keys=keys,
-            purity=np.empty(size),
-            class_weights=np.empty(search.layout.n_classes),
-        )
+        super().__init__(class_weights=np.empty(search.layout.n_classes))
+        self.allocate(np.empty, 2 * size, "labels", "values", "places", "line", "keys")
+        self.allocate(np.empty, size, "weights", "purity")
 
 
 @inline

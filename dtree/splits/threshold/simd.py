@@ -103,25 +103,16 @@ class SimdSearch(Struct):
         n_candidates = (max(most_numeric_bins(search), _TURNS) + 2) | 1
         size, n_features = n_candidates * WIDTH, len(search.bins.mask) + WIDTH
         middles = _middles_by_feature(search)
-        super().__init__(
-            search=search,
-            codes=aligned((max_rows, WIDTH), np.uint16),
-            sums=aligned((search.layout.bin_stats, size), np.int64),
-            counts=aligned((size,), np.int64),
-            values=aligned((len(search.table.node) - WEIGHT, size), np.float64),
-            gains=aligned((2, size), np.float64),
-            tried=aligned((size,), np.int64),
-            every_code=np.add(np.arange(size) // WIDTH, 0, out=aligned((size,), np.int64)),
-            features=np.zeros(n_features, np.int64),
-            best=np.zeros(n_features),
-            gain=np.zeros(n_features),
-            cut=np.zeros(n_features, np.int64),
-            n_missing=np.zeros(n_features, np.int64),
-            middles=middles,
-            eighths=middles[:, ::WIDTH],
-            offsets=np.zeros(WIDTH, np.int64),
-            short=np.zeros((4, WIDTH), np.uint16),
-        )
+        super().__init__(search=search, middles=middles, eighths=middles[:, ::WIDTH])
+        self.allocate(aligned, (max_rows, WIDTH), "codes")
+        self.allocate(aligned, (search.layout.bin_stats, size), "sums")
+        self.allocate(aligned, (len(search.table.node) - WEIGHT, size), "values")
+        self.allocate(aligned, (2, size), "gains")
+        self.allocate(aligned, size, "counts", "tried", "every_code")
+        self.allocate(np.zeros, n_features, "features", "best", "gain", "cut", "n_missing")
+        self.allocate(np.zeros, WIDTH, "offsets")
+        self.allocate(np.zeros, (4, WIDTH), "short")
+        self.every_code[:] = np.arange(size) // WIDTH
 
 
 @inline
