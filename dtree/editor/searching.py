@@ -9,7 +9,7 @@ from dtree.data.schema import Schema
 from dtree.editor import surgery
 from dtree.editor.scoring import score_splits
 from dtree.editor.surgery import Split
-from dtree.grow.level_wise.batches import add_up
+from dtree.engine.merging import add_up
 from dtree.grow.level_wise.counting import count_nodes
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.level_wise.moving import Moves, plan_moves

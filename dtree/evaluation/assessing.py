@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dtree.data.sources.source import Source
+from dtree.engine.merging import add_up
 from dtree.engine.runner import Runner
 from dtree.evaluation import measures, tally
 from dtree.predict.classes import factors_to
@@ -26,7 +27,7 @@ def assess(
     summarise = partial(summarise_rows, predictor, *rows)
     result: Any
     if positive is None:
-        sums = summarise(tally.tally_errors, tally.add_up)
+        sums = summarise(tally.tally_errors, add_up)
         result = measures.assess_errors(predictor, sums, target)
     else:
         counts = summarise(tally.tally_classes, tally.merge_classes)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtree.engine.merging import add_up
 from dtree.evaluation import adding
 from dtree.evaluation.adding import HIGHEST, LOWEST, OCTAVES
 from dtree.predict.labelled import Labelled
@@ -65,10 +66,6 @@ def tally_errors(predictor: Predictor, rows: Labelled) -> np.ndarray:
     target, weights = _readonly(rows.target.astype(float, copy=False)), _readonly(rows.weights)
     adding.add_errors(nodes, _readonly(predicted), by_node, target, weights, null, sums)
     return sums
-
-
-def add_up(parts: list[np.ndarray]) -> np.ndarray:
-    return sum(parts[1:], parts[0])
 
 
 def tally_classes(

@@ -13,6 +13,7 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.data.store import Stored
 from dtree.engine.dataset import Shard
+from dtree.engine.merging import add_up
 from dtree.ensemble.boosting.rows import (
     BoostedRows,
     Steps,
@@ -22,7 +23,6 @@ from dtree.ensemble.boosting.rows import (
     find_leaves,
     transpose,
 )
-from dtree.grow.level_wise.batches import add_up
 from dtree.grow.plan import Plan
 from dtree.histogram.counting import Counter
 from dtree.histogram.row_stats import TILE

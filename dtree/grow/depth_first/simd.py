@@ -81,9 +81,8 @@ class _State(Struct):
     stack: Ints2D  # [node, first record, stop, buffer]
     n_stacked: int
     most_parts: int
-    place: (
-        Ints  # By feature: where it is among those searched in vectors, or if nominal, its levels.
-    )
+    # By feature: where it is among those searched in vectors, or if nominal, its levels.
+    place: Ints
     gathered: int  # The place of the first feature whose codes are at hand.
     # For nominal features, by bin. That of missing values has how many there are, and their side.
     levels: Ints
@@ -120,9 +119,8 @@ class SimdGrower:
         state.nodes = nodes
         _plant(state, root, indices, shares)
         levels = min(settings.max_depth - int(nodes.items["depth"][root]), 30)
-        guess = (
-            min(len(indices) // settings.min_samples_leaf, 2**levels) + 1
-        )  # Unused room is free.
+        # Unused room is free.
+        guess = min(len(indices) // settings.min_samples_leaf, 2**levels) + 1
         while state.n_stacked:
             nodes.reserve(2 * guess, guess, guess + state.most_parts)
             _grow(state)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dtree.data.bins import keys_of
 from dtree.data.columns.column import is_missing
 from dtree.engine.dataset import Dataset, Shard
+from dtree.engine.merging import each
 from dtree.grow.plan import Sample
 from dtree.grow.sampled import sampled_runs
 from dtree.tree.keys import MISSING, float_keys
@@ -42,7 +44,7 @@ def lower_thresholds(
         for tree, sample, owner in zip(trees, samples, owners, strict=True)
     )
     lowered = []
-    found = dataset.reduce(_values_up_to, _largest, asked, class_weights)
+    found = dataset.reduce(_values_up_to, each(partial(np.max, axis=0)), asked, class_weights)
     for tree, (_, owner, limit), (below, up_to) in zip(trees, asked, found, strict=True):
         # No float lies midway between two neighbours, or above -inf: the upper one stood in.
         is_float = np.array([feature.kind == "float" for feature in tree.features])[owner]
@@ -69,7 +71,3 @@ def _values_up_to(
                 largest[:, parts] = np.maximum(largest[:, parts], np.append(MISSING, keys)[places])
         found.append(largest)
     return found
-
-
-def _largest(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return [np.max(same, axis=0) for same in zip(*parts, strict=True)]

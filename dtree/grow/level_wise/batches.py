@@ -42,10 +42,6 @@ class Searching(NamedTuple):
         return self.search.__sizeof__()
 
 
-def add_up(histograms: list[np.ndarray]) -> np.ndarray:
-    return sum(histograms[1:], histograms[0])
-
-
 def open_batch(
     counted: list[np.ndarray], above: Searching | None, plan: Plan, batch: Batch, capacity: int
 ) -> Searching:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dtree.engine.dataset import Shard
+from dtree.engine.merging import each
 from dtree.grow.level_wise.batches import Answer
 from dtree.grow.level_wise.moving import PassState
 from dtree.grow.level_wise.search import Families, LevelSearch
@@ -38,7 +39,7 @@ class MedianLevelSearch(LevelSearch):
         plan, places = self.plan, np.flatnonzero(wanted)
         rows = decode(plan.layout, totals)[0]
         samples = self.frontier.reduce(
-            _join_samples, _sample_targets, places, _SAMPLED_ROWS / rows[places]
+            each(np.concatenate), _sample_targets, places, _SAMPLED_ROWS / rows[places]
         )
         drawing = plan.primary.start(plan.schema, np.empty((1, 0, 0), np.int64))
         searches: dict[int, list[FeatureSearch]] = {}
@@ -85,7 +86,7 @@ class MedianLevelSearch(LevelSearch):
             some = [asked[i] for i in np.flatnonzero(waves == wave)]
             grids = tuple((place, grid) for place, _, grid in some)
             for (_, search, _), counted in zip(
-                some, self.frontier.reduce(_add_grids, _count_grids, grids), strict=True
+                some, self.frontier.reduce(each(merge_counted), _count_grids, grids), strict=True
             ):
                 search.read(counted)
 
@@ -142,11 +143,7 @@ def _sample_targets(
             draws = hashes(0, indices.astype(np.int64) + shard.block.start)
             own.append(targets[indices[draws < rate * 2.0**63]])
         parts.append(own)
-    return _join_samples(parts)
-
-
-def _join_samples(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return [np.concatenate(same) for same in zip(*parts, strict=True)]
+    return each(np.concatenate)(parts)
 
 
 def _count_grids(
@@ -167,7 +164,3 @@ def _count_grids(
             count_grid(bins, layout, *chosen, row_stats, grid.feature, by_value, *edges, out)
         del rows, members
     return counted
-
-
-def _add_grids(parts: list[list[Counted]]) -> list[Counted]:
-    return [merge_counted(same) for same in zip(*parts, strict=True)]

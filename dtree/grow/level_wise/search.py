@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dtree.engine.memory import MEGABYTE
+from dtree.engine.merging import add_up
 from dtree.engine.runner import Handle
 from dtree.grow.level_wise.batches import (
     Answer,
     Batch,
-    add_up,
     merge_groups,
     open_batch,
     refine_batch,

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import entr
 
 from dtree.engine.dataset import Dataset
+from dtree.engine.merging import add_up, each
 from dtree.grow.plan import Sample
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.struct import Floats, Floats2D, Ints, Struct
@@ -26,7 +27,6 @@ from dtree.pruning.c45.subtree_raising import (
     ROWS,
     SETTLED,
     Shape,
-    add_up,
     run_trials,
 )
 from dtree.tree.tree import Tree, offsets
@@ -57,7 +57,7 @@ def prune_by_error(
     pruners = [_start(tree, confidence, raises) for tree in trees]
     while due := [i for i, pruner in enumerate(pruners) if _settle(pruner)]:
         trials = tuple((pruners[i].shape, samples[i]) for i in due)
-        found = dataset.reduce(run_trials, add_up, trials, class_weights)
+        found = dataset.reduce(run_trials, each(add_up), trials, class_weights)
         for i, sums in zip(due, found, strict=True):
             _judge_trials(pruners[i], sums)
     return [_finish(tree, pruner) for tree, pruner in zip(trees, pruners, strict=True)]

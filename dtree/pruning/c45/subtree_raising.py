@@ -71,10 +71,6 @@ def run_trials(
     return found
 
 
-def add_up(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return [sum(same[1:], same[0]) for same in zip(*parts, strict=True)]
-
-
 @inline
 def _target(shape: Shape, node: int) -> int:
     return shape.heaviest[node] if shape.state[node] == ON_TRIAL else node
