@@ -5,20 +5,25 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from dtree.data.files.parquet import ParquetSource
+from dtree.data.sources.ranges import RangeSource
 from dtree.data.sources.source import Source
 
 
 def kept_types(source: Source, keep: Sequence[str]) -> dict[str, pa.DataType]:
     """For each kept column, the type that holds its values in every file."""
-    if not isinstance(source, ParquetSource):
+    if isinstance(source, ParquetSource):
+        stored = [(file, footer.schema) for file, footer in source.files]
+    elif isinstance(source, RangeSource):
+        stored = [(rows.file, rows.schema) for rows in source.tables]
+    else:
         return {}
     types = {}
     for name in keep:
         found = {
             kind.value_type if pa.types.is_dictionary(kind) else kind: file.origin
-            for file, footer in source.files
-            if name in footer.schema.names
-            for kind in [footer.schema.field(name).type]
+            for file, schema in stored
+            if name in schema.names
+            for kind in [schema.field(name).type]
         }
         try:
             schemas = [pa.schema({name: kind}) for kind in found]

@@ -2,8 +2,10 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -42,23 +44,69 @@ def test_delta_tables_have_the_rows_that_their_own_reader_finds(seed):
         read(sorted(Path("t").rglob("part*.parquet")))
 
 
+def added(path, **more):
+    fields = {"partitionValues": {}, "size": 1, "modificationTime": 1, "dataChange": True}
+    return {"add": {"path": path, **fields, **more}}
+
+
+VECTORS = dict.fromkeys(["readerFeatures", "writerFeatures"], ("deletionVectors",))
+VECTORS = {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **VECTORS}}
+VECTOR = {"storageType": "u", "pathOrInlineDv": "a" * 20, "sizeInBytes": 34, "cardinality": 1}
+
+
+def commit_to_new_table(*actions):
+    DeltaTable.create("t", pa.schema({"x": pa.int64()}))
+    write("t/0.parquet", x=[0, 1])
+    Path(f"t/_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, actions)))
+
+
 @pytest.mark.parametrize(
-    ("action", "cause"),
+    ("actions", "cause"),
     [
-        ({"add": {"path": "0.parquet", "deletionVector": {"cardinality": 1}}}, "deletion vectors"),
-        ({"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}, "column mapping"),
-        ({"remove": {"path": "0.parquet"}}, "have been deleted"),
-        ({"add": {"path": "1.parquet"}}, "1.parquet is missing"),
-        ({"add": {"size": 1}}, "cannot be read"),
+        ([VECTORS, added("0.parquet", deletionVector=VECTOR)], "deletion vectors"),
+        ([{"remove": {"path": "0.parquet", "dataChange": True}}], "have been deleted"),
+        ([added("0.parquet"), added("1.parquet")], "1.parquet is missing"),
+        ([added("file:///elsewhere/0.parquet")], "outside its folder"),
+        ([{"add": {"size": 1}}], "cannot be read"),
     ],
 )
-def test_a_delta_table_that_cannot_be_read_rightly_is_refused(action, cause):
-    write("t/0.parquet", x=[0, 1])
-    os.mkdir("t/_delta_log")
-    for version, entry in enumerate([{"add": {"path": "0.parquet"}}, action]):
-        Path(f"t/_delta_log/{version:020}.json").write_text(json.dumps(entry))
+def test_a_delta_table_that_cannot_be_read_rightly_is_refused(actions, cause):
+    commit_to_new_table(*actions)
     with pytest.raises((ValueError, FileNotFoundError), match=cause):
         read("t")
+
+
+def test_a_delta_table_that_only_allows_deletion_vectors_is_read():
+    commit_to_new_table(VECTORS, added("0.parquet"))
+    assert read("t") == {"x": [0, 1]}
+
+
+def test_mapped_columns_are_refused():
+    mapping = {"delta.columnMapping.mode": "name"}
+    write_deltalake("t", pa.table({"x": [1]}), configuration=mapping)
+    with pytest.raises(ValueError, match="column mapping"):
+        read("t")
+
+
+def test_a_delta_table_is_read_from_any_store(tmp_path):
+    for x in range(4):
+        write_deltalake("t", pa.table({"x": [x]}), mode="overwrite" if x < 2 else "append")
+        if x == 2:
+            DeltaTable("t").create_checkpoint()
+    fsspec.filesystem("memory").put("t", f"/{tmp_path.name}", recursive=True)
+    assert sorted(read(f"memory://{tmp_path.name}")["x"]) == [1, 2, 3]
+
+
+def test_without_deltalake_only_listed_files_are_read(monkeypatch):
+    for x in range(2):
+        write_deltalake("t", pa.table({"x": [x]}), mode="overwrite")
+    current = DeltaTable("t").file_uris()
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    for path in ("t", "t/*.parquet"):
+        with pytest.raises(ImportError, match=r"Delta table.*pip install deltalake"):
+            read(path)
+    with pytest.warns(UserWarning, match="not checked"):
+        assert read(current) == {"x": [1]}
 
 
 def test_iceberg_files_must_be_those_of_the_current_snapshot():

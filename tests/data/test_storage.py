@@ -8,6 +8,7 @@ import subprocess
 import sys
 import traceback
 import zipfile
+from pathlib import Path
 from urllib.parse import unquote
 
 import fsspec
@@ -17,6 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 import requests
 from click.testing import CliRunner
+from deltalake import DeltaTable, write_deltalake
 from distributed import Client
 from helpers import assert_same_tree, local_cluster
 from processes import free_port, running, wait_for_port
@@ -178,11 +180,12 @@ def test_folder_markers_are_skipped_and_requests_are_few(s3, options, monkeypatc
         assert calls.count("get_object") == 40 and len(calls) < 60
 
 
-def test_a_delta_table_has_its_live_rows(s3, options):
-    for version, action in enumerate([{"add": {"path": "0"}}, {"add": {"path": "1"}}]):
-        s3.copy("lake/loans/0.parquet", f"lake/delta/{version}")
-        log = json.dumps(action) + '\n{"remove": {"path": "0"}}' * version
-        s3.pipe(f"lake/delta/_delta_log/{version:020}.json", log.encode())
-    for path in ("delta", "delta/*", "delta/1"):
+def test_a_delta_table_has_its_live_rows(s3, options, tmp_path):
+    names = []
+    for _ in range(2):
+        write_deltalake(tmp_path, LOANS[:1000], mode="overwrite")
+        names += [Path(uri).name for uri in DeltaTable(tmp_path).file_uris()]
+    s3.put(f"{tmp_path}/", "lake/delta", recursive=True)
+    for path in ("delta", "delta/*", f"delta/{names[1]}"):
         assert fit(f"s3://lake/{path}", options).tree_.rows[0] == 1000
-    assert "Delta" in failure(fit, "s3://lake/delta/0", options)
+    assert "Delta" in failure(fit, f"s3://lake/delta/{names[0]}", options)

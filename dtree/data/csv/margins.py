@@ -73,6 +73,12 @@ def _is_among(number: float, cells: list[str], slack: bool) -> bool:
     return low - slack * (high - low) <= number <= high + slack * (high - low)
 
 
+def starts_notes(text: str, is_apart: bool) -> bool:
+    """Whether a short row is a note by its first words, or as prose after an empty row."""
+    is_prose = is_apart and re.search(r"[^\W\d]\S* +\S", text)
+    return bool(_LABELLED.match(text) or _NOTE.match(text) or is_prose)
+
+
 def without_notes(ending: bytes, delimiter: str, width: int) -> bytes:
     """The last bytes of a file, less the notes below its table.
 
@@ -95,8 +101,7 @@ def without_notes(ending: bytes, delimiter: str, width: int) -> bytes:
         is_full = len(rows[i]) >= width and filled[i] != [text.strip()]
         if width == 1 or (is_full and not (is_labelled and is_apart)):
             break
-        is_prose = re.search(r"[^\W\d]\S* +\S", text) and not any(map(_NUMBER.fullmatch, rows[i]))
-        starts = is_labelled or _NOTE.match(text) or (is_apart and is_prose)
+        starts = starts_notes(text, is_apart and not any(map(_NUMBER.fullmatch, rows[i])))
         # An odd number of quotes would be the end of a value with line breaks.
         if starts and (rest := b"".join(lines[i:])).count(b'"') % 2 == 0:
             notes = rest

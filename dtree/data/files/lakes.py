@@ -1,24 +1,27 @@
 """Delta, Iceberg and Hudi tables, whose folders also hold deleted and superseded rows."""
 
 import gzip
-import io
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
 
-import pyarrow.parquet as pq
+import pyarrow as pa
+import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from dtree.data.files.credentials import without_secrets
 from dtree.data.files.hive import Written
 from dtree.data.files.listing import Listing
+from dtree.extras import require_extra
 
 _MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceberg"}
 _ADVICE = "Write its current rows to plain parquet, or pass them as a DataFrame."
@@ -54,6 +57,8 @@ def table_files(
             for path, own in paths.items()
             if own.startswith(f"{table}/")
         }
+        if kind == "Delta" and not _can_read_delta(table, named.issuperset(inside)):
+            continue
         try:
             if kind == "Hudi":
                 raise _Refusal("whose files also hold superseded rows.")
@@ -110,55 +115,71 @@ def _is_table(filesystem: AbstractFileSystem, place: tuple[str, str]) -> bool:
     return False
 
 
-def _delta_actions(filesystem: AbstractFileSystem, table: str) -> Iterator[dict[str, Any]]:
-    """Those of the last whole checkpoint, and then of each later commit."""
-    commits: dict[int, str] = {}
-    checkpoints: dict[tuple[int, int], list[str]] = {}
-    for path in filesystem.ls(f"{table}/_delta_log", detail=False):
-        if commit := re.search(r"/(\d{20})\.json$", path):
-            commits[int(commit[1])] = path
-        elif part := re.search(r"/(\d{20})\.checkpoint(?:\.\d+\.(\d+))?\.parquet$", path):
-            checkpoints.setdefault((int(part[1]), int(part[2] or 1)), []).append(path)
-    whole = {version: parts for (version, n), parts in checkpoints.items() if len(parts) == n}
-    start = max(whole, default=-1)
-    later = range(start + 1, max(commits, default=start) + 1)
-    if not (whole or later) or not all(version in commits for version in later):
-        raise _Refusal("whose log is incomplete, or has a kind of checkpoint that is not read.")
-    for path in whole.get(start, ()):
-        checkpoint = pq.ParquetFile(io.BytesIO(filesystem.cat_file(path)))
-        wanted = ["add.path", "add.partitionValues", "add.deletionVector", "metaData", "sidecar"]
-        for batch in checkpoint.iter_batches(columns=wanted, use_threads=False):
-            yield from batch.to_pylist()
-    texts = filesystem.cat([commits[version] for version in later]) if later else {}
-    for version in later:
-        actions = [json.loads(line) for line in texts[commits[version]].splitlines() if line]
-        # A commit that gives a file a deletion vector both removes and adds it, in any order.
-        yield from sorted(actions, key=lambda action: "add" in action)
+def _can_read_delta(table: str, are_named: bool) -> bool:
+    """Without `deltalake`, files that were named one by one are taken on trust."""
+    try:
+        require_extra("deltalake", "delta")
+    except ImportError as error:
+        what = f"{without_secrets(table)} is a Delta table, which also keeps deleted rows."
+        if not are_named:
+            raise ImportError(f"{what} {error} Or list its current files.") from None
+        warnings.warn(
+            f"{what} The files given are not checked to be current. {error}", stacklevel=2
+        )
+        return False
+    return True
 
 
 def _delta_files(filesystem: AbstractFileSystem, table: str) -> dict[str, Written]:
     """The live files, by their paths within the table, and their partition values."""
-    added: dict[str, Any] = {}
-    settings: dict[str, str] = {}
-    for action in _delta_actions(filesystem, table):
-        if action.get("add"):
-            added[unquote(action["add"]["path"])] = action["add"]
-        elif action.get("remove"):
-            added.pop(unquote(action["remove"]["path"]), None)
-        elif action.get("metaData"):
-            settings = dict(action["metaData"].get("configuration") or {})
-        elif action.get("sidecar"):
-            raise _Refusal("whose checkpoint has sidecar files, which are not read.")
-    if any(add.get("deletionVector") for add in added.values()):
-        raise _Refusal("whose current files hold rows that deletion vectors have deleted.")
-    if settings.get("delta.columnMapping.mode", "none") != "none":
-        raise _Refusal("whose files do not have its columns' names (column mapping).")
-    if any(re.match(r"/|\w+:/", path) for path in added):
+    import deltalake
+
+    try:
+        with _local_log(filesystem, table) as folder:
+            delta = deltalake.DeltaTable(folder)
+            if delta.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+                raise _Refusal("whose files do not have its columns' names (column mapping).")
+            if _has_deletion_vectors(delta):
+                raise _Refusal("whose current files hold rows that deletion vectors have deleted.")
+            added = pa.table(delta.get_add_actions())
+    except deltalake.exceptions.DeltaError as error:
+        raise ValueError(str(error)) from None
+    paths = [unquote(path) for path in added["path"].to_pylist()]
+    if any(re.match(r"/|\w+:/", path) for path in paths):
         raise _Refusal("which has files outside its folder.")
-    return {
-        path: {key: value or None for key, value in dict(add.get("partitionValues") or {}).items()}
-        for path, add in added.items()
-    }
+    files: dict[str, Written] = {path: {} for path in paths}
+    for field in added["partition"].type if "partition" in added.column_names else ():
+        values = pc.struct_field(added["partition"], [field.name]).cast(pa.string())
+        for path, value in zip(paths, values.to_pylist(), strict=True):
+            files[path][field.name] = value or None
+    return files
+
+
+def _has_deletion_vectors(delta: Any) -> bool:
+    if "deletionVectors" not in (delta.protocol().reader_features or ()):
+        return False
+    try:
+        return any(batch.num_rows for batch in delta.deletion_vectors())
+    except Exception:  # There is one to fetch, and it lies outside a copy of the log.
+        return True
+
+
+@contextmanager
+def _local_log(filesystem: AbstractFileSystem, table: str) -> Iterator[str]:
+    """A folder with the table's log. `deltalake` knows neither fsspec's stores nor its options."""
+    if isinstance(filesystem, LocalFileSystem):
+        yield table
+        return
+    log, start = f"{table}/_delta_log", 0
+    with suppress(FileNotFoundError):
+        start = json.loads(filesystem.cat_file(f"{log}/_last_checkpoint"))["version"]
+    names = [path.removeprefix(f"{log}/") for path in filesystem.find(log)]
+    wanted = r"(?:(\d{20})\.|_sidecars/)[\w.-]+"
+    names = [n for n in names if (own := re.fullmatch(wanted, n)) and int(own[1] or start) >= start]
+    with TemporaryDirectory() as folder:
+        copies = [f"{folder}/_delta_log/{name}" for name in names]
+        filesystem.get([f"{log}/{name}" for name in names], copies)
+        yield folder
 
 
 def _check_delta(

@@ -64,8 +64,8 @@ def _reading(file: File) -> Iterator[Any]:
             raise ValueError(f"{file.origin} has an encoding that Arrow lacks. ({cause})") from None
         raise ValueError(
             f"{file.origin} cannot be read as parquet; it may be truncated, damaged or in another "
-            "format. Only parquet and CSV (.csv, .tsv, .txt) are read, and not both at once. "
-            f"({cause})"
+            "format. Only parquet and CSV (.csv, .tsv, .txt), Excel (.xlsx) and SAS (.sas7bdat, "
+            f".xpt) are read, and one kind at a time. ({cause})"
         ) from None
 
 

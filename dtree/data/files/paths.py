@@ -18,6 +18,7 @@ from dtree.data.files.listing import Listing, list_files
 from dtree.tree.features import Feature
 
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+WORKBOOK = r"\.(?:xls[xmb]?|ods)"
 _ONE_REQUEST = 2**16  # Bytes. Arrow asks for this much to read a parquet footer.
 
 
@@ -28,6 +29,7 @@ class File:
     written: Written  # Values of the `key=value` folders above it.
     listed_size: int | None = None
     partitions: dict[str, Any] = field(default_factory=dict)  # The same values, typed.
+    sheet: str | None = None  # Of a workbook, if its path named one.
 
     def __repr__(self) -> str:
         """Dask logs a failed task's arguments. The path and the filesystem may hold credentials."""
@@ -97,9 +99,12 @@ def find_files(paths: Any, storage_options: dict[str, Any] | None) -> list[File]
     """The files in the order given, and in natural order (2 before 10) within a folder or glob."""
     given = [os.fspath(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
     places: list[tuple[Any, Listing]] = []
+    sheets = []
     for url in given:
+        named = re.fullmatch(rf"(.*{WORKBOOK})#([^/]+)", url, re.I)
+        sheets.append(named and named[2])
         with hiding_secrets(url, storage_options):
-            filesystem, path = locate(url, storage_options)
+            filesystem, path = locate(named[1] if named else url, storage_options)
             places.append((filesystem, list_files(filesystem, path)))
         if not places[-1][1].files:
             raise FileNotFoundError(f"There is no data file at {without_secrets(url)}.")
@@ -110,9 +115,10 @@ def find_files(paths: Any, storage_options: dict[str, Any] | None) -> list[File]
         with hiding_secrets(url, storage_options):
             listings = [own for other, own in places if other == filesystem]
             tables[filesystem] = table_files(filesystem, listings)
+    sheets = [sheet for sheet, (_, own) in zip(sheets, places, strict=True) for _ in own.files]
     files = [
-        File(path, filesystem, values, own.files[path])
-        for (filesystem, own, path), folders in zip(found, written, strict=True)
+        File(path, filesystem, values, own.files[path], sheet=sheet)
+        for (filesystem, own, path), folders, sheet in zip(found, written, sheets, strict=True)
         if (values := tables[filesystem].get(path, folders)) is not None
     ]
     type_partitions(files)

@@ -1,14 +1,18 @@
 """Recognises each kind of input."""
 
+import re
 from typing import Any
 
 import dask
 
 from dtree.data.csv.source import CsvSource
 from dtree.data.files.credentials import without_secrets
+from dtree.data.files.excel import read_sheet
 from dtree.data.files.parquet import ParquetSource
-from dtree.data.files.paths import find_files, is_path, text_format
+from dtree.data.files.paths import WORKBOOK, find_files, is_path, text_format
+from dtree.data.files.sas import SAS, open_sas
 from dtree.data.sources.collections import CollectionSource
+from dtree.data.sources.ranges import RangeSource
 from dtree.data.sources.source import MapFiles, Source
 from dtree.data.sources.tables import TableSource
 
@@ -30,6 +34,9 @@ def open_source(
     origin = "the files" if isinstance(data, list | tuple) else without_secrets(data)
     if all(text_format(file.origin) for file in files):
         return CsvSource(files, origin, map_files)
+    for ending, read in ((WORKBOOK, read_sheet), (SAS, open_sas)):
+        if all(re.search(f"{ending}$", file.origin, re.I) for file in files):
+            return RangeSource(origin, map_files(read, files))
     if len(files) <= _FEW_FILES and all(file.is_local for file in files):
         return ParquetSource(files, origin, lambda read, files: list(map(read, files)))
     return ParquetSource(files, origin, map_files)
