@@ -17,6 +17,11 @@ from dtree.splits.per_feature.significance import chi_square_logworth, f_logwort
 UNADJUSTED = {"kass_adjustment": False, "depth_adjustment": False, "min_logworth": 0}
 
 
+def column(numbers, nominal):
+    """Digits alone would be read as numbers."""
+    return "level " + pd.Series(numbers).astype(str) if nominal else pd.Series(numbers, dtype=float)
+
+
 def estimator(n_classes, **options):
     return (DecisionTreeClassifier if n_classes else DecisionTreeRegressor)(**options)
 
@@ -105,7 +110,7 @@ def test_the_split_is_the_best_of_all(criterion, n_classes, nominal):
         level = rng.integers(0, 5 if nominal else 8, 160)
         signal = rng.normal(size=8)[level] + rng.normal(size=160)
         y = pd.qcut(signal, n_classes, labels=False) if n_classes else signal
-        x = pd.Series(level.astype(str if nominal else float)).mask(rng.random(160) < seed / 15)
+        x = column(level, nominal).mask(rng.random(160) < seed / 15)
         n_levels, best = x.nunique(dropna=False), 0
         for b in range(2, most + 1):
             kass = math.log10(stirling(n_levels, b) if nominal else math.comb(n_levels - 1, b - 1))
@@ -130,7 +135,7 @@ def test_merging_and_moving_come_close_to_the_best(n_classes, nominal):
         level = rng.integers(0, 9 if nominal else 40, 2000)
         signal = rng.normal(size=40)[level] + rng.normal(size=2000)
         y = pd.qcut(signal, n_classes, labels=False) if n_classes else signal
-        frame = pd.DataFrame({"x": level.astype(str if nominal else float), "y": y})
+        frame = pd.DataFrame({"x": column(level, nominal), "y": y})
         found, best = (
             estimator(n_classes, max_branches=4, max_depth=1, exhaustive_limit=limit)
             .fit(frame, "y")
@@ -196,7 +201,7 @@ def test_gain_ratio_prefers_few_branches_but_not_a_tiny_gain():
     y = np.arange(120) % 2
     frame = pd.DataFrame(
         {
-            "many": (np.arange(120) % 8 // 2 * 2 + y).astype(str),
+            "many": column(np.arange(120) % 8 // 2 * 2 + y, nominal=True),
             "weak": (np.arange(120) < 60) ^ (np.arange(120) == 0),
             "y": y,
         }
