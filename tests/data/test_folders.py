@@ -5,9 +5,13 @@ import os
 from pathlib import Path
 
 import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from reading import read, write
 
+import dtree
 from dtree import DecisionTreeClassifier as Classifier
 
 
@@ -125,3 +129,20 @@ def test_another_filesystem(tmp_path):
             read(f"{root}/absent")
     finally:
         memory.rm(root, recursive=True)
+
+
+def test_a_remote_file_that_is_replaced_during_a_fit_is_read_afresh(monkeypatch):
+    def write_rows(n_rows):
+        x = np.random.default_rng(0).random(n_rows)
+        with fsspec.open(url, "wb") as stream:
+            pq.write_table(pa.table({"x": x, "y": x > 0.5}), stream)
+
+    def replace_once(source, *sizes):
+        monkeypatch.undo()
+        write_rows(30_000)
+        return source.pieces(*sizes)
+
+    url = "memory://replaced/rows.parquet"
+    write_rows(20_000)
+    monkeypatch.setattr("dtree.data.files.parquet.ParquetSource.pieces", replace_once)
+    assert dtree.DecisionTreeClassifier(max_depth=1).fit(url, "y").tree_.rows[0] == 30_000

@@ -45,7 +45,9 @@ def hiding_secrets(
     try:
         yield
     except Exception as error:
-        if "://" not in origin or isinstance(error, MemoryError):
+        # dtree's own errors name no credential, and their callers tell them apart by type.
+        is_own = type(error).__module__.startswith("dtree.")
+        if "://" not in origin or is_own or isinstance(error, MemoryError):
             raise
         text = str(error)
         secrets = {form(s) for s in _secrets([url, storage_options]) for form in (str, unquote)}
