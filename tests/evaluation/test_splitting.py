@@ -114,3 +114,10 @@ def test_bad_requests_name_their_cause(table, options, message):
 def test_a_continuous_column_is_no_stratum():
     with pytest.raises(ValueError, match="over 10,000 distinct values"):
         dtree.train_test_split(np.arange(20_000), stratify=np.arange(20_000) / 7)
+
+
+@pytest.mark.parametrize("stratify", [None, "zip"])
+def test_codes_in_a_csv_file_keep_their_zeros(stratify, tmp_path):
+    (tmp_path / "codes.csv").write_text("zip,y\n" + "007,a\n7,b\n" * 10)
+    train, _ = dtree.train_test_split(tmp_path / "codes.csv", stratify=stratify)
+    assert set(train["zip"].compute()) == {"007", "7"}

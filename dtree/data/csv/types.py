@@ -84,7 +84,8 @@ class Typing:
                 return Converter(levels=fitted.levels)
             return Converter(self._spelling(name, may_be_text=False))
         category = "categorical" in roles or bool(fitted and fitted.is_category)
-        category |= census.is_code and roles == {"feature"} and not fitted
+        # Any column of a table that is being split may become a feature.
+        category |= census.is_code and (roles == {"feature"} or "data" in roles) and not fitted
         # Codes such as 007 keep their zeros, and classes such as "-" and "?" are not missing.
         if category and ((census.padded and not fitted) or not census.n_values):
             return Converter()
