@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -35,3 +37,9 @@ def test_a_frame_that_changes_unforeseen_is_refused(frame):
     train, _ = dtree.train_test_split(frame.map_partitions(lambda rows: rows.sample(frac=1)))
     with pytest.raises(ValueError, match="have changed"):
         train.compute()
+
+
+def test_columns_of_objects_keep_their_values(frame):
+    priced = frame.assign(price=frame["id"].map(Decimal, meta=("price", object)))
+    train = dtree.train_test_split(priced)[0].compute()
+    assert train["price"].tolist() == list(map(Decimal, train["id"]))

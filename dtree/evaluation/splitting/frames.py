@@ -15,15 +15,13 @@ import dask
 import numpy as np
 import pandas as pd
 
-from dtree.data.sources.collections import CollectionSource
+from dtree.data.sources.collections import CollectionSource, frame_of
 from dtree.evaluation.splitting.stratified import Dealer, Planner, Strata, strata_of
 
 _ROWS_CHECKED = 1000  # Of a partition, evenly spaced.
 
 
 def split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[int]) -> list[Any]:
-    import dask.dataframe as dd
-
     if stratify is not None:
         CollectionSource(frame).require([stratify], "stratify")
     reader = _Reader(stratify, _is_shuffled(frame))
@@ -33,14 +31,13 @@ def split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[in
     counts, marks = zip(*dask.compute(*map(dask.delayed(reader.count), partitions)), strict=True)
     dealers = plan(counts)
     return [
-        dd.from_delayed(
+        frame_of(
             [
                 dask.delayed(_Taker(reader, dealer, mark, part).take)(partition)
                 for dealer, mark, partition in zip(dealers, marks, partitions, strict=True)
             ],
             frame._meta,
             frame.divisions if frame.known_divisions else None,
-            verify_meta=False,
         )
         for part in wanted
     ]
