@@ -15,28 +15,28 @@ class _Kind(NamedTuple):
 _KINDS = {
     "model": _Kind("a dtree model", (".dtree", ".zip"), rb"PK\x03\x04"),
     "parquet": _Kind("parquet", (".parquet", ".parq", ".pq"), rb"PAR[1E]"),
-    "onnx": _Kind("ONNX", (".onnx",), rb"\x08[\x01-\x1f]\x12"),
+    "onnx": _Kind("ONNX", (".onnx", ".pb"), rb"\x08[\x01-\x1f]\x12"),
     "html": _Kind("HTML", (".html", ".htm"), rb"(?i)\s*<(!doctype html|html)"),
-    "svg": _Kind("SVG", (".svg",), rb"\s*(<\?xml[^>]*>\s*)?<svg"),
+    "svg": _Kind("SVG", (".svg", ".xml"), rb"\s*(<\?xml[^>]*>\s*)?<svg"),
     "dot": _Kind("DOT", (".dot", ".gv", ".txt"), rb"digraph\b"),
-    "rules": _Kind("rules", (".rules", ".txt"), rb"\[\d+\] .*\n   if "),
+    "rules": _Kind("rules", (".rules", ".txt", ".md"), rb"\[\d+\] .*\n   if "),
     "sql": _Kind("SQL", (".sql", ".txt"), rb"\(*(CASE\s|CAST\(|1 / \(|[-\d.e]+\n\+ )"),
     "csv": _Kind("CSV", (".csv", ".tsv", ".txt", ".gz", ".bz2", ".zst"), rb"(?!)"),
 }
-_SHARED_SUFFIXES = (".txt", ".zip")  # These do not say what a file holds.
+_SHARED_SUFFIXES = (".txt", ".zip", ".md", ".xml", ".pb")  # These do not say what a file holds.
 _NAMES_A_FORMAT = re.compile(
     r"\.(xls[xmb]?|ods|docx?|pptx?|rtf|pdf|e?ps|png|jpe?g|gif|tiff?|webp|bmp|json[l5]?|ndjson|xml"
     r"|pmml|ya?ml|toml|md|tex|py|ipynb|r|rds|rdata|js|java|c|cpp|sas|sas7bdat|xpt|sav|dta|pkl"
     r"|pickle|joblib|np[yz]|h5|hdf5?|feather|arrow|ipc|orc|avro|db|sqlite3?|duckdb|xz|lz4|7z|tar"
-    r"|tgz|psv|tab|ubj|cbm|pt|pb|safetensors)"
+    r"|zip|tgz|psv|tab|ubj|cbm|pt|pb|safetensors)"
 )
 
 
 def kind_named(name: str) -> str | None:
     """The kind that a file's ending stands for."""
     suffix = PurePath(name).suffix.lower()
-    if suffix == ".txt":
-        return "rules"
+    if suffix in _SHARED_SUFFIXES:
+        return "rules" if suffix == ".txt" else None
     return next((kind for kind, own in _KINDS.items() if suffix in own.suffixes), None)
 
 

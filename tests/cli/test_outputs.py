@@ -103,3 +103,12 @@ def test_json_names_a_class_as_a_file_spells_it(classes, key):
     write("data.parquet", x=[0] * 3, y=[classes[0], *classes])
     run(f'fit data.parquet -t y -o model --pruning none --class-weight {{"{key}":5}}')
     assert dtree.load("model").predict({"x": [0]}).tolist() == classes[1:]
+
+
+@pytest.mark.parametrize(("form", "name"), [("svg", "a.xml"), ("onnx", "a.pb"), ("rules", "a.md")])
+def test_an_ending_that_several_formats_share_will_do_for_each(form, name):
+    assert "Cannot write" in refusal(f"export model -o {name}")
+    run(f"export model -f {form} -o {name}")
+    run(f"export model -f {form} -o {name}")
+    Path(name).write_text("Someone's notes.")
+    assert "something else" in refusal(f"export model -f {form} -o {name}")
