@@ -28,7 +28,8 @@ def test_both_growers_agree(family, n_classes, case):
     )
     for i in range(6):
         frame[f"more {i}"] = rng.integers(0, 2 + 4**i, len(frame))
-    frame["many"], frame["nothing"] = rng.integers(0, 400, len(frame)).astype(str), np.nan
+    frame["many"] = np.char.add("L", rng.integers(0, 400, len(frame)).astype(str))
+    frame["nothing"] = np.nan
     options, weights = dict(OPTIONS[case // 2]), [None, rng.exponential(size=len(frame))][case % 2]
     if n_classes and case % 4 == 2:
         options["class_weight"] = "balanced"

@@ -16,7 +16,7 @@ def test_quick_steps_follow_the_general_rule(n_levels):
     def rows(n, n_levels):
         frame = pd.DataFrame(
             {
-                "level": rng.integers(0, n_levels, n).astype(str),
+                "level": np.char.add("L", rng.integers(0, n_levels, n).astype(str)),
                 "huge": pd.array(rng.choice([-5, top - 9, top - 7, top], n), "Int64"),
                 "flag": pd.array(np.full(n, top), "Int64"),
                 "x": rng.normal(size=n),
