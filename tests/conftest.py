@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from browsers import browser, opened  # noqa: F401
 
 
 @pytest.fixture(scope="session")

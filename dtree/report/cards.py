@@ -1,6 +1,7 @@
 """What a picture says about each node, and in which colours, whatever draws it."""
 
 import heapq
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +28,11 @@ def tint(colour: str, strength: float) -> str:
     """A mixture of white and a colour."""
     channels = bytes.fromhex(colour[1:])
     return "#" + bytes(round(255 + (c - 255) * strength) for c in channels).hex()
+
+
+def class_name(label: str) -> str:
+    """To go before a rate, into which a bare number would run."""
+    return f"class {label}:" if re.fullmatch(r"[-\d.]+", label) else label
 
 
 def visible_nodes(
@@ -158,13 +164,17 @@ class Deck:
             conditions.update(zip(tree.children(parent), texts, strict=True))
         return [self._card(node, conditions[node], node + 1 in shown) for node in nodes]
 
+    def class_rates(self, shares: np.ndarray, most: int, also: int | None = None) -> list[str]:
+        texts = class_share_texts(self.predictor, shares, most, also)
+        return [f"{class_name(label)} {rate}" for label, rate in (t.rsplit(" ", 1) for t in texts)]
+
     def _card(self, node: int, condition: str, opened: bool) -> Card:
         tree, shares = self.tree, own_rates(self.predictor, node)
         rates = []
         if self.rated is not None:
             rates = [f"{self.labels[self.rated]} {share_text(shares[self.rated])}"]
         elif self.labels:
-            rates = class_share_texts(self.predictor, shares, 3, self.sought)
+            rates = self.class_rates(shares, 3, self.sought)
         if word := reweighting(self.predictor):
             probabilities = self.predictor.values[0][node]
             k = int(probabilities.argmax()) if self.rated is None else self.rated

@@ -94,6 +94,7 @@ def line_chart(
     if counts and xs.max() > 50:
         steps = (1, 2, 5) if xs.max() <= 1000 else (1,)
         x_ticks, warp = [m * 10.0**power for power in range(12) for m in steps], np.log
+        labels = f"{labels[0]} (log scale)", labels[1]
         x_ticks = x_ticks[: np.searchsorted(x_ticks, xs.max()) + 1]
 
     def across(x: Any) -> Any:

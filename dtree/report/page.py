@@ -1,6 +1,6 @@
 """A model's report, as one HTML file that needs no network and reads without JavaScript."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from dtree.predict.predictor import Predictor
 from dtree.report.cards import Deck
 from dtree.report.conditions import pooling_notes, quoted
 from dtree.report.outline import outline
-from dtree.report.plots import GIVEN, TRAINING, complexity_chart, ranking_charts, subtree_chart
+from dtree.report.plots import HELD_OUT, TRAINING, complexity_chart, ranking_charts, subtree_chart
 from dtree.report.rates import weighting_notes
 from dtree.report.rendering import render
 from dtree.report.tables import (
+    class_table,
     confusion_table,
     figure_text,
     importance_bars,
@@ -23,6 +24,7 @@ from dtree.report.tables import (
     metric_table,
 )
 from dtree.report.text import counted
+from dtree.tree.leaf_labels import LeafLabels
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Findings:
     positive: int | None = None  # The class whose rates a single tree shows.
     cp_table: pd.DataFrame | None = None
     subtrees: pd.DataFrame | None = None
+    labels: LeafLabels = field(default_factory=dict)
 
 
 def report_html(findings: Findings, title: str | None, max_leaves: int | None) -> str:
@@ -46,12 +49,12 @@ def report_html(findings: Findings, title: str | None, max_leaves: int | None) -
     if predictor.classes is not None and predictor.ends_in_one_node:
         assert findings.positive is not None
         training = assess_training(predictor, findings.target, findings.positive)
-    samples = {name: own for name, own in ((TRAINING, training), (GIVEN, given)) if own}
+    samples = {name: own for name, own in ((TRAINING, training), (HELD_OUT, given)) if own}
     size_charts = []
     if findings.cp_table is not None and findings.subtrees is not None:
         size_charts = [
             complexity_chart(findings.cp_table, predictor.trees[0]),
-            subtree_chart(findings.subtrees, given is not None),
+            subtree_chart(findings.subtrees, given and HELD_OUT),
         ]
     main: Any = given or training
     classified = main is not None and predictor.classes is not None
@@ -67,15 +70,17 @@ def report_html(findings: Findings, title: str | None, max_leaves: int | None) -
         facts=_facts(predictor, given),
         notes=(weighting_notes(predictor) if deck else []) + pooling_notes(predictor.trees[0]),
         deck=deck,
-        outline=deck and outline(deck, max_leaves),
+        outline=deck and outline(deck, max_leaves, findings.labels, [given] if given else []),
         size_charts=list(filter(None, size_charts)),
         importance=importance_bars(findings.importance),
         given=given,
+        holdouts=[HELD_OUT] if given else [],
+        by_class=classified and len(main.by_class) > 2 and class_table(main.by_class),
         main=main,
         metrics=main and metric_table(samples),
         confusion=classified and confusion_table(main.confusion),
         ranking_charts=list(filter(None, ranking_charts(samples))) if classified else [],
-        leaves=given and given.leaves is not None and leaf_table(given.leaves),
+        leaves=given and given.leaves is not None and leaf_table(given, HELD_OUT),
     )
 
 
@@ -94,7 +99,7 @@ def _facts(predictor: Predictor, given: Any) -> list[tuple[str, str]]:
         if predictor.classes is not None:
             of_class = f" of {quoted(given.pos_label)}" * (len(predictor.classes) > 2)
             names = {"accuracy": "accuracy", "auc": f"AUC{of_class}"}
-        on = f"on {counted(given.rows, 'given row')}"
+        on = f"on {counted(given.rows, 'held-out row')}"
         on += f", weighted by {quoted(given.weight_name)}" if given.weight_name else ""
         on += ", reweighted to the priors" if getattr(given, "priors", None) else ""
         facts += [(figure_text(getattr(given, key)), f"{name} {on}") for key, name in names.items()]

@@ -1,5 +1,7 @@
 """What the report's charts plot."""
 
+from collections.abc import Iterable
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,48 +15,69 @@ from dtree.report.tables import words
 from dtree.report.text import counted
 from dtree.tree.tree import Tree
 
-TRAINING, GIVEN = "training", "given rows"
-_COLOURS, _HELD_OUT = {TRAINING: PALETTE[0], GIVEN: PALETTE[1]}, PALETTE[2]
+TRAINING, HELD_OUT = "training", "held out"
+_VALIDATION = PALETTE[2]
+_ERRORS = {
+    "misclassification": "share of rows misclassified",
+    "squared_error": "mean squared error",
+    "absolute_error": "mean absolute error",
+    "loss": "mean loss",
+}
+
+
+def sample_colours(names: Iterable[str]) -> dict[str, str]:
+    """Training rows and each holdout keep one colour through the report."""
+    others = cycle(PALETTE[1:2] + PALETTE[3:])
+    return {name: PALETTE[0] if name == TRAINING else next(others) for name in names}
 
 
 def complexity_chart(table: pd.DataFrame, tree: Tree) -> Chart | None:
+    binary = (tree.splits["n_branches"] == 2).all()
+
+    def size_text(row: pd.Series) -> str:
+        n_splits = int(row["nsplit"])
+        return counted(n_splits + 1, "leaf", "leaves") if binary else counted(n_splits, "split")
+
     sizes, held_out = table["nsplit"] + 1, table["xerror"].notna().any()
-    series = [Series(TRAINING, sizes, table["rel_error"], _COLOURS[TRAINING])]
+    series = [Series(TRAINING, sizes, 100 * table["rel_error"], PALETTE[0])]
     caption = "Fit with cv or validation to see the error on rows that the tree did not learn from."
     if held_out:
         best = table.loc[table["xerror"].idxmin()]
         bar = best["xerror"] + np.nan_to_num(best["xstd"])
         chosen = table[table["xerror"] <= bar].iloc[0]
+        errors = 100 * table["xerror"]
         series += [
-            Series("held out, ± 1 SE", sizes, table["xerror"], _HELD_OUT, table["xstd"]),
-            Series("least + 1 SE", [sizes.min(), sizes.max()], [bar, bar], FAINT, dashed=True),
+            Series("validation, ± 1 SE", sizes, errors, _VALIDATION, 100 * table["xstd"]),
+            Series("least + 1 SE", [sizes.min(), sizes.max()], [100 * bar] * 2, FAINT, dashed=True),
         ]
         caption = (
-            f"The held-out error is least with {counted(int(best['nsplit']), 'split')}. "
-            f"The 1-SE rule keeps {int(chosen['nsplit']):,}, at cp = {chosen['cp']:.3g}."
+            f"The validation error is least with {size_text(best)}. The smallest tree within one "
+            f"standard error (SE) of that has {size_text(chosen)}, at cp = {chosen['cp']:.3g}."
         )
-    binary = (tree.splits["n_branches"] == 2).all()
-    labels = (
-        "leaves" if binary else "splits + 1",
-        f"{words(table.attrs['measure'])} / the root's",
+    measure = table.attrs["measure"]
+    units = (
+        f"The error is the {_ERRORS.get(measure, words(measure))}. 100% is that of a tree with no "
+        "split, and lower is better. "
     )
-    return line_chart("Complexity", caption, labels, series, counts=True)
+    labels = "leaves" if binary else "splits + 1", "error, % of a tree with no split"
+    return line_chart("Complexity", units + caption, labels, series, counts=True)
 
 
-def subtree_chart(table: pd.DataFrame, on_given_rows: bool) -> Chart | None:
-    rows, colour = (GIVEN, _COLOURS[GIVEN]) if on_given_rows else ("validation", _HELD_OUT)
+def subtree_chart(table: pd.DataFrame, holdout: str | None) -> Chart | None:
+    rows, colour = (holdout, PALETTE[1]) if holdout else ("validation", _VALIDATION)
     series = [
-        Series(TRAINING, table["n_leaves"], table["train"], _COLOURS[TRAINING]),
+        Series(TRAINING, table["n_leaves"], table["train"], PALETTE[0]),
         Series(rows, table["n_leaves"], table["validation"], colour),
     ]
-    judged = "training" if table["validation"].isna().all() else rows.removesuffix(" rows")
+    judged = "training" if table["validation"].isna().all() else rows
     caption = f"The subtree of each size that is best on the {judged} rows."
-    labels = "leaves", words(table.attrs["measure"])
+    labels = "leaves", _ERRORS.get(measure := table.attrs["measure"], words(measure))
     return line_chart("Subtree assessment", caption, labels, series, counts=True)
 
 
 def ranking_charts(assessments: dict[str, Any]) -> list[Chart | None]:
-    samples = [(name, _COLOURS[name], own) for name, own in assessments.items()]
+    colours = sample_colours(assessments)
+    samples = [(name, colours[name], own) for name, own in assessments.items()]
     label = quoted(samples[-1][2].pos_label)
     roc = [
         Series(

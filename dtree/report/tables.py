@@ -17,6 +17,11 @@ _WORDS = {
     "r2": "R²",
     "f1": "F1",
 }
+# The measures that are of one class against the rest.
+_OF_A_CLASS = (
+    "true_positive_rate", "false_positive_rate", "precision", "f1", "auc", "gini", "ks",
+    "top_decile_lift",
+)  # fmt: skip
 
 
 class Table(NamedTuple):
@@ -53,8 +58,13 @@ def metric_table(assessments: dict[str, Any]) -> Table:
     """The last of the assessments gives the null model."""
     *_, main = assessments.values()
     columns = assessments | {"null model": main.null}
+    many = len(getattr(main, "by_class", ())) > 2
+    of_class = f" of {quoted(main.pos_label)}" if many else ""
     rows = [
-        [words(measure), *(figure_text(getattr(own, measure)) for own in columns.values())]
+        [
+            words(measure) + of_class * (measure in _OF_A_CLASS),
+            *(figure_text(getattr(own, measure)) for own in columns.values()),
+        ]
         for measure in main.MEASURES
     ]
     return Table(["", *columns], rows)
@@ -76,12 +86,26 @@ def confusion_table(confusion: pd.DataFrame) -> Table:
     return Table([f"true ↓  predicted →{some}", *labels], rows, fills)
 
 
-def leaf_table(leaves: pd.DataFrame) -> Table:
-    shown = leaves.nlargest(_LEAVES_SHOWN, "weight").sort_index()
+def frame_table(frame: pd.DataFrame, head: list[str] | None = None) -> Table:
+    columns = (frame[name].tolist() for name in frame)
+    rows = [list(map(figure_text, row)) for row in zip(*columns, strict=True)]
+    return Table(head or [words(name) for name in frame], rows)
+
+
+def class_table(by_class: pd.DataFrame) -> Table:
+    return frame_table(by_class.nlargest(_CLASSES_SHOWN, "weight").sort_index())
+
+
+def leaf_table(assessment: Any, holdout: str) -> Table:
+    shown = assessment.leaves.nlargest(_LEAVES_SHOWN, "weight").sort_index()
     if (shown["weight"] == shown["rows"]).all():
         shown = shown.drop(columns=["weight", "train_weight"])
-    rows = [
-        [str(node), *map(figure_text, figures)]
-        for node, *figures in zip(*(shown[name].tolist() for name in shown), strict=True)
-    ]
-    return Table([words(name) for name in shown], rows)
+
+    def heading(name: str) -> str:
+        if name in ("node", "prediction"):
+            return name
+        figure = words(name.removeprefix("train_"))
+        figure += f" of {quoted(assessment.pos_label)}" if figure == "rate" else ""
+        return f"{figure}, {'training' if name.startswith('train_') else holdout}"
+
+    return frame_table(shown.astype({"node": str}), list(map(heading, shown)))

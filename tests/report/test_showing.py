@@ -113,37 +113,6 @@ def test_graphviz_reads_the_dot_and_keeps_text(marked_up, large):
     )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=quiet)
-
-
-@pytest.fixture
-def opened(browser, tmp_path):
-    """Opens a report, and checks at the end that it logged no error and fetched nothing."""
-    path, problems, pages = tmp_path / "report.html", [], []
-
-    def open_report(model, *rows, scripts=True, **options):
-        model.to_html(*rows, path=path, **options)
-        page = browser.new_page(java_script_enabled=scripts, offline=True)
-        pages.append(page)
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda sent: sent.url == path.as_uri() or problems.append(sent.url))
-        page.goto(path.as_uri())
-        return page
-
-    yield open_report
-    for page in pages:
-        page.close()
-    assert not problems
-
-
 def test_the_report_folds_finds_and_explains(opened, large, loans):
     page, fit = opened(large, loans[1], "status"), large.evaluate(loans[1], "status")
     visible = page.locator(".node:not([hidden])")
@@ -169,7 +138,7 @@ def test_the_report_folds_finds_and_explains(opened, large, loans):
 
     charts = ["Complexity", "Subtree assessment", "ROC", "Cumulative lift", "Gains"]
     assert page.locator(".chart h3").all_inner_texts() == charts
-    assert f"given rows, AUC {fit.auc:.3f}" in page.inner_text("#fit")
+    assert f"held out, AUC {fit.auc:.3f}" in page.inner_text("#fit")
     cells = [int(text.replace(",", "")) for text in page.locator("#confusion td").all_inner_texts()]
     assert cells == fit.confusion.to_numpy().ravel().tolist()
     assert page.inner_text(".importance tbody th") == large.importance().index[0]
@@ -234,7 +203,7 @@ def run(*arguments):
 
 def test_the_commands(tmp_path):
     assert "report.html" in run("demo", "--rows", 2000, "--folder", tmp_path).output
-    assert "given rows, AUC" in (tmp_path / "report.html").read_text("utf-8")
+    assert "held out, AUC" in (tmp_path / "report.html").read_text("utf-8")
     path, data = tmp_path / "loans.dtree", tmp_path / "holdout.parquet"
     model, table = dtree.load(path), pq.read_table(data)
 
