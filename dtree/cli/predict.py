@@ -22,6 +22,15 @@ from dtree.predict.writing import check_predictions_output, refuse_overwriting, 
 @click.option("--keep", multiple=True, metavar="COLUMNS", help="Copy these columns, such as ids.")
 @click.option("--proba", is_flag=True, help="Add each class's probability.")
 @click.option("--node", is_flag=True, help="Add the node where each row ends.")
+@click.option(
+    "--reasons", type=click.IntRange(1), metavar="N", help="Add each row's N main reasons in words."
+)
+@click.option("--shap", is_flag=True, help="Add each feature's Shapley value, and the base value.")
+@click.option(
+    "--label",
+    help="The class that reasons and Shapley values are about; by default the rarer of two, or "
+    "of more the predicted one.",
+)
 @reads_data
 def command(
     model: str,
@@ -30,6 +39,9 @@ def command(
     keep: tuple[str, ...],
     proba: bool,
     node: bool,
+    reasons: int | None,
+    shap: bool,
+    label: str | None,
     storage_options: dict[str, Any] | None,
 ) -> None:
     """Predict each row of DATA with MODEL, in order."""
@@ -38,14 +50,22 @@ def command(
     loaded, runner = dtree.load(model), choose_runner(True, None)
     if proba and loaded._predictor.classes is None:
         raise click.UsageError("--proba needs a classifier.")
+    if label is not None and not (reasons or shap):
+        raise click.UsageError("--label needs --reasons or --shap.")
     source = open_source(paths(data), runner.map, storage_options)
     predictor = match_columns(source, loaded)
+    methods = ["predict", *["scores"] * proba, *["apply"] * node]
+    if reasons or shap:
+        from dtree.estimators.explaining import reasoner
+
+        predictor = reasoner(loaded, predictor, label, reasons or 1)
+        methods += [*["reasons"] * bool(reasons), *["shap_values"] * shap]
     with reporting(None) as progress:
         n_rows = write_predictions(
             predictor,
             source,
             output,
-            methods=["predict", *["scores"] * proba, *["apply"] * node],
+            methods=methods,
             keep=[name for names in keep for name in parse_names(names)],
             runner=runner,
             progress=progress,

@@ -91,12 +91,24 @@ def _tables(predictor: Predictor, piece: Piece, job: _Job) -> Iterator[pa.Table]
         columns = {name: _plain(batch[name]) for name in job.keep}
         for method in job.methods:
             values = interruptibly(getattr(predictor, method), chunk, len(batch[job.names[0]]))
-            labels = _labels(predictor, method)
-            for label, column in zip(labels, values.reshape(len(values), -1).T, strict=True):
+            for label, column in _results(predictor, method, values):
                 if label in columns:
                     raise ValueError(f"Column {label!r} cannot be kept: a result has that name.")
-                columns[label] = _writable(column)
+                columns[label] = column
         yield pa.table(columns)
+
+
+def _results(predictor: Predictor, method: str, values: np.ndarray) -> list[tuple[str, Any]]:
+    """A method's columns. Results with named fields are a table, whose objects are text."""
+    if names := values.dtype.names:
+        prefix = "shap_" * (method == "shap_values")
+        return [
+            (prefix + name, pa.array(values[name], pa.string() if kind.hasobject else None))
+            for name in names
+            for kind in [values.dtype[name]]
+        ]
+    columns = map(_writable, values.reshape(len(values), -1).T)
+    return list(zip(_labels(predictor, method), columns, strict=True))
 
 
 def _labels(predictor: Predictor, method: str) -> list[str]:

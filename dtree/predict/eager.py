@@ -36,11 +36,11 @@ def run_table(
 ) -> np.ndarray:
     runner, empty = ThreadRunner(n_jobs), predictor.empty(method)
     out = np.empty((table.n_rows, *empty.shape[1:]), empty.dtype)
-    work = table.n_rows * len(predictor.trees)
+    work = table.n_rows * getattr(predictor, "row_work", len(predictor.trees))
     rows = max(_CACHED_ROWS, 2**22 // max(len(predictor.features), 16))
     if work < _LEAST_WORK_FOR_A_THREAD:
         return run_piece(predictor, method, TablePiece(table), rows, out)
-    n_pieces = min(runner.n_threads, work // _LEAST_WORK_FOR_A_THREAD)
+    n_pieces = min(runner.n_threads, table.n_rows, work // _LEAST_WORK_FOR_A_THREAD)
     cuts = [table.n_rows * i // n_pieces for i in range(n_pieces + 1)]
     rows = min(rows, rows_to_score(predictor, [method], runner.budget))
     runner.wait(

@@ -43,7 +43,7 @@ def run_lazily(predictor: Predictor, method: str, source: Source, runner: Runner
     return _over_files(predictor, method, source, pieces, max_rows)
 
 
-def _shared(predictor: Predictor) -> Any:
+def shared(predictor: Predictor) -> Any:
     """One task holds the model, so that it goes to each worker once."""
     return dask.delayed(predictor, name=f"dtree_model-{predictor.token}", traverse=False)
 
@@ -52,18 +52,22 @@ def _over_array(predictor: Predictor, method: str, array: Any, names: list[str])
     import dask.array as da
 
     empty = predictor.empty(method)
+    if empty.dtype.names:
+        import dask.dataframe as dd
+
+        return _over_frame(predictor, method, dd.from_dask_array(array.rechunk({1: -1}), names))
     return da.blockwise(
         partial(_run_block, names), "ik"[: empty.ndim], array, "ij",
-        _shared(predictor), None, method, None,
+        shared(predictor), None, method, None,
         concatenate=True, meta=empty, new_axes=dict(zip("k", empty.shape[1:], strict=False)),
     )  # fmt: skip
 
 
 def _over_frame(predictor: Predictor, method: str, frame: Any) -> Any:
     frame = frame[[feature.name for feature in predictor.used]]
-    meta = _as_pandas(predictor, method, predictor.empty(method), frame._meta.index)
+    meta = as_pandas(predictor, method, predictor.empty(method), frame._meta.index)
     return frame.map_partitions(
-        _run_partition, _shared(predictor), method, meta=meta, enforce_metadata=False
+        _run_partition, shared(predictor), method, meta=meta, enforce_metadata=False
     )
 
 
@@ -99,7 +103,7 @@ def _collection(
     """Rows are numbered, unless they have a stored index, of which `index` is an empty one."""
     import dask.dataframe as dd
 
-    meta = _as_pandas(predictor, method, predictor.empty(method), index)
+    meta = as_pandas(predictor, method, predictor.empty(method), index)
     starts = [0, *accumulate(sizes)]
     runs = [partial(_run_part, part, method, starts[i]) for i, part in enumerate(parts)]
     if len(runs) == 1:
@@ -107,14 +111,19 @@ def _collection(
             dask.delayed(partial(runs[0], predictor), pure=False)(dask_key_name=task_key("predict"))
         ]
     else:
-        calls = [dask.delayed(run, pure=False)(_shared(predictor)) for run in runs]
+        calls = [dask.delayed(run, pure=False)(shared(predictor)) for run in runs]
     divisions = (*starts[:-1], starts[-1] - 1) if parts and index is None else None
-    return dd.from_delayed(calls or [dask.delayed(meta)], meta, divisions, verify_meta=False)
+    return dd.from_delayed(calls or [dask.delayed(meta)], meta, divisions)
 
 
-def _as_pandas(predictor: Predictor, method: str, values: np.ndarray, index: Any) -> Any:
+def as_pandas(predictor: Predictor, method: str, values: np.ndarray, index: Any) -> Any:
     import pandas as pd
 
+    if names := values.dtype.names:  # A table of floats and text.
+        if not values.dtype.hasobject:
+            return pd.DataFrame(values[:, None].view(np.float64), index, names, copy=False)
+        types = {name: "string" if values.dtype[name].hasobject else "float64" for name in names}
+        return pd.DataFrame({name: values[name] for name in names}, index).astype(types)
     if values.ndim == 1:
         name = "node" if method == "apply" else "prediction"
         # The type follows from the classes, so that a partition with no rows has it too.
@@ -140,13 +149,13 @@ def _run_partition(frame: Any, predictor: Predictor, method: str) -> Any:
         values = run_table(predictor, method, TableSource(frame, "a partition"), 1)
     else:
         values = getattr(predictor, method)({}, len(frame))
-    return _as_pandas(predictor, method, values, frame.index)
+    return as_pandas(predictor, method, values, frame.index)
 
 
 def _run_part(part: _Part, method: str, start: int, predictor: Predictor) -> Any:
     values, labels = part(predictor, method)
     numbers = range(start, start + len(values))
-    return _as_pandas(predictor, method, values, numbers if labels is None else labels)
+    return as_pandas(predictor, method, values, numbers if labels is None else labels)
 
 
 def _held(values: np.ndarray, predictor: Predictor, method: str) -> tuple[np.ndarray, None]:
