@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dtree.data.blocks import Block, Encoded, join_blocks
+from dtree.data.cutting import even_runs
 from dtree.data.schema import Schema
 from dtree.engine.memory import Budget
 from dtree.engine.runner import Handle, Runner
@@ -74,8 +74,7 @@ class Dataset:
         shards, sizes = [], []
         holders = self.runner.holders(self.shards)
         for shard, n_rows, holder in zip(self.shards, self.sizes.tolist(), holders, strict=True):
-            n = max(-(-n_rows // most), 1)
-            for start, stop in pairwise(n_rows * i // n for i in range(n + 1)):
+            for start, stop in even_runs(n_rows, max(-(-n_rows // most), 1)):
                 shards.append(self.runner.submit(_part_of, shard, start, stop, worker=holder))
                 sizes.append(stop - start)
         return replace(self, shards=shards, sizes=np.array(sizes))

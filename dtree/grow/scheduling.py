@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dtree.data.blocks import Block
+from dtree.data.cutting import even_runs
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.grow.assembly import assemble
@@ -36,14 +37,14 @@ def grow_trees(
     block, shared, spare = dataset.joined(), runner.share(plan), runner.budget.working // 4
     most = max(50_000 // schema.n_rows, _TREES_IN_A_TASK)
     n_tasks = min(-(-len(samples) // (most * len(threads))) * len(threads), len(samples))
-    cuts = [len(samples) * i // n_tasks for i in range(n_tasks + 1)]
+    shares = [tuple(samples[start:stop]) for start, stop in even_runs(len(samples), n_tasks)]
     progress.stage("Growing", n_tasks)
     # Workers hold their trees until they are gathered, so on a cluster that is done in waves.
     trees, wave = [], n_tasks if runner.is_local else 2 * len(threads)
     for first in range(0, n_tasks, wave):
         tasks = [
             runner.submit(
-                _grow_whole, block, shared, tuple(samples[cuts[i] : cuts[i + 1]]), spare,
+                _grow_whole, block, shared, shares[i], spare,
                 worker=threads[i % len(threads)] if len(samples) > 1 else None,
             )
             for i in range(first, min(first + wave, n_tasks))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from statistics import median_low
 from typing import Any
 
@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from dtree.data.csv.margins import NOTE_BYTES, NoteTrimmer, is_data, without_notes
+from dtree.data.cutting import even_runs
 from dtree.data.files.paths import File, text_format
 from dtree.data.sources.source import unique_names
 from dtree.data.sources.tables import position_names
@@ -62,8 +63,7 @@ class Layout:
         n_bytes = self.size - self.start
         # From a quarter of a span, a second thread saves more than a cut costs.
         count = max(-(-n_bytes // SPAN_BYTES), 2 * (4 * n_bytes > SPAN_BYTES))
-        cuts = [self.start + n_bytes * i // count for i in range(count)]
-        return [Span(self, bounds) for bounds in pairwise([*cuts, self.size])]
+        return [Span(self, (self.start + a, self.start + b)) for a, b in even_runs(n_bytes, count)]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dtree.data.cutting import full_runs
 from dtree.data.store import Stored
 
 STREAM_BUFFER = 2**16
@@ -35,16 +36,8 @@ def stream_groups(
 def _bands(group: Any, names: list[str], most: int) -> list[list[str]]:
     columns = map(group.column, range(group.num_columns))
     sizes = {column.path_in_schema: column.total_uncompressed_size for column in columns}
-    bands: list[list[str]] = [[]]
-    held = 0
-    for name in names:
-        size = STREAM_BUFFER + 2 * min(sizes.get(name, _PAGE), _PAGE)
-        if held + size > most:
-            bands.append([])
-            held = 0
-        bands[-1].append(name)
-        held += size
-    return bands
+    buffers = (STREAM_BUFFER + 2 * min(sizes.get(name, _PAGE), _PAGE) for name in names)
+    return [names[run] for run in full_runs(buffers, most)] or [[]]
 
 
 def _by_way_of_disk(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

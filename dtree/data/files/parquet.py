@@ -205,7 +205,7 @@ class ParquetSource(FileSource):
             for group, n_rows in enumerate(footer.group_rows)
         ]
         sizes = [group.n_rows for group in groups]
-        runs = list(runs_of(groups, sizes, max_rows, min_pieces, _FEWEST_ROWS))
+        runs = runs_of(groups, sizes, max_rows, min_pieces, _FEWEST_ROWS)
         threaded = len(runs) < min_pieces
         return [ParquetPiece(_by_file(run), self._categories, threaded) for run, _ in runs]
 

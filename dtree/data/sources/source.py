@@ -4,10 +4,12 @@ import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import compress
 from operator import add
 from typing import Any, TypeVar
 
 from dtree.data.columns.column import Column, to_column
+from dtree.data.cutting import full_runs
 from dtree.data.files.paths import File, type_partitions
 from dtree.tree.features import Feature
 
@@ -140,23 +142,14 @@ class FileSource(Source):
 
 def runs_of(
     parts: Sequence[_Part], sizes: Sequence[int], max_rows: int, min_pieces: int, fewest: int
-) -> Iterator[tuple[list[_Part], int]]:
+) -> list[tuple[list[_Part], int]]:
     """Join neighbouring parts of files into pieces, with their rows. Empty parts are dropped.
 
     `fewest` rows are worth a task of their own.
     """
     most = min(max_rows, max(sum(sizes) // (4 * min_pieces), fewest))
-    run: list[_Part] = []
-    held = 0
-    for part, n_rows in zip(parts, sizes, strict=True):
-        if run and held + n_rows > most:
-            yield run, held
-            run, held = [], 0
-        if n_rows:
-            run.append(part)
-            held += n_rows
-    if run:
-        yield run, held
+    parts, sizes = list(compress(parts, sizes)), list(filter(None, sizes))
+    return [(parts[run], sum(sizes[run])) for run in full_runs(sizes, most)]
 
 
 def unique_names(names: Sequence[Any], origin: str) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.data.columns.column import is_text, to_arrow
+from dtree.data.cutting import even_runs
 from dtree.data.sources.pairing import aligned
 from dtree.data.sources.source import Batch, Piece, Source, unique_names
 
@@ -113,8 +114,7 @@ class TableSource(Source):
 
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
         count = max(-(-self.n_rows // max_rows), min(min_pieces, self.n_rows // _SMALLEST_PIECE), 1)
-        cuts = [self.n_rows * i // count for i in range(count + 1)]
-        return [TablePiece(self, cuts[i], cuts[i + 1]) for i in range(count)]
+        return [TablePiece(self, *run) for run in even_runs(self.n_rows, count)]
 
 
 def are_positions(labels: Sequence[Any]) -> bool:

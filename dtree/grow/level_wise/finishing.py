@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dtree.data.blocks import Block, join_blocks
+from dtree.data.cutting import full_runs
 from dtree.data.store import Stored
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.progress import Progress
@@ -78,8 +79,8 @@ def finish(
     dataset, runner = frontier.dataset, frontier.runner
     rows, _ = decode(plan.layout, nodes.totals[ids[places]])
     most = min(task_rows(dataset, plan), rows.sum() // (_TASKS_PER_THREAD * len(frontier.workers)))
-    buckets = [places[some] for some in _fill(rows, most)]
-    sizes = np.array([rows[some].sum() for some in _fill(rows, most)])
+    buckets = [places[some] for some in full_runs(rows, most)]
+    sizes = np.array([rows[some].sum() for some in full_runs(rows, most)])
     progress.stage("Growing subtrees", len(buckets))
     spare = runner.budget.working // 4
 
@@ -106,12 +107,12 @@ def finish(
 
     # A round copies at most one data set's worth of rows, to disk if need be. Each wave of it
     # then brings to every thread what one task can hold.
-    for some in _fill(sizes, plan.schema.n_rows):
+    for some in full_runs(sizes, plan.schema.n_rows):
         frontier.follow_workers()
         chosen, threads = buckets[some], frontier.workers
         copies = frontier.each_thread(_regroup, np.concatenate(chosen), runner.budget.resident)
         starts = offsets(np.array([len(bucket) for bucket in chosen]))
-        for wave in _fill(sizes[some], len(threads) * task_rows(dataset, plan)):
+        for wave in full_runs(sizes[some], len(threads) * task_rows(dataset, plan)):
             tasks = []
             for i in range(wave.start, wave.stop):
                 pieces = [
@@ -124,15 +125,6 @@ def finish(
                 )
             del pieces, arguments
             collect(tasks, chosen[wave])
-
-
-def _fill(sizes: np.ndarray, most: int) -> Iterator[slice]:
-    """Runs of at least one item whose sizes add up to at most `most`."""
-    ends, start = offsets(sizes), 0
-    while start < len(sizes):
-        stop = max(int(np.searchsorted(ends, ends[start] + most, side="right")) - 1, start + 1)
-        yield slice(start, stop)
-        start = stop
 
 
 def _finish_in_place(
