@@ -15,6 +15,7 @@ from dtree.data.columns.level_types import (
     extension_name,
     to_pandas,
 )
+from dtree.data.csv.spellings import try_cast
 from dtree.tree.features import UNSIGNED_OFFSET, Feature, Kind
 from dtree.tree.keys import MISSING, MISSING_32
 
@@ -106,9 +107,9 @@ def to_column(name: str, values: Any, origin: str, as_category: bool = False) ->
         return _category_column(name, array, origin)
     if pa.types.is_decimal(array.type):
         kinds = (pa.int64(), pa.uint64()) if array.type.scale == 0 else ()
-        whole = next((kind for kind in kinds if _fits(array, kind)), None)
+        whole = next((cast for kind in kinds if (cast := try_cast(array, kind)) is not None), None)
         # Arrow's direct cast of a decimal can miss the nearest float; its cast of text does not.
-        array = array.cast(whole) if whole else array.cast(pa.string()).cast(pa.float64())
+        array = array.cast(pa.string()).cast(pa.float64()) if whole is None else whole
     if pa.types.is_floating(array.type):
         return to_column(name, array.cast("f8" if array.type.byte_width == 8 else "f4"), origin)
     extremes = _extremes(array)
@@ -148,14 +149,6 @@ def _join_chunks(array: pa.ChunkedArray) -> pa.Array:
     return array.combine_chunks()
 
 
-def _fits(array: pa.Array, kind: pa.DataType) -> bool:
-    try:
-        array.cast(kind)
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
 def filled(array: pa.Array, kind: pa.DataType) -> np.ndarray:
     """An integer array as int32 or int64, with the type's minimum in place of nulls."""
     array = array.cast(kind)
@@ -176,7 +169,7 @@ def _integers(name: str, array: pa.Array) -> tuple[np.ndarray, Feature]:
         family: Any = next((key for key in types if str(kind).startswith(key)), "time")
         array = array.cast(types.get(family, pa.time64(unit)))
         return filled(array, pa.int64()), Feature(name, family, unit, zone is not None)
-    if kind == pa.uint64() and not _fits(array, pa.int64()):
+    if kind == pa.uint64() and try_cast(array, pa.int64()) is None:
         # The top two values share a key, which leaves one free to mean missing.
         values = np.minimum(array.fill_null(0).to_numpy(), np.uint64(2**64 - 2))
         values = (values - np.uint64(UNSIGNED_OFFSET)).view(np.int64)

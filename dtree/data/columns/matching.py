@@ -62,10 +62,8 @@ def match_levels(column: Column, feature: Feature) -> np.ndarray | None:
         if spelled_once or places.min() >= 0:
             return places
     if not own and not other and all(map(_ISO_DATE.fullmatch, feature.levels)):
-        with suppress(ValueError):
-            dates = read_text(dictionary, Feature("", "nominal"), "", Options.configured())
-            if dates is not None and pa.types.is_temporal(dates.type):
-                return level_indices(as_levels(dates)[0], levels)
+        if (dates := _as_times(dictionary)) is not None:
+            return level_indices(dates, levels)
     if not own and not other:
         return places
     if not feature.unit and (ticks := _as_ticks(column, feature)) is not None:
@@ -84,6 +82,15 @@ def match_levels(column: Column, feature: Feature) -> np.ndarray | None:
     return np.where(places >= 0, places, [found.get(key, MISSING_32) for key in given])
 
 
+def _as_times(text: pa.Array) -> pa.Array | None:
+    """The levels of the dates or times that the text spells, if it does."""
+    with suppress(ValueError):
+        values = read_text(text, Feature("", "nominal"), "", Options.configured())
+        if values is not None and pa.types.is_temporal(values.type):
+            return as_levels(values)[0]
+    return None
+
+
 class _Instant(str):
     """A timestamp with a zone, which no clock reading can equal."""
 
@@ -91,11 +98,8 @@ class _Instant(str):
 def _keys(levels: pa.Array, own: str, shared: str) -> list[Any]:
     """Keys that are equal where the values are; None for text that spells no such value."""
     if shared in ("timestamp", "time") and not own:
-        values = None
-        with suppress(ValueError):
-            values = read_text(levels, Feature("", "nominal"), "", Options.configured())
-        if values is not None and pa.types.is_temporal(values.type):
-            levels = as_levels(values)[0]
+        if (times := _as_times(levels)) is not None:
+            levels = times
         elif shared == "time" or not pc.any(pc.match_substring_regex(levels, r"^\d{4}-")).as_py():
             return [None] * len(levels)
     values = levels.to_pylist()

@@ -54,12 +54,12 @@ def choose_types(
 
     `quantities` are the columns that cannot be categories, such as the weights.
     """
-    typing, types = _typing(found, options), {}
+    types = {}
     for name, census in found.items():
         if not census.n_values or (census.is_code and name not in quantities):
             continue
         try:
-            spelling = typing.converter(name, set(), None).spelling
+            spelling = _spelling(name, found, options)
         except ValueError as error:
             if len(census.readings) > 1 and len(census.units) < 2:
                 raise
@@ -72,8 +72,9 @@ def choose_types(
     return types
 
 
-def _typing(found: dict[str, Census], options: Options) -> Typing:
-    return Typing(found, options, False, list, lambda text: warnings.warn(text, stacklevel=2))
+def _spelling(name: str, found: dict[str, Census], options: Options) -> Spelling | None:
+    typing = Typing(found, options, False, list, lambda text: warnings.warn(text, stacklevel=2))
+    return typing.converter(name, set(), None).spelling
 
 
 def read_text(text: pa.Array, feature: Feature, origin: str, options: Options) -> pa.Array | None:
@@ -89,8 +90,7 @@ def read_text(text: pa.Array, feature: Feature, origin: str, options: Options) -
         return None
     spelling = census.narrowest(feature.reading)
     if not feature.reading:
-        typing = _typing({feature.name: census}, options)
-        spelling = typing.converter(feature.name, set(), None).spelling
+        spelling = _spelling(feature.name, {feature.name: census}, options)
     if spelling and feature.kind == "float" and pa.types.is_integer(spelling.type):
         spelling = Spelling(spelling.reading, pa.float64())
     return written.values(spelling) if spelling else None

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -46,6 +47,15 @@ def is_data(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     slack = len(numbers) > 1 or not all(number.is_integer() for number in numbers.values())
     among = [_is_among(n, [row[i] for row in below], slack) for i, n in numbers.items()]
     return words_recur or 2 * sum(among) >= len(among)
+
+
+def warn_of_no_header(origin: str) -> None:
+    warnings.warn(
+        f"{origin} has no header: its first row is like the others. Its columns are named x0, x1, "
+        "and so on. To settle it, set the Dask config key dtree.csv.header "
+        "(DASK_DTREE__CSV__HEADER) to true or false.",
+        stacklevel=3,
+    )
 
 
 def _kinds(cells: Sequence[str]) -> list[int]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from dtree.data.csv.census import DECIMAL, Census, take_census
 from dtree.data.csv.layout import Span, find_layout
+from dtree.data.csv.margins import warn_of_no_header
 from dtree.data.csv.pieces import CsvPiece, Findings, GuessedPiece, Reader
 from dtree.data.csv.text import Text
 from dtree.data.csv.types import Converter, Options, Typing
@@ -34,12 +35,7 @@ class CsvSource(FileSource):
         encoding, header = self._options.encoding, self._options.header
         self._layouts = map_files(partial(find_layout, encoding=encoding, has_header=header), files)
         if header is None and (bare := [own for own in self._layouts if not own.has_header]):
-            warnings.warn(
-                f"{bare[0].file.origin} has no header: its first row is like the others. Its "
-                "columns are named x0, x1, and so on. To settle it, set the Dask config key "
-                "dtree.csv.header (DASK_DTREE__CSV__HEADER) to true or false.",
-                stacklevel=2,
-            )
+            warn_of_no_header(bare[0].file.origin)
         super().__init__(origin, files, [layout.names for layout in self._layouts])
         self._roles: dict[str, set[str]] = {}
         self._fitted: dict[str, Feature] = {}

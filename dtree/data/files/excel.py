@@ -3,7 +3,6 @@
 import datetime
 import io
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.data.csv.census import take_census
-from dtree.data.csv.margins import is_data, starts_notes
+from dtree.data.csv.margins import is_data, starts_notes, warn_of_no_header
 from dtree.data.csv.spellings import MISSING_TEXT, MISSING_VALUES
 from dtree.data.csv.text import Text
 from dtree.data.csv.totals import Ending
@@ -56,11 +55,7 @@ def read_sheet(file: File) -> Sheet:
     first, *below = [[_text(cell) for cell in row] for row in rows[:_FIRST_ROWS]]
     has_header = not is_data(first, below) if options.header is None else options.header
     if not has_header and options.header is None:
-        warnings.warn(
-            f"{file.origin} has no header: its first row is like the others. Its columns are named "
-            "x0, x1, and so on. To settle it, set the Dask config key dtree.csv.header.",
-            stacklevel=2,
-        )
+        warn_of_no_header(file.origin)
     header = first if has_header else position_names(len(first))
     # A column with no name is an index or a remark.
     named = [i for i, name in enumerate(header) if name]
