@@ -96,8 +96,8 @@ class CollectionSource(Source):
         if is_frame(self.collection):
             lengths = tuple(self.collection.map_partitions(len).compute())
         else:
-            lengths = _known_chunks(self.collection).chunks[0]
-        values = _known_chunks(values)
+            lengths = known_chunks(self.collection).chunks[0]
+        values = known_chunks(values)
         if values.shape != (sum(lengths),):
             raise ValueError(f"X has {sum(lengths):,} rows but {role} has shape {values.shape}.")
         return values.rechunk((lengths,))
@@ -120,7 +120,7 @@ class CollectionSource(Source):
         ]
 
 
-def _known_chunks(array: Any) -> Any:
+def known_chunks(array: Any) -> Any:
     return array if array.shape[0] == array.shape[0] else array.copy().compute_chunk_sizes()
 
 

@@ -9,6 +9,7 @@ import zlib
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask
@@ -33,7 +34,7 @@ def split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[in
     return [
         frame_of(
             [
-                dask.delayed(_Taker(reader, dealer, mark, part).take)(partition)
+                dask.delayed(partial(reader.take, dealer, mark, part))(partition)
                 for dealer, mark, partition in zip(dealers, marks, partitions, strict=True)
             ],
             frame._meta,
@@ -72,22 +73,14 @@ class _Reader:
         _, strata, mark = self.read(frame)
         return strata.counts, mark
 
-
-@dataclass
-class _Taker:
-    reader: _Reader
-    dealer: Dealer
-    mark: int
-    part: int
-
-    def take(self, frame: Any) -> Any:
-        order, strata, mark = self.reader.read(frame)
-        if mark != self.mark:
+    def take(self, dealer: Dealer, counted_mark: int, part: int, frame: Any) -> Any:
+        order, strata, mark = self.read(frame)
+        if mark != counted_mark:
             raise ValueError(
                 "The Dask DataFrame's rows, or their order, have changed since they were split, "
                 "so the parts could overlap. Write it to parquet, or persist it, and split that."
             )
-        return frame.take(np.sort(order[self.dealer.deal(strata) == self.part]))
+        return frame.take(np.sort(order[dealer.deal(strata) == part]))
 
 
 def _hashes(frame: Any) -> np.ndarray:

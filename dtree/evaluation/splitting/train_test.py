@@ -9,7 +9,7 @@ import dask
 import numpy as np
 
 from dtree.data.files.paths import is_path
-from dtree.data.sources.collections import is_frame
+from dtree.data.sources.collections import is_frame, known_chunks
 from dtree.data.sources.inputs import is_lazy
 from dtree.data.sources.pairing import aligned
 from dtree.data.sources.tables import TableSource, is_instance
@@ -139,8 +139,8 @@ def _split_arrays(
 
     if isinstance(stratify, str):
         raise ValueError("An array has no column names. Give stratify as values.")
-    arrays = [da.asarray(a) for a in [*tables, *([] if stratify is None else [stratify])]]
-    arrays = [a.copy().compute_chunk_sizes() if np.isnan(a.shape[0]) else a for a in arrays]
+    given = tables if stratify is None else [*tables, stratify]
+    arrays = [known_chunks(da.asarray(array)) for array in given]
     _check_lengths([len(array) for array in arrays])
     sizes = arrays[0].chunks[0]
     arrays = [array.rechunk({0: sizes}) for array in arrays]
