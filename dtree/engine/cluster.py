@@ -25,7 +25,7 @@ from dtree.engine.memory import (
     worker_limit,
 )
 from dtree.engine.recovery import MOST_LOSSES, Recovery
-from dtree.engine.runner import TASK_PREFIX, Handle, Runner, task_key
+from dtree.engine.runner import TASK_PREFIX, Handle, Runner, identity, task_key
 
 _NOTICE_SECONDS, _WORKER_TIMEOUT = 10, 600  # With no workers, until a warning and an error.
 
@@ -99,10 +99,6 @@ class _Opaque:
 def _is_future(arg: Any) -> bool:
     items = arg if type(arg) is list else [arg]
     return any(isinstance(item, distributed.Future) for item in items)
-
-
-def _identity(value: Any) -> Any:
-    return value
 
 
 def _has_ended(future: distributed.Future, on_done: Callable[[], None] | None) -> bool:
@@ -192,7 +188,7 @@ class ClusterRunner(Runner):
         return [self._track(future) for future in self.client.compute(list(values))]
 
     def share(self, value: Any) -> Handle:
-        return self.submit(_identity, value)
+        return self.submit(identity, value)
 
     def restarting(self, work: Callable[[], Any], lasting: list[Handle]) -> Any:
         for _ in range(MOST_LOSSES):

@@ -10,7 +10,7 @@ from dtree.data.blocks import Block, Encoded, join_blocks
 from dtree.data.cutting import even_runs
 from dtree.data.schema import Schema
 from dtree.engine.memory import Budget
-from dtree.engine.runner import Handle, Runner
+from dtree.engine.runner import Handle, Runner, identity
 
 
 class Shard(NamedTuple):
@@ -113,7 +113,7 @@ class Dataset:
             if self.is_spilled and workers[thread] != holders[shard]:
                 # One at a time, since a shard is in memory while it travels.
                 self.shards[shard] = self.runner.submit(
-                    _arrive, self.shards[shard], worker=workers[thread]
+                    identity, self.shards[shard], worker=workers[thread]
                 )
                 self.runner.wait([self.shards[shard]])
         return [
@@ -128,16 +128,16 @@ class Dataset:
         """One pass: `merge` the results of `function(shard, *args)`, in no particular order."""
         shared = self.runner.share(args)
 
-        def one_pass() -> list[Any]:
+        def one_pass() -> Any:
             tasks = [
                 self.runner.submit(
                     _reduce_shards, thread.shards, function, merge, shared, worker=thread.worker
                 )
                 for thread in self.assign_shards()
             ]
-            return self.runner.gather(self.runner.reduce(merge, tasks))
+            return self.runner.merged(merge, tasks)
 
-        return merge(self.with_recovery(one_pass))
+        return self.with_recovery(one_pass)
 
     def joined(self) -> Handle:
         """All the rows as one block. What does not fit in memory is mapped from disk."""
@@ -146,10 +146,6 @@ class Dataset:
 
 def _part_of(shard: Shard, start: int, stop: int) -> Shard:
     return Shard(shard.block, shard.start + start, shard.start + stop)
-
-
-def _arrive(shard: Shard) -> Shard:
-    return shard
 
 
 def _reduce_shards(shards: list[Shard], function: Any, merge: Any, args: tuple[Any, ...]) -> Any:

@@ -47,9 +47,6 @@ class Passes:
             for thread, result in zip(self.threads, results, strict=True)
         ]
 
-    def merged(self, merge: Callable[[list[Any]], Any], results: list[Handle]) -> Any:
-        return merge(self.runner.gather(self.runner.reduce(merge, results)))
-
     def reduce(self, merge: Callable[[list[Any]], Any], function: Any, *args: Any) -> Any:
         """One pass that leaves the states as they are."""
-        return self.merged(merge, self.each_thread(function, *args))
+        return self.runner.merged(merge, self.each_thread(function, *args))

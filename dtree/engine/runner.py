@@ -115,6 +115,15 @@ class Runner(ABC):
             handles = [self.submit(merge, handles[i : i + _FAN_IN], *args) for i in starts]
         return handles
 
+    def merged(self, merge: Callable[..., Any], handles: list[Handle], *args: Any) -> Any:
+        """The one value that `reduce` leads to. Its last step is taken here."""
+        return merge(self.gather(self.reduce(merge, handles, *args)), *args)
+
+
+def identity(value: Any) -> Any:
+    """The task that brings a value to a worker."""
+    return value
+
 
 def _map_batch(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
     return [function(item) for item in items]

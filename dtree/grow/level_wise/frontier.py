@@ -26,7 +26,7 @@ class Frontier(Passes):
 
     def outcome(self, states: list[Handle] | None = None) -> Outcome:
         """What the last pass found, over all the threads."""
-        return self.merged(merge_outcomes, self.pick(states or self.states, 1))
+        return self.runner.merged(merge_outcomes, self.pick(states or self.states, 1))
 
     def try_moves(self, moves: Moves) -> Outcome:
         return self.outcome(self._route(moves))
