@@ -19,6 +19,7 @@ _COMMANDS = {
     "show": "Print a model.",
     "prune": "Cut a tree back to a smaller one.",
     "evaluate": "Score models on labelled data.",
+    "cutoffs": "Show what each threshold on a probability would do.",
     "report": "Write a model's report as one HTML file.",
     "export": "Write a model as SQL, rules, DOT, SVG or ONNX.",
 }

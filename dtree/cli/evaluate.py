@@ -1,14 +1,29 @@
 """`dtree evaluate`."""
 
-import json
 from typing import Any
 
 import click
 
 import dtree
-from dtree.cli.options import data_argument, model_argument, reads_data, takes_labels
+from dtree.cli.options import (
+    data_argument,
+    model_argument,
+    prints_summary,
+    reads_data,
+    takes_labels,
+)
 from dtree.evaluation.comparison import compare
-from dtree.evaluation.results import plain, table_text
+from dtree.evaluation.summaries import Listing, Summary, plain
+
+
+class _Comparison(Listing):
+    """A column for each model, and in JSON a plain list of them."""
+
+    def _shown(self) -> dict[str, Any]:
+        return {self.title: self.table.T}
+
+    def to_dict(self) -> Any:
+        return plain(self.table)
 
 
 @click.command()
@@ -22,8 +37,8 @@ from dtree.evaluation.results import plain, table_text
     metavar="MODEL",
     help="Another model to set beside the first. May be repeated.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print every figure and table as JSON.")
 @reads_data
+@prints_summary
 @takes_labels
 def command(
     model: str,
@@ -31,15 +46,10 @@ def command(
     loaded: Any,
     rows: tuple[Any, ...],
     others: tuple[str, ...],
-    as_json: bool,
     **options: Any,
-) -> None:
+) -> Summary:
     """Score MODEL on the labelled rows of DATA."""
-    if others:
-        models = {model: loaded} | {path: dtree.load(path) for path in others}
-        table = compare(models, *rows, **options)
-        result, text = table.reset_index(), lambda: table_text(table.T)
-    else:
-        result = loaded.evaluate(*rows, **options)
-        text = result.__repr__
-    click.echo(json.dumps(plain(result), indent=2) if as_json else text())
+    if not others:
+        return loaded.evaluate(*rows, **options)
+    models = {model: loaded} | {path: dtree.load(path) for path in others}
+    return _Comparison(title=f"Models of {rows[1]!r}", table=compare(models, *rows, **options))

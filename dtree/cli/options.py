@@ -47,7 +47,7 @@ def paths(data: tuple[str, ...]) -> str | list[str]:
     return data[0] if len(data) == 1 else list(data)
 
 
-def takes_labels(function: Callable[..., None]) -> Callable[..., None]:
+def takes_labels(function: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options that describe labelled DATA, and load MODEL.
 
     In their place the command takes `loaded`, and `rows`: X, y and the weights, or else nothing.
@@ -62,18 +62,48 @@ def takes_labels(function: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--pos-label",
         metavar="CLASS",
-        help="For ROC, lift and concordance; by default, the rarest class in training.",
+        help="The class that rates are about; by default, the rarest class in training.",
     )
     @functools.wraps(function)
-    def command(target: str | None, sample_weight: str | None, **given: Any) -> None:
+    def command(target: str | None, sample_weight: str | None, **given: Any) -> Any:
         data, loaded = given["data"], dtree.load(given["model"])
         if not data and (target or sample_weight):
             raise click.UsageError("--target and --sample-weight need DATA.")
         weights = False if sample_weight == "none" else sample_weight
         rows = (paths(data), target or loaded.target_name_, weights) if data else ()
-        function(loaded=loaded, rows=rows, **given)
+        return function(loaded=loaded, rows=rows, **given)
 
     return command
+
+
+def prints_summary(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Add --json and --html, and give the `Summary` that the command returns in that form."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print every figure and table as JSON.")
+    @click.option("--html", type=click.Path(dir_okay=False), help="Also write it as this page.")
+    @functools.wraps(function)
+    def command(as_json: bool, html: str | None, **given: Any) -> Any:
+        from dtree.predict.writing import refuse_overwriting
+        from dtree.tree.atomic import check_output, replacing
+
+        if html:
+            inputs = [*given["data"], *given.get("reference", ()), given["model"]]
+            refuse_overwriting(html, inputs, given["storage_options"])
+            check_output(html, "html")
+        summary = function(**given)
+        if html:
+            with replacing(html, "html") as draft:
+                draft.write_bytes(summary.to_html().encode())
+        click.echo(summary.to_json() if as_json else repr(summary))
+        return summary
+
+    return command
+
+
+def single_tree(model: Any) -> Any:
+    if model._predictor.is_ensemble:
+        raise click.UsageError(f"This needs a single tree, not a {type(model).__name__}.")
+    return model
 
 
 def _start_collecting() -> None:

@@ -33,6 +33,40 @@ class Classifier(ClassifierMixin, Model):
         right, total = summarise_rows(self._predictor, *rows, count_hits, sum, unseen_classes=True)
         return float(right / total)
 
+    def cutoffs(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        thresholds: Any = None,
+        gain: float | None = None,
+        loss: float | None = None,
+        pos_label: Any = None,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """A DataFrame of what each threshold on the probability of `pos_label` would do.
+
+        Rows at or above it are flagged, and the rest accepted. The columns are `threshold`, the
+        share `accepted`, the `bad_rate` among those, the `capture` of all positives by the flagged
+        rows, their `precision`, the `false_positive_rate` and, if it is known, `profit`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, pos_label, storage_options
+            As for `evaluate`. With no rows, a single tree gives its training rows' figures.
+        thresholds
+            By default, one for each distinct probability or, of many, about one for every 2% of
+            the rows, and the most profitable.
+        gain, loss
+            What accepting a row earns if it is negative, and costs if it is positive. By default,
+            profit follows the model's `loss_matrix`, if it has one and two classes.
+        """
+        from dtree.estimators.deciding import cutoff_table
+
+        rows = X, y, sample_weight
+        return cutoff_table(self, rows, thresholds, gain, loss, pos_label, storage_options)
+
     def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
         if self.class_weight is None:
             return None

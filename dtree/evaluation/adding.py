@@ -9,7 +9,10 @@ from dtree.native.machine import bits_of, unsigned
 ROWS, WEIGHT, SQUARED_ERROR, ABSOLUTE_ERROR, DEVIATION, SQUARED_DEVIATION, ABSOLUTE_DEVIATION = (
     range(7)
 )
-N_SUMS = 7
+SQUARED_WEIGHT = 7
+N_SUMS = 8
+# Intervals need the sums of products of a row's weight times each of these.
+N_TERMS = 5  # 1, the squared and absolute errors, the deviation and its square.
 
 # The columns of a score histogram.
 NEGATIVE, POSITIVE, LOWEST, HIGHEST = range(4)
@@ -36,8 +39,12 @@ def add_errors(
     weights: np.ndarray,
     null: float,
     out: np.ndarray,
+    products: np.ndarray,
 ) -> None:
-    """Add to `out` (groups, N_SUMS). `predicted` has a value for each group, or for each row."""
+    """Add to `out` (groups, N_SUMS), and to the lower triangle of `products` (N_TERMS, N_TERMS).
+
+    `predicted` has a value for each group, or for each row.
+    """
     for i in range(len(groups)):
         group, weight = unsigned(groups[i]), weights[i] if len(weights) else 1.0
         error = target[i] - predicted[group if by_group else unsigned(i)]
@@ -49,6 +56,11 @@ def add_errors(
         out[group, DEVIATION] += weight * deviation
         out[group, SQUARED_DEVIATION] += weight * deviation * deviation
         out[group, ABSOLUTE_DEVIATION] += weight * abs(deviation)
+        out[group, SQUARED_WEIGHT] += weight * weight
+        terms = (1.0, error * error, abs(error), deviation, deviation * deviation)
+        for j in range(N_TERMS):
+            for k in range(j + 1):
+                products[j, k] += weight * weight * terms[j] * terms[k]
 
 
 @kernel

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dtree.data.sources.source import Source
-from dtree.engine.merging import add_up
 from dtree.engine.runner import Runner
 from dtree.evaluation import measures, tally
 from dtree.predict.classes import factors_to
@@ -27,13 +26,14 @@ def assess(
     summarise = partial(summarise_rows, predictor, *rows)
     result: Any
     if positive is None:
-        sums = summarise(tally.tally_errors, add_up)
+        sums = summarise(tally.tally_errors, tally.merge_errors)
         result = measures.assess_errors(predictor, sums, target)
     else:
         counts = summarise(tally.tally_classes, tally.merge_classes)
         if shares is not None:
             factors = factors_to(shares, counts.node_weights.sum(axis=0))
             counts.node_weights = counts.node_weights * factors
+            counts.node_squares = counts.node_squares * factors**2
             if counts.scores is not None:  # Sums over all classes cannot be reweighted after.
                 again = partial(tally.tally_classes, factors=factors)
                 counts = summarise(again, tally.merge_classes)

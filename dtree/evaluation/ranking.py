@@ -31,40 +31,40 @@ class Ranking:
     scores: np.ndarray  # Each group's lowest.
     positive: np.ndarray
     negative: np.ndarray
-    blurred: np.ndarray  # Whether the group is a bin whose scores are not all equal.
+    tops: np.ndarray  # And highest, which differs only in a histogram's bin.
 
     @classmethod
     def exact(cls, scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> Self:
         seen = positive + negative > 0
         distinct, group = np.unique(scores[seen], return_inverse=True)
         sums = (np.bincount(group, weights[seen])[::-1] for weights in (positive, negative))
-        return cls(distinct[::-1], next(sums), next(sums), np.zeros(len(distinct), bool))
+        return cls(distinct[::-1], next(sums), next(sums), distinct[::-1])
 
     @classmethod
     def binned(cls, histogram: np.ndarray) -> Self:
         bins = histogram[histogram[:, LOWEST] <= histogram[:, HIGHEST]][::-1].T
-        return cls(bins[LOWEST], bins[POSITIVE], bins[NEGATIVE], bins[LOWEST] < bins[HIGHEST])
+        return cls(bins[LOWEST], bins[POSITIVE], bins[NEGATIVE], bins[HIGHEST])
 
-    def _rates(self) -> tuple[np.ndarray, np.ndarray]:
+    def rates(self) -> tuple[np.ndarray, np.ndarray]:
         """The false and true positive rates, with no group called positive and then each more."""
         false, true = (np.cumsum(np.append(0, side)) for side in (self.negative, self.positive))
         return ratio(false, false[-1]), ratio(true, true[-1])
 
     def auc(self) -> float:
-        false, true = self._rates()
+        false, true = self.rates()
         return float(np.trapezoid(true, false))
 
     def auc_error(self) -> float:
         """Pairs in one bin count as ties, worth a half, when each may be worth 0 or 1."""
-        false, true = self._rates()
-        return float((np.diff(false) * np.diff(true))[self.blurred].sum() / 2)
+        false, true = self.rates()
+        return float((np.diff(false) * np.diff(true))[self.scores < self.tops].sum() / 2)
 
     def ks(self) -> float:
-        false, true = self._rates()
+        false, true = self.rates()
         return float(np.abs(true - false).max())
 
     def roc(self) -> dict[str, np.ndarray]:
-        false, true = self._rates()
+        false, true = self.rates()
         thresholds = np.append(np.inf, self.scores)
         return {"threshold": thresholds, "false_positive_rate": false, "true_positive_rate": true}
 
@@ -87,3 +87,15 @@ class Ranking:
             "cumulative_lift": ratio(10 * found / deciles, found[-1]),
             "gain": ratio(found, found[-1]),
         }
+
+    def tenths(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Up to ten bands of about equal weight, which part no tie, from the highest down.
+
+        Returns each band's mean score, and its weight in and out of class.
+        """
+        weight = self.positive + self.negative
+        middles = (weight.cumsum() - weight / 2) / weight.sum()
+        starts = np.flatnonzero(np.diff(np.minimum(10 * middles, 9).astype(int), prepend=-1))
+        scored = weight * (self.scores + self.tops) / 2
+        sums = np.add.reduceat([scored, self.positive, self.negative], starts, axis=1)
+        return ratio(sums[0], sums[1] + sums[2]), sums[1], sums[2]

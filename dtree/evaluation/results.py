@@ -1,18 +1,21 @@
 """What `evaluate` returns: plain numbers and DataFrames, as text, HTML or JSON."""
 
-import html
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from dtree.evaluation.cutoffs import cutoff_table
+from dtree.evaluation.ranking import Ranking
+from dtree.evaluation.summaries import Summary, plain
+
 _LEAVES_SHOWN = 30
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Assessment:
+class Assessment(Summary):
     """A model's fit to some labelled rows. Every figure but `rows` is weighted.
 
     Attributes
@@ -33,6 +36,7 @@ class Assessment:
     weight_name: str | None = None
     leaves: pd.DataFrame | None = None
     null: Any = None
+    _bounds: dict[str, Any] = field(default_factory=dict)
 
     MEASURES: ClassVar[tuple[str, ...]]
 
@@ -45,9 +49,14 @@ class Assessment:
             index=list(self.MEASURES),
         )
 
+    @property
+    def intervals(self) -> pd.DataFrame:
+        """The `low` and `high` ends of a 95% interval, for each measure that has one."""
+        ends = {name: np.array(own, float) for name, own in self._bounds.items()}
+        return pd.DataFrame.from_dict(ends, "index", columns=["low", "high"])
+
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as values that JSON can hold. A figure that is not finite is None."""
-        return {field.name: plain(getattr(self, field.name)) for field in fields(self)}
+        return super().to_dict() | {"intervals": plain(self.intervals.to_dict("index"))}
 
     def _title(self) -> str:
         weight = f" of weight {self.weight:,.6g}" * (not math.isclose(self.weight, self.rows))
@@ -55,9 +64,10 @@ class Assessment:
         return f"{self.target!r} in {self.rows:,} rows{weight}"
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return {self._title(): self.metrics}
+        order = [0, -2, -1, *[1] * bool(self.null)]
+        return {self._title(): self.metrics.join(self.intervals).iloc[:, order]}
 
-    def _shown(self) -> dict[str, pd.DataFrame]:
+    def _shown(self) -> dict[str, pd.DataFrame | None]:
         tables = self._tables()
         if self.leaves is not None:
             largest = self.leaves.nlargest(_LEAVES_SHOWN, "weight").sort_index()
@@ -66,17 +76,6 @@ class Assessment:
                 "node"
             )
         return tables
-
-    def __repr__(self) -> str:
-        return "\n\n".join(
-            f"{title}\n{table_text(table)}" for title, table in self._shown().items()
-        )
-
-    def _repr_html_(self) -> str:
-        return "".join(
-            f"<h4>{html.escape(title)}</h4>{table.to_html(float_format=_number)}"
-            for title, table in self._shown().items()
-        )
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -96,6 +95,13 @@ class ClassificationAssessment(Assessment):
         The most that `auc` can be off. It is 0 unless the scores came from a histogram.
     ks
         The largest gap between the true and false positive rates, over all thresholds.
+    gini
+        2 x AUC - 1, also called the accuracy ratio.
+    calibration
+        Up to ten bands of about equal weight, the highest probabilities first, with the mean
+        probability beside the observed rate and its interval.
+    calibration_error
+        The mean gap between those two.
     confusion
         Weights, with a row for each true class and a column for each predicted one.
     by_class
@@ -112,6 +118,8 @@ class ClassificationAssessment(Assessment):
     f1: float
     auc: float
     auc_error: float
+    gini: float
+    calibration_error: float
     ks: float
     average_squared_error: float
     log_loss: float
@@ -120,15 +128,24 @@ class ClassificationAssessment(Assessment):
     by_class: pd.DataFrame
     roc: pd.DataFrame
     lift: pd.DataFrame
+    calibration: pd.DataFrame
+    _ranking: Ranking
+    _profits: np.ndarray | None
 
     MEASURES = (
         "accuracy", "error", "true_positive_rate", "false_positive_rate", "precision", "f1", "auc",
-        "ks", "average_squared_error", "log_loss", "expected_loss", "top_decile_lift",
+        "gini", "ks", "average_squared_error", "log_loss", "calibration_error", "expected_loss",
+        "top_decile_lift",
     )  # fmt: skip
 
     @property
     def top_decile_lift(self) -> float:
         return float(self.lift["lift"].iloc[0])
+
+    @property
+    def cutoffs(self) -> pd.DataFrame:
+        """The table of the model's `cutoffs` on these rows, with no further pass."""
+        return cutoff_table(self._ranking, self._profits)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
@@ -146,7 +163,8 @@ class ClassificationAssessment(Assessment):
         tables = super()._tables() | {"Confusion matrix": self.confusion}
         if len(self.by_class) > 2:
             tables["Classes"] = self.by_class.set_index("class")
-        return tables | {"Lift": self.lift.set_index("decile")}
+        tables["Lift"] = self.lift.set_index("decile")
+        return tables | {"Calibration": self.calibration.set_index("band")}
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -159,29 +177,3 @@ class RegressionAssessment(Assessment):
     average_squared_error: float
 
     MEASURES = ("rmse", "mae", "r2", "average_squared_error")
-
-
-def plain(value: Any) -> Any:
-    """A figure or table in the types of JSON."""
-    if isinstance(value, Assessment):
-        return value.to_dict()
-    if isinstance(value, pd.DataFrame):
-        return [{k: plain(v) for k, v in row.items()} for row in value.to_dict("records")]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _number(value: float) -> str:
-    if 1e4 <= abs(value) < 1e15 or (abs(value) < 1e4 and value == int(value)):
-        return f"{value + 0:,.0f}"
-    return f"{value:.4f}" if 1e-3 <= abs(value) < 10 else f"{value:.5g}"
-
-
-def table_text(table: pd.DataFrame) -> str:
-    """A table for a terminal, which must not be sent control characters from the data."""
-
-    def safe(value: Any) -> Any:
-        return repr(value) if isinstance(value, str) and not value.isprintable() else value
-
-    shown = table.map(safe).rename(index=safe, columns=safe)
-    return shown.to_string(float_format=_number, na_rep="-")

@@ -28,13 +28,19 @@ class Scores(NamedTuple):
 
 @dataclass
 class ClassTally:
-    """A tree that sends each row to one node needs only the first two fields."""
+    """A tree that sends each row to one node needs only the first three fields."""
 
     node_rows: np.ndarray  # (nodes, classes); an ensemble counts as one node.
     node_weights: np.ndarray
+    node_squares: np.ndarray  # The sums of squared weights.
     confusion: np.ndarray | None = None  # (predicted, true)
-    losses: np.ndarray | None = None  # The weighted sums of squared error and log loss.
+    losses: np.ndarray | None = None  # `loss_moments` of the squared error and log loss.
     scores: Scores | np.ndarray | None = None  # Or their histogram.
+
+
+class ErrorTally(NamedTuple):
+    sums: np.ndarray  # (nodes, N_SUMS)
+    products: np.ndarray  # (N_TERMS, N_TERMS)
 
 
 def null_scores(predictor: Predictor) -> np.ndarray:
@@ -58,14 +64,18 @@ def _readonly(values: np.ndarray | None) -> np.ndarray:
     return view
 
 
-def tally_errors(predictor: Predictor, rows: Labelled) -> np.ndarray:
-    """A regression's sums, (nodes, N_SUMS)."""
+def tally_errors(predictor: Predictor, rows: Labelled) -> ErrorTally:
     (nodes, n_nodes), by_node = _nodes(predictor, rows), predictor.ends_in_one_node
     predicted = predictor.node_predictions if by_node else predictor.predict(rows.chunk, len(nodes))
     sums, null = np.zeros((n_nodes, adding.N_SUMS)), float(null_scores(predictor)[0])
     target, weights = _readonly(rows.target.astype(float, copy=False)), _readonly(rows.weights)
-    adding.add_errors(nodes, _readonly(predicted), by_node, target, weights, null, sums)
-    return sums
+    products = np.zeros((adding.N_TERMS, adding.N_TERMS))
+    adding.add_errors(nodes, _readonly(predicted), by_node, target, weights, null, sums, products)
+    return ErrorTally(sums, products + np.tril(products, -1).T)
+
+
+def merge_errors(parts: list[ErrorTally]) -> ErrorTally:
+    return ErrorTally(*(add_up(list(own)) for own in zip(*parts, strict=True)))
 
 
 def tally_classes(
@@ -77,16 +87,18 @@ def tally_classes(
         own = factors[rows.target]
         rows = rows._replace(weights=own if rows.weights is None else own * rows.weights)
     n_classes, (nodes, n_nodes) = len(predictor.classes), _nodes(predictor, rows)
-    tally = ClassTally(*_cross(nodes, rows, (n_nodes, n_classes)))
+    counts, sums = _cross(nodes, rows, (n_nodes, n_classes))
+    tally = ClassTally(counts, sums, sums)
+    if rows.weights is not None:
+        tally.node_squares = _cross(nodes, rows._replace(weights=rows.weights**2), counts.shape)[1]
     if predictor.ends_in_one_node:
         return tally
     scores = predictor.scores(rows.chunk, len(nodes))
     weights = np.ones(len(nodes)) if rows.weights is None else rows.weights
     tally.confusion = _cross(predictor.decide(scores), rows, (n_classes, n_classes))[1]
     own = scores.take(np.arange(0, scores.size, n_classes) + rows.target)
-    tally.losses = np.einsum(
-        "ij,j", row_losses(own, np.einsum("ij,ij->i", scores, scores)), weights
-    )
+    losses = row_losses(own, np.einsum("ij,ij->i", scores, scores))
+    tally.losses = loss_moments(losses, weights, weights * weights)
     kept = Scores(scores, rows.target, weights)
     tally.scores = kept if scores.size <= EXACT_SCORES else _histogram(kept)
     return tally
@@ -97,6 +109,12 @@ def row_losses(own: np.ndarray, squares: np.ndarray) -> np.ndarray:
     return np.stack(
         [np.maximum(squares - 2 * own + 1, 0), -np.log(np.clip(own, _LEAST_PROBABILITY, 1))]
     )
+
+
+def loss_moments(losses: np.ndarray, weights: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """For each row of losses, the sums of w x loss, w² x loss and (w x loss)²."""
+    sums = [np.einsum("ij,j", losses, own) for own in (weights, squares)]
+    return np.column_stack([*sums, np.einsum("ij,ij,j->i", losses, losses, squares)])
 
 
 def _cross(
@@ -121,7 +139,7 @@ def merge_classes(parts: list[ClassTally]) -> ClassTally:
     def total(name: str) -> np.ndarray:
         return add_up([getattr(part, name) for part in parts])
 
-    merged = ClassTally(total("node_rows"), total("node_weights"))
+    merged = ClassTally(total("node_rows"), total("node_weights"), total("node_squares"))
     if parts[0].scores is not None:
         merged.confusion, merged.losses = total("confusion"), total("losses")
         merged.scores = _merge_scores([part.scores for part in parts])

@@ -1,6 +1,6 @@
 """One pass over labelled rows that a model did not necessarily see, reduced on the workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,7 +32,8 @@ Summarise = Callable[[Predictor, Labelled], Any]
 @dataclass
 class _Job:
     names: list[str]
-    target: str
+    categories: frozenset[str]
+    target: str | None
     weight: str | None
     max_rows: int
     summarise: Summarise
@@ -40,12 +41,10 @@ class _Job:
     unseen_classes: bool
 
     def __call__(self, piece: Piece, predictor: Predictor) -> Any:
-        categories = predictor.categories
-        if predictor.classes is not None:
-            categories |= {self.target}
         total = None
-        for chunk in piece.chunks(self.names, categories, self.max_rows):
-            if len((rows := self._label(chunk, predictor)).target):
+        for chunk in piece.chunks(self.names, self.categories, self.max_rows):
+            rows = label_rows(chunk, predictor, self.target, self.weight, self.unseen_classes)
+            if len(rows.target):
                 total = self.merge_found([total, self.summarise(predictor, rows)])
         return total
 
@@ -53,51 +52,71 @@ class _Job:
         found = [part for part in parts if part is not None]
         return self.merge(found) if len(found) > 1 else next(iter(found), None)
 
-    def _label(self, chunk: Chunk, predictor: Predictor) -> Labelled:
-        column, weights = chunk[self.target], weights_of(chunk, self.weight)
-        used = ~is_missing(column.values)
-        if weights is not None:
-            used &= weights > 0
-        if not used.all():
-            chunk = {name: own.take(used) for name, own in chunk.items()}
-            column, weights = chunk[self.target], None if weights is None else weights[used]
-        if predictor.classes is None:
-            return Labelled(chunk, numbers_of(column, "target"), weights)
-        target = conform(column, as_feature(predictor.classes, self.target))
-        if not self.unseen_classes and len(target) and target.min() < 0:
-            assert column.dictionary is not None
-            label = column.dictionary[column.values[target.argmin()]].as_py()
-            raise ValueError(
-                f"The target in {column.origin} has the class {label!r}, which the model never saw."
-            )
-        return Labelled(chunk, target, weights)
+
+def label_rows(
+    chunk: Chunk,
+    predictor: Predictor,
+    name: str | None,
+    weight: str | None,
+    unseen_classes: bool = False,
+) -> Labelled:
+    """Those of a chunk's rows that have some weight, and a value for the target of this name."""
+    weights, n_rows = weights_of(chunk, weight), len(next(iter(chunk.values())).values)
+    used = np.ones(n_rows, bool) if name is None else ~is_missing(chunk[name].values)
+    if weights is not None:
+        used &= weights > 0
+    if not used.all():
+        chunk = {key: own.take(used) for key, own in chunk.items()}
+        weights = None if weights is None else weights[used]
+    if name is None:
+        return Labelled(chunk, np.zeros(np.count_nonzero(used), np.int8), weights)
+    column = chunk[name]
+    if predictor.classes is None:
+        return Labelled(chunk, numbers_of(column, "target"), weights)
+    target = conform(column, as_feature(predictor.classes, name))
+    if not unseen_classes and len(target) and target.min() < 0:
+        assert column.dictionary is not None
+        label = column.dictionary[column.values[target.argmin()]].as_py()
+        raise ValueError(
+            f"The target in {column.origin} has the class {label!r}, which the model never saw."
+        )
+    return Labelled(chunk, target, weights)
 
 
 def summarise_rows(
     predictor: Predictor,
     source: Source,
-    target: str,
+    target: str | None,
     weight: str | None,
     runner: Runner,
     summarise: Summarise,
     merge: Callable[[list[Any]], Any],
     unseen_classes: bool = False,
+    others: Mapping[str, bool] | None = None,
 ) -> Any:
     """Merge, in order, the summaries of runs of the rows that have a target and weight.
 
     With `unseen_classes`, a class that the model never saw has a negative index, and is no error.
+    With no `target`, every row's is 0. `others` are further columns to read, by whether each is
+    a category.
     """
-    names = list(
-        dict.fromkeys([*(f.name for f in predictor.used), *filter(None, [target, weight])])
-    )
+    kinds = {feature.name: feature.is_category for feature in predictor.used}
+    kinds = {**(others or {}), **kinds, **({weight: kinds.get(weight, False)} if weight else {})}
+    if target:
+        kinds[target] = kinds.get(target, False) or predictor.classes is not None
+    names = list(kinds) or source.names[:1]  # Any column will do to count the rows.
+    categories = frozenset(name for name in kinds if kinds[name])
     max_rows = rows_to_read(predictor, ["apply"], source, names, runner.budget)
-    job = _Job(names, target, weight, max_rows, summarise, merge, unseen_classes)
+    job = _Job(names, categories, target, weight, max_rows, summarise, merge, unseen_classes)
 
     def finish(tasks: list[Handle]) -> Any:
         total, receipt = _merge(runner.gather(runner.reduce(_merge, tasks, job)), job)
         source.accept(receipt)
+        if total is None and not (target or weight):
+            raise ValueError(f"There are no rows in {source.origin}.")
         if total is None:
-            raise ValueError(f"No row of {source.origin} has a target and a weight above 0.")
+            needed = "a target and " * bool(target)
+            raise ValueError(f"No row of {source.origin} has {needed}a weight above 0.")
         return total
 
     def over(pieces: Sequence[Piece]) -> Any:

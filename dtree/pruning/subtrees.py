@@ -86,7 +86,7 @@ class SubtreeSequence:
             given = best.leaves_given(size)
             ended = reached * (given == 1) + stayed * (given > 1)
             hits, others = (np.bincount(groups, weights) for weights in ended)
-            ranking = Ranking(-negated, hits, others, np.zeros(len(hits), bool))
+            ranking = Ranking(-negated, hits, others, -negated)
             if self.measure == "lift":
                 scores[i] = ranking.positives_within(np.array(self.top)) / hits.sum() / self.top
             else:
