@@ -121,3 +121,12 @@ def test_codes_in_a_csv_file_keep_their_zeros(stratify, tmp_path):
     (tmp_path / "codes.csv").write_text("zip,y\n" + "007,a\n7,b\n" * 10)
     train, _ = dtree.train_test_split(tmp_path / "codes.csv", stratify=stratify)
     assert set(train["zip"].compute()) == {"007", "7"}
+
+
+def test_labels_may_be_a_list_of_text_or_a_frame_of_one_column(table):
+    labels = table["y"].fillna("d").tolist()
+    *parts, _, test_labels = dtree.train_test_split(table, labels, stratify=table[["y"]])
+    assert ids(parts) == ids(dtree.train_test_split(table, stratify="y"))
+    assert test_labels == [labels[i] for i in parts[1]["id"]]
+    with pytest.raises(ValueError, match="one column"):
+        dtree.train_test_split(table, stratify=table)

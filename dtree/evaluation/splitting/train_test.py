@@ -10,7 +10,6 @@ import numpy as np
 
 from dtree.data.files.paths import is_path
 from dtree.data.sources.collections import is_frame, known_chunks
-from dtree.data.sources.inputs import is_lazy
 from dtree.data.sources.pairing import aligned
 from dtree.data.sources.tables import TableSource, is_instance
 from dtree.evaluation.splitting.files import split_files
@@ -73,7 +72,9 @@ def train_test_split(
         seed=int(seed) % 2**63,
     )
     wanted = [TRAIN, VALIDATION, TEST] if validation_size else [TRAIN, TEST]
-    if any(is_path(table) or is_frame(table) for table in tables):
+    # Beside another table, a list of text is its labels and not its paths.
+    others = [table for table in tables if len(tables) == 1 or not isinstance(table, list | tuple)]
+    if any(is_path(table) or is_frame(table) for table in others):
         if len(tables) > 1 or not isinstance(stratify, str | None):
             raise ValueError(
                 "Split a path or Dask DataFrame alone, with the target as one of its columns, and "
@@ -82,7 +83,7 @@ def train_test_split(
         if is_frame(tables[0]):
             return split_frame(tables[0], stratify, plan, wanted)
         return split_files(tables[0], stratify, plan, wanted, storage_options)
-    if any(map(is_lazy, tables)):
+    if any(map(dask.is_dask_collection, tables)):
         return _split_arrays(tables, stratify, plan, wanted)
     return _split_tables(tables, stratify, plan, wanted)
 
@@ -116,6 +117,10 @@ def _split_tables(
     if isinstance(stratify, str):
         (source := TableSource(tables[0])).require([stratify], "stratify")
         stratify = source.array(stratify)
+    elif getattr(stratify, "ndim", 1) == 2:
+        if stratify.shape[1] != 1:
+            raise ValueError(f"stratify must be one column, but has shape {stratify.shape}.")
+        stratify = (source := TableSource(stratify)).array(source.names[0])
     strata = strata_of(stratify, lengths[0])
     parts = plan([strata.counts])[0].deal(strata)
     rows = [np.flatnonzero(parts == part) for part in wanted]
