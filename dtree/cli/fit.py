@@ -31,7 +31,6 @@ _FAMILIES = {
     "gradient-boosting": "GradientBoosting",
 }
 _TASKS = {"classification": "Classifier", "regression": "Regressor"}
-_DEFAULTS: dict[str, Any] = {"pruning": "auto"}
 _MOST_NUMBERED_CLASSES = 20
 _GLANCE_ROWS = 2**14
 
@@ -50,8 +49,7 @@ def _with_parameters(function: Any) -> Any:
         accepted = " or ".join(
             dict.fromkeys(t for p in declared for t in p.rule.text.split(" or "))
         )
-        default = _DEFAULTS.get(name, declared[0].default)
-        text = f"{declared[0].doc} [{accepted}; default: {default}]"
+        text = f"{declared[0].doc} [{accepted}; default: {declared[0].default}]"
         function = click.option(f"--{name.replace('_', '-')}", metavar="VALUE", help=text)(function)
     return function
 
@@ -88,8 +86,7 @@ def _estimator(model: str, task: str, given: dict[str, Any]) -> Any:
         raise click.UsageError(f"--model {model} does not do {task}.")
     for name in given.keys() - kind._parameters.keys():
         raise click.UsageError(f"--{name.replace('_', '-')} does not apply to a {kind.__name__}.")
-    defaults = {name: value for name, value in _DEFAULTS.items() if name in kind._parameters}
-    return kind(**defaults | given)
+    return kind(**given)
 
 
 def _fit_few_numbers(fit: Callable[[str], Any]) -> Any:
@@ -136,7 +133,7 @@ def command(
     check_output(output, "model")
     given = {
         name: parse_names(text)
-        if name in ("features", "categorical_features")
+        if name in ("features", "categorical_features", "exclude")
         else parse_value(text)
         for name, text in typed.items()
         if text is not None

@@ -16,7 +16,9 @@ from dtree.data.columns.column import Column, count_dictionary
 from dtree.data.columns.level_types import as_decimal_levels
 from dtree.tree.features import Feature
 
-MAX_LEVELS = 1024
+MAX_LEVELS = 1024  # Of a category whose subsets are searched.
+MAX_RANKED_LEVELS = 2**20  # Of one whose levels are ranked first,
+_MAX_RANKED_LONG = 20_000  # and of its long ones.
 # With more levels than MAX_LEVELS, one that is in under 1 row in this many is never kept.
 RAREST_KEPT = 20_000
 # A summary with more text than this lists a digest in place of each long level.
@@ -25,7 +27,7 @@ _MOST_BYTES, _LONGEST_LISTED = 4 * 2**20, 64
 
 @dataclass(frozen=True)
 class LevelCounts:
-    """A Misra-Gries summary: it lists every level that is in over 1 row in RAREST_KEPT."""
+    """A Misra-Gries summary: it lists every level that is in over 1 row in `capacity`."""
 
     levels: pa.Array
     counts: np.ndarray
@@ -33,9 +35,13 @@ class LevelCounts:
     complete: bool  # If not, the counts are too low and rare levels are absent.
     orders: dict[tuple[Any, ...], str]  # Each declared order of the levels, and where.
     digested: bool = False
+    capacity: int = RAREST_KEPT
+    overflowed: bool = False  # Whether there are more levels than MAX_RANKED_LEVELS.
 
 
-def count_levels(column: Column, keep_unused: bool | np.ndarray) -> LevelCounts:
+def count_levels(
+    column: Column, keep_unused: bool | np.ndarray, capacity: int = RAREST_KEPT
+) -> LevelCounts:
     """`keep_unused` is for all of the dictionary's entries, or for each."""
     assert column.dictionary is not None
     levels, counts, orders = column.dictionary, count_dictionary(column), {}
@@ -43,7 +49,7 @@ def count_levels(column: Column, keep_unused: bool | np.ndarray) -> LevelCounts:
         orders[tuple(levels.to_pylist())] = column.origin
     if not (kept := (counts > 0) | keep_unused).all():
         levels, counts = levels.filter(pa.array(kept)), counts[kept]
-    return _bounded(LevelCounts(levels, counts, int(counts.sum()), True, orders))
+    return _bounded(LevelCounts(levels, counts, int(counts.sum()), True, orders, False, capacity))
 
 
 def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
@@ -63,6 +69,7 @@ def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
         all(part.complete for part in parts),
         {order: origin for part in parts for order, origin in part.orders.items()},
         digested,
+        parts[0].capacity,
     )
     return _bounded(merged)
 
@@ -70,8 +77,8 @@ def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
 def _bounded(summary: LevelCounts) -> LevelCounts:
     if summary.orders:
         return summary
-    if len(summary.counts) > RAREST_KEPT:
-        counts = summary.counts - np.partition(summary.counts, -RAREST_KEPT - 1)[-RAREST_KEPT - 1]
+    if len(summary.counts) > (most := summary.capacity):
+        counts = summary.counts - np.partition(summary.counts, -most - 1)[-most - 1]
         levels = summary.levels.filter(pa.array(counts > 0))
         summary = replace(summary, levels=levels, counts=counts[counts > 0], complete=False)
     if summary.levels.nbytes > _MOST_BYTES:
@@ -89,14 +96,37 @@ def digests(levels: pa.Array) -> pa.Array:
     return pc.replace_with_mask(levels, is_long, pa.array(hashes, pa.string()))
 
 
-def contenders(summary: LevelCounts) -> LevelCounts:
+def contenders(summary: LevelCounts, ranked: bool) -> LevelCounts:
     """The levels that `choose_levels` might keep, whatever their text. Counts must be exact."""
+    if ranked:
+        return _only(summary, _worth_ranking(summary))
     if summary.complete and len(summary.counts) <= MAX_LEVELS:
         return summary
     least = np.sort(summary.counts)[-MAX_LEVELS:].min(initial=summary.n_rows)
-    kept = (summary.counts >= least) & _is_common(summary)
+    return _only(summary, (summary.counts >= least) & _is_common(summary))
+
+
+def _only(summary: LevelCounts, kept: np.ndarray) -> LevelCounts:
     levels = summary.levels.filter(pa.array(kept))
     return replace(summary, levels=levels, counts=summary.counts[kept], complete=False)
+
+
+def is_ranked(summary: LevelCounts, max_exact_levels: int | None) -> bool:
+    many = max_exact_levels and (not summary.complete or len(summary.counts) > max_exact_levels)
+    return bool(many) and not summary.orders
+
+
+def _worth_ranking(summary: LevelCounts) -> np.ndarray:
+    """A level of one row says nothing of any other row. Long text has a lower limit."""
+    kept = summary.counts > max(1, summary.n_rows // MAX_RANKED_LEVELS * summary.overflowed)
+    if pa.types.is_string(summary.levels.type):
+        is_long = pc.greater(pc.binary_length(summary.levels), _LONGEST_LISTED)
+        is_long = np.asarray(pc.or_(is_long, pc.starts_with(summary.levels, "\0"))) & kept
+        if is_long.sum() > _MAX_RANKED_LONG:
+            kept &= ~is_long | (
+                summary.counts > np.sort(summary.counts[is_long])[-_MAX_RANKED_LONG - 1]
+            )
+    return kept
 
 
 def _is_common(summary: LevelCounts) -> np.ndarray:
@@ -115,17 +145,21 @@ def look_alikes(summary: LevelCounts) -> tuple[str, str] | None:
     return None
 
 
-def choose_levels(feature: Feature, summary: LevelCounts) -> Feature:
+def choose_levels(feature: Feature, summary: LevelCounts, ranked: bool) -> Feature:
     """Give a feature its levels. The summary's counts must be exact, even if it is incomplete."""
     if summary.orders:
         return replace(feature, levels=_declared_order(feature.name, summary))
     kept = pc.sort_indices(summary.levels).to_numpy()
-    if len(kept) > MAX_LEVELS or not summary.complete:
+    if ranked:
+        kept = kept[_worth_ranking(summary)[kept]]
+    elif len(kept) > MAX_LEVELS or not summary.complete:
         kept = kept[_is_common(summary)[kept]]
         kept = kept[np.sort(np.argsort(-summary.counts[kept], kind="stable")[:MAX_LEVELS])]
+    by_size = kept[np.argsort(-summary.counts[kept], kind="stable")]
     return replace(
         feature,
         levels=tuple(summary.levels.take(kept).to_pylist()),
+        commonest=tuple(summary.levels.take(by_size[: MAX_LEVELS * ranked]).to_pylist()),
         pooled_rows=summary.n_rows - int(summary.counts[kept].sum()),
     )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dtree.data.csv.types import Options
+from dtree.data.levels import LevelCounts, is_ranked
 from dtree.tree.features import Feature
 
 
@@ -22,6 +23,8 @@ class Request:
     max_bins: int | None = None
     missing: str = "learn"
     fill_values: Any = None  # For missing="impute": a constant, or constants by feature name.
+    # A category with more levels keeps all that recur, and no bins: it is ranked before growth.
+    max_exact_levels: int | None = None
     keep_unused_levels: bool = False
     keep_raw: bool = False  # Even when only bin edges are searched.
     # Widens a feature as scanned, for one to the type and levels that a fitted tree also needs.
@@ -30,6 +33,9 @@ class Request:
     text: frozenset[str] = frozenset()
     read_as: dict[str, Feature] = field(default_factory=dict)
     text_options: Options = field(default_factory=Options.configured)
+
+    def ranks(self, name: str, levels: LevelCounts) -> bool:
+        return name in self.features and is_ranked(levels, self.max_exact_levels)
 
     @property
     def names(self) -> list[str]:

@@ -46,6 +46,8 @@ class Schema:
     n_used: int  # Rows that count: they have a target and some weight.
     n_without_target: int
     classes: np.ndarray | None = None  # The target's levels, in the type that they came in.
+    ranked: tuple[int, ...] = ()  # The categories with too many levels for bins.
+    possible_codes: tuple[int, ...] = ()  # Whole numbers that the table holds as text.
 
     @property
     def n_classes(self) -> int:
@@ -133,10 +135,21 @@ def check_limits(survey: Survey, request: Request) -> None:
 
 def conclude(survey: Survey, request: Request, map_features: Callable[..., list[Any]]) -> Schema:
     """`map_features(function, items)` may work on the features side by side."""
-    features = [_feature(survey.columns[name]) for name in request.features]
+    counted = [survey.columns[name].levels for name in request.features]
+    ranked = tuple(
+        i for i, own in enumerate(counted) if own and request.ranks(request.features[i], own)
+    )
+    features = [
+        _feature(survey.columns[name], i in ranked) for i, name in enumerate(request.features)
+    ]
     if request.widen:
         features = [request.widen(feature) for feature in features]
     features = [_as_fitted(feature, survey) for feature in features]
+    from_text = [i for i, own in enumerate(features) if own.name in survey.read_as]
+    codes = tuple(
+        i for i in from_text if features[i].kind == "integer" and request.max_exact_levels
+    )
+    request = replace(request, keep_raw=True) if ranked or codes else request
     fills = {}
     if request.missing == "impute":
         for i, name in enumerate(request.features):
@@ -153,6 +166,8 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
     )
 
     def find_bins(i: int) -> tuple[np.ndarray, int | None]:
+        if i in ranked:
+            return np.empty(0, np.int64), None
         return _find_bins(features[i], survey, value_bins(request), fills.get(i), every_value)
 
     lows, tops = zip(*map_features(find_bins, range(len(features))), strict=True)
@@ -191,6 +206,8 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
         survey.n_used,
         survey.n_without_target,
         classes,
+        ranked,
+        codes,
     )
 
 
@@ -205,17 +222,21 @@ def _as_fitted(feature: Feature, survey: Survey) -> Feature:
     )
 
 
-def _feature(column: ColumnSurvey) -> Feature:
+def _feature(column: ColumnSurvey, ranked: bool = False) -> Feature:
     feature = column.example.feature
     if not column.has_values:
         return Feature(feature.name, "empty")
-    return feature if column.levels is None else choose_levels(feature, column.levels)
+    return feature if column.levels is None else choose_levels(feature, column.levels, ranked)
 
 
 def _find_bins(
     feature: Feature, survey: Survey, n_bins: int, fill: Any, every_value: bool
 ) -> tuple[np.ndarray, int | None]:
     """The lowest key of each bin and, unless each holds one value, the sample's largest key."""
+    if len(feature.levels) > MAX_ORDERED_LEVELS:
+        raise ValueError(
+            f"Column {feature.name!r} has over {MAX_ORDERED_LEVELS:,} levels to search."
+        )
     if feature.kind == "empty" or feature.is_category:
         return np.arange(len(feature.levels)), None
     filled = np.array([] if fill is None else [fill], feature.dtype)

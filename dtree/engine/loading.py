@@ -46,6 +46,8 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
     runner.make_room(_HISTOGRAMS_IN_A_TASK * 8 * max(schema.n_classes, 4) * len(schema.bins.low))
 
     encoded_bytes = schema.n_rows * sum(array.nbytes for array in Encoded.allocate(schema, 1))
+    if schema.request.keep_raw and not reading.keep:
+        encoded_bytes += schema.n_rows * sum(own.dtype.itemsize for own in schema.features)
     fits = resident and encoded_bytes <= (1 - RAW_SHARE) * budget.resident
     fits = fits and LEDGER.resident + encoded_bytes <= budget.resident  # Other fits may hold some.
     if runner.is_local and fits and schema.n_rows < 2**32:

@@ -17,7 +17,14 @@ from dtree.data.blocks import (
 from dtree.data.columns.column import count_dictionary
 from dtree.data.columns.matching import level_indices
 from dtree.data.columns.text_values import as_values, choose_types
-from dtree.data.levels import LevelCounts, contenders, digests
+from dtree.data.levels import (
+    MAX_RANKED_LEVELS,
+    LevelCounts,
+    contenders,
+    count_levels,
+    digests,
+    merge_counts,
+)
 from dtree.data.request import Request
 from dtree.data.schema import check_limits
 from dtree.data.sources.source import Chunk, Piece, Source, add_receipts
@@ -237,8 +244,45 @@ def _on_feeds(function: Any, values: list[Any], marks: Any, reading: Reading, *a
 
 def complete_survey(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
     """Take what one pass could not: a sample by position, and exact counts of common levels."""
+    _count_many_levels(survey, feeds, reading, runner)
     _count_again(survey, feeds, reading, runner)
     _restore_text(survey, feeds, reading, runner)
+
+
+def _count_many_levels(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
+    """The scan's summaries are small, since every piece has one. Here each thread has one."""
+    for name, column in survey.columns.items():
+        if (
+            column.levels
+            and not column.levels.complete
+            and reading.request.ranks(name, column.levels)
+        ):
+            by_worker: dict[str | None, list[Feed]] = {}
+            for feed in feeds:
+                by_worker.setdefault(feed.worker, []).append(feed)
+            step = -(-len(runner.threads()) // len(by_worker))
+            groups = [
+                own[i::step] for own in by_worker.values() for i in range(min(step, len(own)))
+            ]
+            tasks = [
+                submit_feeds(runner, _count_column, own, reading, reading.request, name)
+                for own in groups
+            ]
+            summary = merge_counts(runner.gather(runner.reduce(merge_counts, tasks)))
+            column.levels = replace(summary, overflowed=not summary.complete)
+
+
+def _count_column(chunks: Any, request: Request, name: str) -> LevelCounts:
+    parts = [
+        LevelCounts(pa.array([]), np.zeros(0, np.int64), 0, True, {}, False, MAX_RANKED_LEVELS)
+    ]
+    for chunk, _ in chunks:
+        column = chunk[name].take(used_rows(chunk, request))
+        if column.dictionary is not None:
+            parts.append(count_levels(column, False, MAX_RANKED_LEVELS))
+        if sum(len(part.counts) for part in parts[1:]) > MAX_RANKED_LEVELS // 2:
+            parts = [merge_counts(parts)]
+    return merge_counts(parts) if parts[1:] else parts[0]
 
 
 def _count_again(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
@@ -294,7 +338,7 @@ def _restore_text(survey: Survey, feeds: list[Feed], reading: Reading, runner: R
     for name, column in survey.columns.items():
         if column.levels is None or not column.levels.digested:
             continue
-        summary, found = contenders(column.levels), {}
+        summary, found = contenders(column.levels, reading.request.ranks(name, column.levels)), {}
         if len(summary.levels):
             shared = runner.share(summary)
             tasks = [submit_feeds(runner, _find_text, [f], reading, name, shared) for f in feeds]

@@ -5,6 +5,7 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +15,14 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dtree.data.blocks import DataChangedError
 from dtree.data.files.paths import is_path
+from dtree.data.levels import MAX_LEVELS
 from dtree.data.request import Request
 from dtree.data.sources.inputs import is_lazy, open_source
 from dtree.data.sources.roles import Roles
 from dtree.data.sources.source import Source
 from dtree.data.sources.tables import TableSource
+from dtree.derive.codes import find_codes
+from dtree.derive.leaks import giveaways
 from dtree.engine.choosing import choose_runner
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
@@ -31,6 +35,7 @@ from dtree.estimators.parameters import (
     ANYTHING,
     BOOLEAN,
     BY_CLASS,
+    COLUMN,
     LIST,
     NONE,
     Declared,
@@ -65,10 +70,25 @@ _ATTEMPTS = 3  # At a fit whose rows change while they are read.
 _PREDICTORS: "weakref.WeakKeyDictionary[Model, Predictor]" = weakref.WeakKeyDictionary()
 
 
+class SetAsideWarning(UserWarning):
+    """A fit left out some categories."""
+
+
+class LeakWarning(UserWarning):
+    """One feature nearly decides the target."""
+
+
 class Model(BaseEstimator, metaclass=Declared):
     """Fitted state is the attributes whose names end in an underscore. All of it is saved."""
 
     features: Any = param(None, LIST | NONE, "The columns to split on; by default, all others.")
+    exclude: Any = param(None, LIST | COLUMN | NONE, "Columns that are not features.")
+    max_exact_levels: int | None = param(
+        12,
+        integer(2, MAX_LEVELS) | NONE,
+        "A category with more levels has them ranked once, by cross-fitted means of the target. "
+        "None searches each node's best subset, as rpart does, which fits noise in many levels.",
+    )
     categorical_features: Any = param(
         None, LIST | NONE, "Columns to treat as categories although their type is not one."
     )
@@ -111,6 +131,7 @@ class Model(BaseEstimator, metaclass=Declared):
     class_shares_: np.ndarray = fixed()  # The priors, or of the weight before `class_weight`.
     positive_class_: int = fixed()  # Among `classes_`: the one that rates are about by default.
     weight_name_: str = fixed()  # If the weights were a column of X.
+    set_aside_: list[str] = fixed()  # The categories that were ids or noise, if any.
     group_name_: str | None = fixed()  # If the fit had groups; None if they were values.
 
     _balances_weights = False  # Whether class_weight='balanced' evens out weights, or rows.
@@ -260,7 +281,7 @@ class Model(BaseEstimator, metaclass=Declared):
                 stacklevel=2,
             )
         output = "prediction" if output is None else output
-        return to_sql(self._predictor, dialect, output, label, columns, table)
+        return to_sql(self._predictor.plain, dialect, output, label, columns, table)
 
     def to_onnx(self, path: str | os.PathLike[str] | None = None) -> Any:
         """The model as an `onnx.ModelProto`, also written to `path` if one is given.
@@ -271,7 +292,7 @@ class Model(BaseEstimator, metaclass=Declared):
         require_extra("onnx", "onnx")
         from dtree.export.onnx_graph import to_onnx
 
-        graph = to_onnx(self._predictor, type(self).__name__)
+        graph = to_onnx(self._predictor.plain, type(self).__name__)
         if path is not None:
             with replacing(path, "onnx") as draft:
                 draft.write_bytes(graph.SerializeToString())
@@ -283,7 +304,7 @@ class Model(BaseEstimator, metaclass=Declared):
 
         source = self._open(X, None)[0]
         source.require([feature.name for feature in self._predictor.read], "feature")
-        return encode_source(self._predictor, source)
+        return encode_source(self._predictor.plain, source)
 
     def to_html(
         self,
@@ -357,7 +378,7 @@ class Model(BaseEstimator, metaclass=Declared):
             self.group_name_ = groups if isinstance(groups, str) else None
         listed = self.categorical_features
         categorical = roles.resolve([] if listed is None else listed, "categorical")
-        features = roles.features(self.features)
+        features = roles.features(self.features, self.exclude)
         request = Request(
             features,
             target,
@@ -367,9 +388,14 @@ class Model(BaseEstimator, metaclass=Declared):
             max_bins=self.max_bins,
             missing=self.missing,
             fill_values=self.fill_value,
+            max_exact_levels=self.max_exact_levels,
             **options,
         )
         dataset = load(source, request, runner, progress)
+        if codes := find_codes(dataset):
+            del dataset
+            request = replace(request, categorical=request.categorical | codes)
+            dataset = load(source, request, runner, progress)
         if group is not None and isinstance(source, TableSource):
             dataset.groups = source.array(group)
         schema = dataset.schema
@@ -385,8 +411,24 @@ class Model(BaseEstimator, metaclass=Declared):
             self.classes_ = class_labels(schema, y)
             self._weigh_classes(dataset)
         self._fit(dataset, progress)
+        self._remark(dataset)
         # Growing counts only the features, and callers count the columns of X.
         self.__dict__.update(input_state(roles.inputs(features), features, source.named))
+
+    def _remark(self, dataset: Dataset) -> None:
+        """Name the columns that are too poor to use, and those that are too good to be true."""
+        if names := getattr(self, "set_aside_", None):
+            message = "Set aside as ids or noise, since their levels tell nothing of other rows: "
+            warnings.warn(
+                message + ", ".join(map(repr, names)) + ".", SetAsideWarning, stacklevel=4
+            )
+        for place in giveaways(dataset)[:3]:
+            warnings.warn(
+                f"Column {dataset.schema.features[place].name!r} alone all but gives the target "
+                "away. If it will not be known when predicting, list it in `exclude`.",
+                LeakWarning,
+                stacklevel=4,
+            )
 
     def _weigh_classes(self, dataset: Dataset) -> None:
         rows, priors = dataset.schema.class_rows, self._priors()

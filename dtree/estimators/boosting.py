@@ -7,6 +7,7 @@ import numpy as np
 from dtree import losses
 from dtree.criteria.newton import Newton
 from dtree.data.sources.roles import Roles
+from dtree.derive.preparing import prepare
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.ensemble.boosting.rounds import Boosting, boost
@@ -25,9 +26,10 @@ from dtree.estimators.parameters import (
     param,
 )
 from dtree.estimators.tasks import Classifier, Regressor
+from dtree.grow.plan import Sample
 from dtree.losses.base import Loss
 from dtree.predict.predictor import Predictor
-from dtree.pruning.folds import validation_fold
+from dtree.pruning.folds import Training, validation_fold
 from dtree.splits.settings import Settings
 
 # Of a leaf, in rows: below it, a Newton step is mostly noise.
@@ -88,11 +90,16 @@ class GradientBoosting(Ensemble):
         seed, validation = self._seed(), self.validation
         if validation is None and self.n_iter_no_change not in ("auto", None):
             validation = 0.1
+        fold = validation_fold(validation, dataset, seed)
+        table = prepare(
+            dataset, Training(seed, fold=fold) if fold else Sample(seed), for_ensemble=True
+        )
+        dataset = table.dataset
         settings = Settings(
             criterion=Newton(l2=self.l2_regularization),
             max_depth=self.max_depth,
             min_samples_leaf=min(self.min_samples_leaf, dataset.schema.n_used + 1),
-            max_features=features_to_draw(self.max_features, self.n_features_in_),
+            max_features=features_to_draw(self.max_features, len(dataset.schema.features)),
             class_weights=self._class_weights(dataset),
             min_weight_leaf=_LEAST_CURVATURE,
         )
@@ -101,12 +108,13 @@ class GradientBoosting(Ensemble):
             self.n_estimators,
             self.learning_rate,
             float(self.subsample),
-            validation_fold(validation, dataset, seed),
+            fold,
             10 if self.n_iter_no_change == "auto" else self.n_iter_no_change,  # type: ignore[arg-type]
             self.tol,
             seed,
         )
         self.base_, self.trees_, self.validation_loss_ = boost(dataset, settings, options, progress)
+        self._restore(table)
         self.n_estimators_ = len(self.trees_) // len(self.base_)
 
     def _make_predictor(self) -> Predictor:

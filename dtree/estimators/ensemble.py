@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dtree.data.sources.inputs import is_lazy
+from dtree.derive.stage import Derived
 from dtree.engine.choosing import choose_runner
 from dtree.ensemble.permutation import Lottery, default_scoring, score_drops
 from dtree.estimators.base import Model, StorageOptions
@@ -16,6 +17,12 @@ from dtree.tree.tree import Tree
 
 class Ensemble(Model):
     trees_: list[Tree] = fixed()
+
+    def _restore(self, table: Derived) -> None:
+        """Put trees that grew on a derived table in the model's terms."""
+        self.trees_ = list(map(table.restore, self.trees_))
+        if table.set_aside:
+            self.set_aside_ = list(table.set_aside)
 
     def _tree_gains(self) -> np.ndarray:
         """The impurity that each feature's splits remove, as (trees, features)."""
@@ -77,7 +84,9 @@ class Ensemble(Model):
         import pandas as pd
 
         check_is_fitted(self)
-        names = pd.Index([feature.name for feature in self.trees_[0].features], name="feature")
+        names = pd.Index(
+            [feature.name for feature in self.trees_[0].plain_features], name="feature"
+        )
         splits = sum(tree.sum_by_feature() for tree in self.trees_)
         shares = self.feature_importances_[feature_positions(self)]
         table = pd.DataFrame({"importance": shares, "splits": splits}, names)

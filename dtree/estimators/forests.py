@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import dtree
 from dtree.data.sources.roles import Roles
+from dtree.derive.preparing import prepare
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.ensemble.forest.bootstrap import Bootstrap, class_strides, draw_samples
@@ -28,6 +29,7 @@ from dtree.grow.trees import grow
 from dtree.predict.predictor import Predictor
 from dtree.splits.settings import Settings
 from dtree.tree.checking import require
+from dtree.tree.level_sets import with_level_sets
 
 _SHARED_STATE = (
     "target_name_", "weight_name_", "n_features_in_", "feature_names_in_", "classes_",
@@ -37,7 +39,25 @@ _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
 # The best of all a category's subsets fits noise so well that it crowds out every other feature.
 # A tree with depth to spare does better to cut a random order of the levels, and cut again later.
 _ROWS_TO_RANK_LEVEL = 1000
-_MEMBERS: "weakref.WeakKeyDictionary[Model, list[SingleTree]]" = weakref.WeakKeyDictionary()
+_MEMBERS: "weakref.WeakKeyDictionary[Model, _Members]" = weakref.WeakKeyDictionary()
+
+
+class _Members(Sequence[SingleTree]):
+    """A tree's sets of levels can be far larger than its cuts, so they are listed on first use."""
+
+    def __init__(self, members: list[SingleTree]) -> None:
+        self.members = members
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        member = self.members[index]
+        if (tree := with_level_sets(member.tree_)) is not member.tree_:
+            self.members[index] = member._with_state(tree_=tree)
+        return self.members[index]
 
 
 class Forest(Ensemble):
@@ -95,10 +115,12 @@ class Forest(Ensemble):
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
         n_rows, member = dataset.schema.n_used, self._member({})
+        table = prepare(dataset, Sample(self._seed()), for_ensemble=True)
+        dataset = table.dataset
         leaf = getattr(member, "min_samples_leaf", 1)
         limits = TreeLimits(
             max(leaf * n_rows if FRACTION.accepts(leaf) else leaf, 1),
-            getattr(member, "max_depth", None),
+            member._depth(),
             getattr(member, "max_leaf_nodes", None),
         )
         samples = self._draw_samples(dataset, limits)
@@ -114,6 +136,7 @@ class Forest(Ensemble):
         if self.oob_score:
             progress.stage("Scoring out of bag")
             self._score_out_of_bag(dataset, samples)
+        self._restore(table)
 
     def _draw_samples(self, dataset: Dataset, limits: TreeLimits) -> list[Bootstrap]:
         n_rows, size = dataset.schema.n_used, None
@@ -163,25 +186,28 @@ class Forest(Ensemble):
         kind = type(self._new_member())
         for name in {name for state in self.tree_states_ for name in state}:
             require(name.endswith("_") and name[0] != "_" and not hasattr(kind, name), "state")
-        for member in self.estimators_:
+        for member in self._members():
             member._check_state()
         super()._check_state()
 
     @property
-    def estimators_(self) -> list[SingleTree]:
+    def estimators_(self) -> Sequence[SingleTree]:
         """The trees, each a fitted model that prints, prunes and exports like any other."""
         check_is_fitted(self)
         if self not in _MEMBERS:
-            states = zip(self.trees_, self.tree_states_, strict=True)
-            _MEMBERS[self] = [self._member(state | {"tree_": tree}) for tree, state in states]
+            _MEMBERS[self] = _Members(self._members())
         return _MEMBERS[self]
+
+    def _members(self) -> list[SingleTree]:
+        states = zip(self.trees_, self.tree_states_, strict=True)
+        return [self._member(state | {"tree_": tree}) for tree, state in states]
 
     def _make_predictor(self) -> Predictor:
         share = 1 / len(self.trees_)
         while np.full(len(self.trees_), share).cumsum()[-1] > 1:  # No probability may pass 1.
             share = np.nextafter(share, 0)
         values = []
-        for member in self.estimators_:
+        for member in self._members():
             own = member._make_predictor()
             values.append(own.values[0] * share)
         return Predictor(self.trees_, values, own.classes, own.losses, is_ensemble=True)
@@ -241,7 +267,7 @@ class Bagging(Forest):
         if is_classifier(template) != is_classifier(self):
             raise ValueError(f"A {type(self).__name__} cannot bag a {name}.")
         for unknown in self._overrides().keys() - type(template)._parameters.keys():
-            if unknown not in ("max_bins", "random_state", "n_jobs", "verbose"):
+            if unknown not in ("max_bins", "max_exact_levels", "random_state", "n_jobs", "verbose"):
                 raise ValueError(f"{unknown} does not apply to a {name}.")
         self._new_member()._check_parameters()
 
@@ -249,7 +275,15 @@ class Bagging(Forest):
         # This is a copy that `fit` made. It reads the data as its trees would.
         member = self._new_member()
         reader = type(self)(**self.get_params(deep=False))
-        for name in ("features", "categorical_features", "missing", "fill_value", "max_bins"):
+        for name in (
+            "features",
+            "exclude",
+            "max_exact_levels",
+            "categorical_features",
+            "missing",
+            "fill_value",
+            "max_bins",
+        ):
             setattr(reader, name, getattr(member, name))
         Model._fit_once(reader, *arguments)
         self._set_state(reader._state())
@@ -308,7 +342,7 @@ class RandomForest(Forest, Growth):
 
     def _settings(self, dataset: Dataset) -> Settings:
         settings = super()._settings(dataset).replace(random_cuts=self._random_cuts)
-        is_random = self.bootstrap or settings.max_features != self.n_features_in_
+        is_random = self.bootstrap or settings.max_features != len(dataset.schema.features)
         if is_random and self.max_depth is None and self.max_leaf_nodes is None:
             return settings.replace(rows_to_rank_level=_ROWS_TO_RANK_LEVEL)
         return settings

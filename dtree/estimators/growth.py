@@ -101,6 +101,9 @@ class Growth(Model):
         medians = {"keep_raw": True} if self.criterion == "absolute_error" else {}
         return super()._request_options(roles) | medians
 
+    def _depth(self) -> int | None:
+        return self.max_depth
+
     def _settings(self, dataset: Dataset) -> Settings:
         n_rows, n_features = dataset.schema.n_used, len(dataset.schema.features)
 
@@ -119,7 +122,7 @@ class Growth(Model):
         named = criteria.CLASSIFICATION if dataset.schema.n_classes else criteria.REGRESSION
         settings = Settings(
             criterion=(criterion := named[self.criterion]()),
-            max_depth=min(self.max_depth or UNLIMITED, UNLIMITED),
+            max_depth=min(self._depth() or UNLIMITED, UNLIMITED),
             min_samples_split=rows(self.min_samples_split),
             min_samples_leaf=rows(self.min_samples_leaf),
             min_weight_leaf=least_weight,

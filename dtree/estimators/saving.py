@@ -13,13 +13,24 @@ _MODEL = "dtree model"
 # A file is passed around, and must not tell of any one training row.
 _BY_ROW = ("oob_decision_function_", "oob_prediction_")
 # A reader of format 1 would ignore these, and predict otherwise.
-_NEWER_STATE = ("feature_positions_", "threshold_")
+_NEWER_STATE = ("feature_positions_", "threshold_", "shrinkage_")
+# It would refuse these, so they are left out while they have their defaults.
+_NEWER_PARAMETERS = ("exclude", "max_exact_levels", "shrinkage")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    state = model._state()
-    newer = any(name in state for name in _NEWER_STATE) or state.get("leaf_labels_")
-    file_format.write(path, _describe(model), 2 if newer else 1)
+    content = _describe(model)
+    file_format.write(path, content, 2 if _is_newer(content) else 1)
+
+
+def _is_newer(content: dict[str, Any]) -> bool:
+    parameters, state = content["parameters"], content["state"]
+    nested = [own for own in parameters.values() if isinstance(own, dict) and _MODEL in own]
+    return (
+        any(own.keys() & set(_NEWER_STATE) for own in [state, *state.get("tree_states_", ())])
+        or bool(state.get("leaf_labels_") or parameters.keys() & set(_NEWER_PARAMETERS))
+        or any(map(_is_newer, nested))
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -34,6 +45,9 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _describe(model: Any) -> dict[str, Any]:
     public: Any = next(kind for kind in type(model).__mro__ if kind.__name__ in dtree.__all__)
     parameters = {name: _plain(getattr(model, name)) for name in public._parameters}
+    for name in parameters.keys() & set(_NEWER_PARAMETERS):
+        if parameters[name] == public._parameters[name].default:
+            del parameters[name]
     if not isinstance(getattr(model, "cv", None), str | Integral | None):
         parameters["cv"] = []  # The folds mattered only while fitting, and may list every row.
     state = {name: value for name, value in model._state().items() if name not in _BY_ROW}

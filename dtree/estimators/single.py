@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +35,7 @@ from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.labels import plain_labels
 from dtree.tree.leaf_labels import LeafLabels, check_labels, labels_after_pruning, with_label
+from dtree.tree.shrinkage import shrunk
 from dtree.tree.tree import Tree
 
 _PICTURED_LEAVES = 16
@@ -115,7 +117,7 @@ class SingleTree(Model):
     def to_dot(
         self, *, node: int = 0, max_depth: int | None = None, max_leaves: int | None = None
     ) -> str:
-        """The tree in Graphviz's DOT language, with every level and surrogate."""
+        """The tree in Graphviz's DOT language, with its surrogates."""
         return tree_dot(*self._pictured(node, max_depth, max_leaves))
 
     def nodes(self) -> Any:
@@ -171,7 +173,7 @@ class SingleTree(Model):
         }
         if (rows := self._held_out(X, y, sample_weight, storage_options)) is not None:
             columns["sas_validation"] = relative_importance(assessor, rows)
-        names = pd.Index([feature.name for feature in tree.features], name="feature")
+        names = pd.Index([feature.name for feature in tree.plain_features], name="feature")
         return pd.DataFrame(columns, names).sort_values(
             "importance", ascending=False, kind="stable"
         )
@@ -334,6 +336,9 @@ class SingleTree(Model):
 
         return open_editor(self, X, y, sample_weight, groups, storage_options)
 
+    def _depth(self) -> int | None:
+        return getattr(self, "max_depth", None)
+
     def _settings(self, dataset: Dataset) -> Settings:
         raise NotImplementedError
 
@@ -360,14 +365,24 @@ class SingleTree(Model):
     def _make_predictor(self) -> Predictor:
         return self._assess(self.tree_).predictor
 
-    def _assess(self, tree: Tree) -> Assessor:
+    def _assess(self, tree: Tree, shrinkage: float | None = None) -> Assessor:
         """How a tree would predict as this model's, and how its mistakes would count."""
         state = self._state()
+        shrinkage = state.get("shrinkage_", 0.0) if shrinkage is None else shrinkage
         if "classes_" not in state:
-            predictor = Predictor([tree], [node_means(tree)])
+            values = shrunk(tree, node_means(tree), shrinkage)
+            if shrinkage:  # A node's impurity is its error about what it predicts.
+                bias = (values - tree.value)[:, 0] ** 2 * (self.criterion != "absolute_error")
+                tree = replace(tree, value=values, impurity=tree.impurity + bias)
+            predictor = Predictor([tree], [values])
             return Assessor(predictor, None, self.criterion == "absolute_error")
         factors, weights = state.get("prior_factors_"), state.get("class_weights_")
-        given = [tree], [class_shares(tree, factors)], self.classes_, state.get("losses_")
+        given = (
+            [tree],
+            [shrunk(tree, class_shares(tree, factors), shrinkage)],
+            self.classes_,
+            state.get("losses_"),
+        )
         return Assessor(
             Reweighted(*given, class_weights=weights, prior_factors=factors), factors, False
         )
@@ -416,6 +431,7 @@ class SingleTree(Model):
     def _check_state(self) -> None:
         super()._check_state()
         check_labels(self.tree_, self.leaf_labels_)
+        require(number(0).accepts(getattr(self, "shrinkage_", 0)), "shrinkage")
         prunable, n_classes = self._prunable, self.tree_.value.shape[1]
         for name in ("prior_factors_", "class_weights_"):
             require(getattr(self, name, np.ones(n_classes)).shape == (n_classes,), "priors")

@@ -1,7 +1,6 @@
 """Single decision trees."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ from dtree.estimators.single import SingleTree
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
-from dtree.grow.trees import grow
 from dtree.pruning.cp_table import impurity_path
 from dtree.pruning.folds import Training, validation_fold
 from dtree.pruning.measures import regrets
@@ -39,15 +37,35 @@ from dtree.tree.labels import plain_labels
 _SPLITTER = Rule(lambda v: hasattr(v, "split") or isinstance(v, Iterable), "a splitter")
 
 
+# A tree that chooses its size is cut back from one this large. Depths are by `is_small`.
+_MOST_LEAVES, _DEEPEST = 256, {True: 20, False: 14}
+_GIVEN_DEPTH = 10  # Of a tree whose size is set in another way.
+
+
 class DecisionTree(Growth, SingleTree):
+    max_depth: Any = param(
+        "auto",
+        one_of("auto") | integer(1) | NONE,
+        "The most splits from the root to a leaf. With 'auto', held-out rows choose the tree's "
+        "size, unless max_leaf_nodes, cp, ccp_alpha, cv, validation or pruning is given: "
+        "then it is 10.",
+    )
+    shrinkage: Any = param(
+        "auto",
+        one_of("auto") | number(0),
+        "Draws each node's value toward its ancestors', most where nodes have fewer rows than "
+        "this. 'auto' is chosen with the size, and is 0 if the size is given.",
+    )
     cp: float | None = param(
         None,
         number(0) | NONE,
         "Keep only the splits that lower the risk by more than this share of the root's, as rpart "
         "does. Even 0 removes those that lower no risk.",
     )
-    ccp_alpha: float = param(
-        0.0, number(0), "Keep only the splits that lower the tree's impurity by more than this."
+    ccp_alpha: float | None = param(
+        None,
+        number(0) | NONE,
+        "Keep only the splits that lower the tree's impurity by more than this.",
     )
     cv: Any = param(
         None,
@@ -62,10 +80,11 @@ class DecisionTree(Growth, SingleTree):
         "Rows to hold out of growth and to prune by: a fraction, or where a column is true.",
     )
     pruning: str | None = param(
-        None,
-        one_of("min", "1se", "auto", None),
+        "if_unsized",
+        one_of("if_unsized", "min", "1se", "auto", None),
         "The subtree to keep: the best on the rows of cv or validation, or the smallest within a "
-        "standard error of it. 'auto' holds rows out by itself, and judges by squared error.",
+        "standard error of it. 'auto' holds rows out by itself, and judges by squared error. "
+        "'if_unsized' prunes only a tree that chooses its own size.",
     )
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
@@ -74,6 +93,16 @@ class DecisionTree(Growth, SingleTree):
         unpruned = clone(self).set_params(cp=None, ccp_alpha=0.0, pruning=None, cv=cv)
         alphas, impurities = impurity_path(unpruned.fit(X, y, sample_weight).tree_)
         return Bunch(ccp_alphas=alphas, impurities=impurities)
+
+    @property
+    def _pruning(self) -> str | None:
+        if self.pruning != "if_unsized":
+            return self.pruning
+        sizes = self.max_leaf_nodes, self.cp, self.ccp_alpha, self.cv, self.validation
+        return "size" if self.max_depth == "auto" and all(own is None for own in sizes) else None
+
+    def _depth(self) -> int | None:
+        return _GIVEN_DEPTH if self.max_depth == "auto" else self.max_depth
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -92,7 +121,7 @@ class DecisionTree(Growth, SingleTree):
                 "A splitter or index pairs need a table in memory. Give cv a number of folds, or "
                 "the name of a column."
             )
-        if any(given is not None for given in (self.cv, self.validation, self.pruning)):
+        if any(given is not None for given in (self.cv, self.validation, self._pruning)):
             options["keep_raw"] = True
         return options
 
@@ -110,16 +139,28 @@ class DecisionTree(Growth, SingleTree):
             settings = settings.replace(needs_gain=True)
         if self.cp and plain and not self.max_leaf_nodes and self.criterion != "absolute_error":
             settings = self._stop_early(dataset, settings, state, weighed)
+        if sizing := self._pruning == "size":
+            depth = _DEEPEST[dataset.schema.is_small]
+            settings = settings.replace(max_depth=depth, max_leaf_nodes=_MOST_LEAVES)
+
+        def settings_for(table: Dataset) -> Settings:
+            own = settings if table.schema.bins is dataset.schema.bins else self._settings(table)
+            return settings.replace(
+                max_features=own.max_features, search_options=own.search_options
+            )
+
+        chosen = sizing and not settings.criterion.uses_medians
+        shrinkage = (None if chosen else 0.0) if self.shrinkage == "auto" else float(self.shrinkage)
+        rules = self.cp, self.ccp_alpha, self.cv, self.validation, self._pruning, shrinkage
         assess = self._with_state(**state)._assess
-        rules = self.cp, self.ccp_alpha, self.cv, self.validation, self.pruning
-        validator = Validator(
-            dataset, settings, partial(grow, dataset, progress=progress), assess, *rules
-        )
+        fitted = Validator(dataset, settings_for, assess, progress, *rules).fit(samples)
         return [
             state
-            | {name: value for name, value in own.state().items() if value is not None}
+            | {name: value for name, value in own.tree.state().items() if value is not None}
             | ({"validation_seed_": sample.seed} if validation else {})
-            for own, sample in zip(validator.fit(samples), samples, strict=True)
+            | ({"shrinkage_": own.shrinkage} if own.shrinkage else {})
+            | ({"set_aside_": list(own.set_aside)} if own.set_aside else {})
+            for own, sample in zip(fitted, samples, strict=True)
         ]
 
     def _stop_early(

@@ -13,7 +13,7 @@ def check_predictor(predictor: Predictor) -> None:
     require(len(first) == len(predictor.trees) and width > 0, "outputs")
     require((first >= 0) & (first + width <= n_scores), "outputs")
     for tree, values in zip(predictor.trees, predictor.values, strict=True):
-        require(isinstance(tree, Tree) and tree.features == predictor.features, "trees")
+        require(isinstance(tree, Tree) and tree.features == predictor.trees[0].features, "trees")
         require(values.shape == (tree.n_nodes, width), "values")
     scores = np.zeros((1, n_scores))
     scores = predictor.link(scores) if predictor.link else scores

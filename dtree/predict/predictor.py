@@ -3,7 +3,7 @@
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from dtree.data.columns.text_values import as_values
 from dtree.data.sources.source import Chunk
 from dtree.tree.features import Feature
 from dtree.tree.labels import plain_labels, typed_array
+from dtree.tree.level_sets import with_level_sets
 from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features
 from dtree.tree.tree import Tree
 
@@ -54,12 +55,21 @@ class Predictor:
 
     @property
     def features(self) -> tuple[Feature, ...]:
-        return self.trees[0].features
+        """The table's own columns. Those derived from them follow in the trees' features."""
+        return self.trees[0].plain_features
+
+    @cached_property
+    def plain(self) -> "Predictor":
+        """The same model, with sets of levels in place of cuts in their ranks."""
+        trees = list(map(with_level_sets, self.trees))
+        return self if trees[0] is self.trees[0] else replace(self, trees=trees)
 
     @cached_property
     def used(self) -> list[Feature]:
         """The features that a chunk must have."""
-        return [self.features[i] for i in self._used]
+        recipes = ((i, self.trees[0].features[i].recipe) for i in self._used)
+        places = {own for i, recipe in recipes for own in (recipe.sources if recipe else [i])}
+        return [self.features[i] for i in sorted(places)]
 
     @property
     def read(self) -> list[Feature]:
@@ -95,17 +105,27 @@ class Predictor:
         return not self.is_ensemble and not self.trees[0].spreads
 
     def _prepare(self, chunk: Chunk) -> tuple[Router, list[np.ndarray]]:
-        columns, as_floats = [], []
-        for i, feature in zip(self._used, self.used, strict=True):
-            column = as_values(chunk[feature.name], feature)
+        columns, as_floats, features = [], [], self.trees[0].features
+
+        conformed: dict[int, np.ndarray] = {}
+
+        def held(i: int) -> np.ndarray:
+            if i not in conformed:
+                conformed[i] = _conformed(chunk[features[i].name], features[i])
+            return conformed[i]
+
+        for i in self._used:
+            feature = features[i]
             whole = feature.kind in ("integer", "boolean") and not feature.unit
-            if column.feature.kind == "float" and (whole or feature.kind == "float"):
+            if feature.recipe:
+                columns.append(feature.recipe.values(list(map(held, feature.recipe.sources))))
+            elif not (whole or feature.kind == "float"):
+                columns.append(held(i))
+            elif (column := as_values(chunk[feature.name], feature)).feature.kind == "float":
                 columns.append(column.values)
                 as_floats += [i] * whole
             else:
                 columns.append(conform(column, feature, lossless=False))
-                if column.dictionary is not None and not feature.pooled_rows:
-                    _warn_of_unseen(column, columns[-1])
         if (router := self._routers.get(key := tuple(as_floats))) is None:
             if len(self._routers) >= _ROUTERS_KEPT:
                 self._routers.clear()
@@ -166,6 +186,14 @@ class Predictor:
 
     def __dask_tokenize__(self) -> str:
         return self.token
+
+
+def _conformed(column: Column, feature: Feature) -> np.ndarray:
+    column = as_values(column, feature)
+    values = conform(column, feature, lossless=False)
+    if column.dictionary is not None and not feature.pooled_rows:
+        _warn_of_unseen(column, values)
+    return values
 
 
 def _warn_of_unseen(column: Column, levels: np.ndarray) -> None:

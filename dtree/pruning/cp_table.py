@@ -111,6 +111,4 @@ def first_within(errors: np.ndarray, margin: float = 0.0) -> int:
 def choose_row(table: CpTable, rule: str, max_leaves: float = np.inf) -> int:
     errors = table.xerror[table.n_leaves <= max_leaves]
     best = first_within(errors)
-    if rule == "auto" and len(errors) > 1 and table.nsplit[1] == 1 and table.rel_error[1] < TIE:
-        return 1  # One split fits every row. With a class of a row or two, no fold can confirm it.
     return first_within(errors, table.xstd[best]) if rule == "1se" else best

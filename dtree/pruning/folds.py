@@ -17,6 +17,7 @@ from dtree.native.numerics import hashes, mix, uniform
 
 _AUTO_FOLDS = 10
 _AUTO_FRACTION = 0.25
+_MANY_FOLDS_UP_TO, _MOST_SIZING_ROWS = 2000, 1_000_000
 _SALT = 0x5EED_F01D  # Keeps these draws apart from a bootstrap's, which may have the same seed.
 
 
@@ -48,11 +49,28 @@ class DealtFold(Fold):
 class DrawnFold(Fold):
     seed: int
     fraction: float
+    unused: float = 0.0  # The share of the rows that neither train nor test.
 
     def tested(self, encoded: Encoded, start: int) -> np.ndarray:
+        return self._below(self.fraction, encoded, start)
+
+    def trained(self, encoded: Encoded, start: int) -> np.ndarray:
+        return ~self._below(self.fraction + self.unused, encoded, start)
+
+    def _below(self, fraction: float, encoded: Encoded, start: int) -> np.ndarray:
         mask = np.empty(len(encoded.used), bool)
-        _draw(self.seed ^ _SALT, self.fraction, start, mask)
+        _draw(self.seed ^ _SALT, fraction, start, mask)
         return mask
+
+
+@dataclass(frozen=True)
+class Others(Fold):
+    """Trains on all the rows that another fold does not test."""
+
+    fold: Fold
+
+    def tested(self, encoded: Encoded, start: int) -> np.ndarray:
+        return self.fold.tested(encoded, start)
 
 
 @dataclass(frozen=True)
@@ -142,6 +160,25 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
     if grouped:
         return _group_folds(schema, "group", seed, n_folds)
     return [DealtFold(seed, number, n_folds) for number in range(n_folds)]
+
+
+def sizing_folds(dataset: Dataset, seed: int) -> list[Fold]:
+    """The folds of a tree that chooses its own size. Part of a very large table is enough."""
+    schema, grouped = dataset.schema, "group" in dataset.schema.extras
+    if schema.is_small:
+        n_folds = _AUTO_FOLDS if schema.n_used <= _MANY_FOLDS_UP_TO else _AUTO_FOLDS // 2
+        return make_folds(
+            min(n_folds, _count_groups(schema, "group")) if grouped else n_folds, dataset, seed
+        )
+    if grouped or schema.n_used <= _MOST_SIZING_ROWS:
+        return make_folds(None, dataset, seed)
+    share = _MOST_SIZING_ROWS / schema.n_used
+    return [DrawnFold(seed, _AUTO_FRACTION * share, 1 - share)]
+
+
+def is_sparing(fold: Fold) -> bool:
+    """Whether it tests so few rows that the others can stand for all."""
+    return isinstance(fold, DrawnFold) and fold.fraction <= 0.1
 
 
 def _count_groups(schema: Schema, role: str) -> int:

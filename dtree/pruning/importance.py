@@ -12,7 +12,9 @@ def credited_gains(tree: Tree) -> np.ndarray:
     splits = tree.splits
     gains = np.repeat(tree.gains, np.diff(tree.split_start))
     credit = np.where(splits["role"] == SURROGATE, splits["worth"], splits["role"] == PRIMARY)
-    return np.bincount(splits["feature"], gains * credit, len(tree.features)).astype(float)
+    return tree.credit(
+        np.bincount(splits["feature"], gains * credit, len(tree.features)).astype(float)
+    )
 
 
 def relative_importance(assessor: Assessor, rows: Statistics) -> np.ndarray:

@@ -13,6 +13,7 @@ from dtree.tree.tree import Tree
 
 # For regression, the weighted sums of these powers of the distance from the node's prediction.
 WEIGHT, ABSOLUTE, SQUARED, FOURTH = range(4)
+_ABOVE = 4  # While tallying: the part of ABSOLUTE from rows above the prediction.
 _ENDED, _PASSED = range(2)
 
 
@@ -23,10 +24,20 @@ class Statistics(NamedTuple):
     stayed: np.ndarray  # Of those that an inner node did not send on.
     # The same two with each row's weight squared, for standard errors. None if every weight is 1.
     squares: "Statistics | None" = None
+    # For regression, (2, nodes): the signed distances of the rows reached, and that stayed.
+    excess: np.ndarray | None = None
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Statistics":
         squares = self.squares and self.squares.map(change)
         return Statistics(change(self.reached), change(self.stayed), squares)
+
+    def about(self, old: Tree, new: Tree) -> "Statistics":
+        """For the same nodes with other predictions. Only the squared errors follow exactly."""
+        if self.excess is None:
+            return self
+        moved, shift = np.stack([self.reached, self.stayed]), new.value[:, 0] - old.value[:, 0]
+        moved[..., SQUARED] += shift * (shift * moved[..., WEIGHT] - 2 * self.excess)
+        return Statistics(moved[0], moved[1], self.squares and self.squares.about(old, new))
 
     def reweighted(self, factors: np.ndarray) -> "Statistics":
         """With the weights of each class's rows multiplied by its factor."""
@@ -56,7 +67,7 @@ def new_tally(tree: Tree, classify: bool, weighted: bool = False) -> np.ndarray:
 
     They are by weight and, if rows have weights, again by its square.
     """
-    return new_sums(1 + weighted, tree.n_nodes, *((1, tree.value.shape[1]) if classify else (2, 4)))
+    return new_sums(1 + weighted, tree.n_nodes, *((1, tree.value.shape[1]) if classify else (2, 5)))
 
 
 def add_rows(
@@ -91,7 +102,10 @@ def read_tally(tally: np.ndarray, tree: Tree, class_weights: np.ndarray | None) 
 def _by_node(sums: np.ndarray, tree: Tree) -> Statistics:
     reached, stayed = sums.sum(axis=1), np.where(tree.is_leaf[:, None], 0, sums[:, _ENDED])
     _add_to_ancestors(np.array(tree.parent), reached, reached.shape[1] if sums.shape[1] == 1 else 1)
-    return Statistics(reached, stayed)
+    if sums.shape[1] == 1:
+        return Statistics(reached, stayed)
+    excess = np.stack([2 * own[:, _ABOVE] - own[:, ABSOLUTE] for own in (reached, stayed)])
+    return Statistics(reached[:, :_ABOVE], stayed[:, :_ABOVE], None, excess)
 
 
 @kernel
@@ -119,6 +133,7 @@ def _add_distances(
             distance = abs(targets[row] - centres[node])
             square = distance * distance
             add_to_sum(sums[ABSOLUTE], weight * distance)
+            add_to_sum(sums[_ABOVE], weight * distance * (targets[row] > centres[node]))
             add_to_sum(sums[SQUARED], weight * square)
             add_to_sum(sums[FOURTH], weight * square * square)
             node = parent[node]

@@ -1,54 +1,111 @@
 """Grows a tree together with the folds that test it, and keeps the subtree that was asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dtree.derive.preparing import prepare
+from dtree.derive.stage import Derived
 from dtree.engine.dataset import Dataset
+from dtree.engine.progress import Progress
 from dtree.grow.plan import Sample
+from dtree.grow.trees import grow
 from dtree.pruning.cp_table import (
+    CpTable,
     choose_row,
     cut_by_cost,
     cut_by_impurity,
+    first_within,
     make_cp_table,
     training_gains,
 )
-from dtree.pruning.folds import Training, make_folds, validation_fold
+from dtree.pruning.folds import (
+    Others,
+    Training,
+    is_sparing,
+    make_folds,
+    sizing_folds,
+    validation_fold,
+)
 from dtree.pruning.held_out import held_out_statistics
 from dtree.pruning.measures import RISK, Assessor
 from dtree.pruning.prunable import Prunable
+from dtree.pruning.shrinking import best_shrinkage, least_shrinkage
 from dtree.pruning.statistics import Statistics
 from dtree.splits.settings import Settings
+from dtree.tree.level_sets import with_level_sets
 from dtree.tree.tree import Tree
+
+# Too few rows to tell a subtree's worth by, so a tree of automatic size is kept whole.
+_FEWEST_VALIDATED = 20
+_NEAR_BEST = 0.007  # The share of the best held-out gain that a smaller tree may give up.
+
+
+class Fitted(NamedTuple):
+    tree: Prunable
+    shrinkage: float
+    set_aside: tuple[str, ...]
+
+
+class _Grown(NamedTuple):
+    """A tree in the terms of the derived table that it grew on."""
+
+    own: Prunable
+    table: Derived
+    sample: Any
 
 
 @dataclass(frozen=True)
 class Validator:
     dataset: Dataset
-    settings: Settings
-    grow: Callable[[Settings, Sequence[Sample]], list[Tree]]
-    assess: Callable[[Tree], Assessor]
-    # As a decision tree's parameters.
+    settings: Callable[[Dataset], Settings]
+    assess: Callable[..., Assessor]  # Of a tree, and its `shrinkage`.
+    progress: Progress
+    # As a decision tree's parameters, but `pruning` is "size" for a tree that chooses its own.
     cp: float | None
-    ccp_alpha: float
+    ccp_alpha: float | None
     cv: Any
     validation: Any
     pruning: str | None
+    shrinkage: float | None  # None to choose it with the size.
 
-    def fit(self, samples: Sequence[Sample]) -> list[Prunable]:
+    def fit(self, samples: Sequence[Sample]) -> list[Fitted]:
         if self.validation is not None:
             return self._with_validation(samples)
-        if self.cv is None and self.pruning is None:
-            return [self._cut_back([tree])[0] for tree in self.grow(self.settings, samples)]
+        tiny = self.pruning == "size" and self.dataset.schema.n_used < _FEWEST_VALIDATED
+        if tiny or (self.cv is None and self.pruning is None):
+            grown = self._grow(prepare(self.dataset, Sample(samples[0].seed)), samples)
+            least = (
+                least_shrinkage(self.dataset.schema) if self.shrinkage is None else self.shrinkage
+            )
+            return [_finished(own, self._cut_back([own.own])[0], least) for own in grown]
         return [self._with_folds(sample) for sample in samples]
 
-    def _cut_back(self, trees: Sequence[Tree]) -> list[Prunable]:
+    def _grow(self, table: Derived, samples: Sequence[Sample], **changes: Any) -> list[_Grown]:
+        trees = grow(
+            table.dataset, self.settings(table.dataset).replace(**changes), samples, self.progress
+        )
+        assess = partial(self.assess, shrinkage=self.shrinkage or 0.0)
+        return [
+            _Grown(Prunable(assess, tree, self.cp), table, own)
+            for tree, own in zip(trees, samples, strict=True)
+        ]
+
+    def _grow_apart(self, parts: Sequence[Training], **changes: Any) -> Iterator[list[_Grown]]:
+        """The trees of each derived table. Ranks come from the rows that a tree trains on alone."""
+        apart = any(self.dataset.schema.features[i].levels for i in self.dataset.schema.ranked)
+        for some in [[part] for part in parts] if apart else [parts]:
+            counted = Training(some[0].seed, fold=some[0].fold)
+            yield self._grow(prepare(self.dataset, counted), some, **changes)
+
+    def _cut_back(self, cut: list[Prunable], first: Prunable | None = None) -> list[Prunable]:
         """Apply `cp` and `ccp_alpha`. The first tree sets the price of a leaf for its folds."""
-        cut = [Prunable(self.assess, tree, self.cp) for tree in trees]
+        first = first or cut[0]
         if self.cp is not None:
-            price = self.cp * training_gains(cut[0].assessor, RISK)[1] / (trees[0].weight[0] or 1)
+            price = self.cp * training_gains(first.assessor, RISK)[1] / (first.tree.weight[0] or 1)
             cut = [
                 own.collapse(cut_by_cost(own.assessor, price * own.tree.weight[0])) for own in cut
             ]
@@ -56,17 +113,24 @@ class Validator:
             cut = [own.collapse(cut_by_impurity(own.tree, self.ccp_alpha)) for own in cut]
         return cut
 
-    def _test(self, grown: Sequence[Prunable], parts: Sequence[Training]) -> list[Statistics]:
-        trees = [own.tree for own in grown]
-        return held_out_statistics(self.dataset, trees, parts, self.settings.class_weights)
+    def _test(self, grown: Sequence[_Grown], cut: Sequence[Prunable]) -> list[Statistics]:
+        dataset, trees = grown[0].table.dataset, [own.assessor.tree for own in cut]
+        parts, weights = [own.sample for own in grown], self.settings(self.dataset).class_weights
+        rows = held_out_statistics(dataset, trees, parts, weights)
+        # A fit by `cp` is rpart's, which takes a whole weight for that many rows.
+        counts = self.cp is not None and dataset.schema.whole_weights and weights is None
+        return [own._replace(squares=None) for own in rows] if counts else rows
 
-    def _with_validation(self, samples: Sequence[Sample]) -> list[Prunable]:
+    def _with_validation(self, samples: Sequence[Sample]) -> list[Fitted]:
         folds = [validation_fold(self.validation, self.dataset, own.seed) for own in samples]
-        parts = [
-            Training(own.seed, own, fold) for own, fold in zip(samples, folds, strict=True) if fold
-        ]
-        grown = [self._cut_back([tree])[0] for tree in self.grow(self.settings, parts)]
-        return list(map(self._validated, grown, self._test(grown, parts)))
+        pairs, fitted = zip(samples, folds, strict=True), []
+        for grown in self._grow_apart(
+            [Training(own.seed, own, fold) for own, fold in pairs if fold]
+        ):
+            cut = [self._cut_back([own.own])[0] for own in grown]
+            for own, tree, rows in zip(grown, cut, self._test(grown, cut), strict=True):
+                fitted.append(_finished(own, self._validated(tree, rows), self.shrinkage or 0.0))
+        return fitted
 
     def _validated(self, grown: Prunable, rows: Statistics) -> Prunable:
         if not (grown.tree.weight[0] and grown.assessor.weight(rows)):
@@ -79,16 +143,44 @@ class Validator:
             return grown.collapse(grown.sequence(rows, None).choose(self.pruning, None))
         return grown
 
-    def _with_folds(self, sample: Sample) -> Prunable:
-        folds, settings = make_folds(self.cv, self.dataset, sample.seed), self.settings
+    def _with_folds(self, sample: Sample) -> Fitted:
+        schema, sizing = self.dataset.schema, self.pruning == "size"
+        folds = (
+            sizing_folds(self.dataset, sample.seed)
+            if sizing
+            else make_folds(self.cv, self.dataset, sample.seed)
+        )
         parts = [Training(sample.seed, sample, fold) for fold in folds]
-        if self.dataset.schema.is_small and settings.n_ranked > 1:
-            # Here competitors are exact, which is dear, and there are no passes to share.
-            trees = self.grow(settings, [sample]) + self.grow(settings.replace(n_ranked=1), parts)
+        # On a small table competitors are exact, which is dear, and there are no passes to share.
+        # On a large one, ranks lose next to nothing by leaving out the few rows that test the size.
+        if not schema.is_small and (not schema.ranked or (sizing and is_sparing(folds[0]))):
+            table = prepare(
+                self.dataset,
+                Sample(sample.seed)
+                if not schema.ranked
+                else Training(sample.seed, fold=Others(folds[0])),
+            )
+            whole, *others = self._grow(table, [sample, *parts])
+            batches: Iterable[list[_Grown]] = [others]
         else:
-            trees = self.grow(settings, [sample, *parts])
-        grown, *others = self._cut_back(trees)
-        return self._by_table(grown, others, self._test(others, parts))
+            (whole,) = self._grow(prepare(self.dataset, Sample(sample.seed)), [sample])
+            batches = self._grow_apart(parts, n_ranked=1)
+        cut: list[Prunable] = []
+        tested: list[Statistics] = []
+        for grown in batches:
+            cut += (some := self._cut_back([own.own for own in grown], whole.own))
+            tested += self._test(grown, some)
+        tree, shrinkage = self._cut_back([whole.own])[0], self.shrinkage
+        if shrinkage is None:
+            shrinkage = best_shrinkage(self.assess, [own.tree for own in cut], tested, schema)
+            assess = partial(self.assess, shrinkage=shrinkage)
+            tree, *shrunk = (replace(own, assess=assess) for own in (tree, *cut))
+            pairs = zip(tested, cut, shrunk, strict=True)
+            tested, cut = (
+                [rows.about(old.tree, new.assessor.tree) for rows, old, new in pairs],
+                shrunk,
+            )
+        return _finished(whole, self._by_table(tree, cut, tested), shrinkage)
 
     def _by_table(
         self, grown: Prunable, others: Sequence[Prunable], tested: Sequence[Statistics]
@@ -97,7 +189,7 @@ class Validator:
         assessor = grown.assessor
         # `cp` is a price in risk, so a fit that gives one keeps to the risk, as rpart does.
         rare = self.cp is None and assessor.default_measure != assessor.risk_measure
-        measure = assessor.smooth_measure if self.pruning == "auto" or rare else RISK
+        measure = assessor.smooth_measure if self.pruning in ("auto", "size") or rare else RISK
         least_cp = (self.cp or 0.0) if measure == RISK or not assessor.classify else 0.0
         pairs = zip(others, tested, strict=True)
         tests = [(other.assessor, rows) for other, rows in pairs if other.tree.weight[0]]
@@ -105,5 +197,25 @@ class Validator:
         if np.isnan(table.xerror).all() and self.cv is not None:
             raise ValueError("No fold of cv has both rows to train on and rows to test.")
         if self.pruning:
-            grown = replace(grown, table=table).at_cp(table.cp[choose_row(table, self.pruning)])
+            grown = replace(grown, table=table).at_cp(table.cp[self._choose(grown.tree, table)])
         return replace(grown, table=table)
+
+    def _choose(self, tree: Tree, table: CpTable) -> int:
+        if self.pruning in ("auto", "size") and _cuts_perfectly(tree) and len(table.cp) > 1:
+            return 1  # With a class of a row or two, no fold can confirm the cut.
+        if self.pruning != "size" or np.isnan(table.xerror).all():
+            return choose_row(table, self.pruning or "min")
+        return first_within(table.xerror, _NEAR_BEST * (table.xerror[0] - table.xerror.min()))
+
+
+def _cuts_perfectly(tree: Tree) -> bool:
+    """Whether one split fits every row, other than by picking among many levels, as any id can."""
+    if tree.n_nodes == 1 or tree.impurity[tree.children(0)].any():
+        return False
+    feature = tree.features[tree.split_feature[0]]
+    return feature.kind != "nominal" or 2 * len(feature.levels) < tree.rows[0] ** 0.5
+
+
+def _finished(grown: _Grown, tree: Prunable, shrinkage: float) -> Fitted:
+    restored = replace(tree, tree=with_level_sets(grown.table.restore(tree.tree)))
+    return Fitted(restored, shrinkage, grown.table.set_aside)

@@ -21,6 +21,7 @@ from dtree.tree.keys import key_floats
 from dtree.tree.tree import HALF, INCLUSIVE, SPREAD, STAY, Tree
 
 _PLAIN = re.compile(r"[\w.+/&%$#@:'-]+( [\w.+/&%$#@:'-]+)*")
+_LONG_SET = 24  # Of ranked levels, more than this many are counted.
 
 
 def quoted(text: Any) -> str:
@@ -82,6 +83,11 @@ def levels_text(
     name = quoted(feature.name)
     if len(levels) == 1:
         return f"{name} {'!=' if negated else '='} {quoted(levels[0])}"
+    if feature.commonest and len(levels) > _LONG_SET:
+        members = set(levels)
+        first = dict.fromkeys([*(own for own in feature.commonest if own in members), *levels[:5]])
+        listed = ", ".join(map(quoted, list(first)[: min(most or 5, 5)]))
+        return f"{name} {'not in' if negated else 'in'} {len(levels):,} levels {{{listed}, …}}"
     shown = levels if most is None or len(levels) <= most + 1 else levels[:most]
     rest = [f"… {len(levels) - len(shown):,} more"] * (len(shown) < len(levels))
     return f"{name} {'not in' if negated else 'in'} {{{', '.join([*map(quoted, shown), *rest])}}}"

@@ -43,6 +43,14 @@ def check_feature(feature: Feature) -> None:
     require(feature.is_category or not feature.levels, "levels")
 
 
+def check_recipes(features: tuple[Feature, ...]) -> None:
+    n_plain = sum(feature.recipe is None for feature in features)
+    for feature in features[n_plain:]:
+        recipe = feature.recipe
+        require(recipe and recipe.sources and set(recipe.sources) <= set(range(n_plain)), "recipe")
+        require(recipe and recipe.suits(feature, [features[i] for i in recipe.sources]), "recipe")
+
+
 def check_tree(tree: Tree) -> None:
     n, splits, parent = tree.n_nodes, tree.splits, tree.parent
     for name, dtype in ARRAY_TYPES.items():

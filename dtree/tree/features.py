@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from dtree.tree.recipes import Recipe
+
 Kind = Literal[
     "float", "integer", "boolean", "date", "timestamp", "duration", "time", "nominal", "ordered",
     "empty",
@@ -33,6 +35,10 @@ class Feature:
         Training rows whose level was too rare to keep. They share the route of missing values.
     reading
         If it was fitted on text, how that spells numbers or dates: one of READINGS.
+    commonest
+        Of a category whose levels were ranked, those with the most rows, in that order.
+    recipe
+        If it is derived from other features, how.
     """
 
     name: str
@@ -42,6 +48,8 @@ class Feature:
     levels: tuple[Any, ...] = ()
     pooled_rows: int = 0
     reading: str = field(default="", compare=False)
+    commonest: tuple[Any, ...] = field(default=(), compare=False)
+    recipe: Recipe | None = None
 
     @property
     def is_category(self) -> bool:

@@ -17,9 +17,10 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.tree.atomic import replacing
-from dtree.tree.checking import ARRAY_TYPES, check_feature, check_tree, require
+from dtree.tree.checking import ARRAY_TYPES, check_feature, check_recipes, check_tree, require
 from dtree.tree.features import Feature
 from dtree.tree.labels import describe_label, plain_labels, rebuild_label, typed_array
+from dtree.tree.recipes import RECIPES
 from dtree.tree.tree import SPLIT, Tree
 
 FORMAT_VERSION = 2
@@ -53,13 +54,16 @@ class _Writer:
     def __init__(self, archive: zipfile.ZipFile, oldest_format: int) -> None:
         self.archive, self.n_bytes, self.format = archive, 0, oldest_format
         self.feature_sets: dict[tuple[Feature, ...], int] = {}
+        self.last_features: tuple[Feature, ...] | None = None
 
     def feature(self, feature: Feature) -> dict[str, Any]:
         """A field that format 1 lacks is left out while it has its default."""
-        fields, plain = dataclasses.asdict(feature), dataclasses.asdict(Feature("", "empty"))
+        fields, plain = vars(feature), vars(Feature("", "empty"))
         fields = {k: v for k, v in fields.items() if k in _FORMAT_1_FIELDS or v != plain[k]}
         if len(fields) > len(_FORMAT_1_FIELDS) or (feature.is_category and feature.unit):
             self.format = 2
+        if feature.recipe:
+            fields["recipe"] = [type(feature.recipe).__name__, dataclasses.asdict(feature.recipe)]
         return fields
 
     def encode(self, value: Any) -> Any:
@@ -75,8 +79,10 @@ class _Writer:
             return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
         if isinstance(value, Tree):
             arrays = {name: self.encode(getattr(value, name)) for name in ARRAY_TYPES}
-            number = self.feature_sets.setdefault(value.features, len(self.feature_sets))
-            return {"tree": {"features": number, **arrays}}
+            if value.features is not self.last_features:  # Hashing many levels is slow.
+                self.last_features = value.features
+                self.last = self.feature_sets.setdefault(value.features, len(self.feature_sets))
+            return {"tree": {"features": self.last, **arrays}}
         if not isinstance(value, np.ndarray):
             if (label := describe_label(value)) is None:
                 raise TypeError(f"A model file cannot hold a {type(value).__name__}.")
@@ -120,11 +126,19 @@ def read(path: str | os.PathLike[str]) -> Any:
                 f"{FORMAT_VERSION}. Upgrade dask-dtree."
             )
         feature_sets = [tuple(map(_feature, own)) for own in header["features"]]
+        for features in feature_sets:
+            check_recipes(features)
         return _Reader(archive, feature_sets).decode(header["content"])
 
 
 def _feature(fields: dict[str, Any]) -> Feature:
-    feature = Feature(**{**fields, "levels": tuple(fields["levels"])})
+    if "recipe" in fields:
+        name, own = fields["recipe"]
+        own = {key: tuple(item) if isinstance(item, list) else item for key, item in own.items()}
+        fields = fields | {"recipe": RECIPES[name](**own)}
+    feature = Feature(
+        **fields | {k: tuple(fields[k]) for k in fields.keys() & {"levels", "commonest"}}
+    )
     check_feature(feature)
     return feature
 

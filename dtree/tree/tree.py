@@ -171,8 +171,24 @@ class Tree:
         return own
 
     def sum_by_feature(self, values: np.ndarray | None = None) -> np.ndarray:
-        """For each feature, the nodes that split on it, or their sum of a per-node quantity."""
-        return np.bincount(self.split_feature + 1, values, len(self.features) + 1)[1:]
+        """For each plain feature, the nodes that split on it, or their sum of a quantity."""
+        return self.credit(np.bincount(self.split_feature + 1, values, len(self.features) + 1)[1:])
+
+    def credit(self, amounts: np.ndarray) -> np.ndarray:
+        """Amounts by feature, with each derived one's shared equally among its sources."""
+        credited = amounts[: len(self.plain_features)].copy()
+        for feature, amount in zip(
+            self.features[len(credited) :], amounts[len(credited) :], strict=True
+        ):
+            if feature.recipe:
+                sources = list(feature.recipe.sources)
+                credited[sources] += amount if amounts.dtype.kind == "i" else amount / len(sources)
+        return credited
+
+    @cached_property
+    def plain_features(self) -> tuple[Feature, ...]:
+        """The table's own columns, which come first."""
+        return tuple(feature for feature in self.features if not feature.recipe)
 
     def over_subtrees(self, combine: np.ufunc, values: np.ndarray) -> np.ndarray:
         """For each node, a per-node quantity combined over it and its descendants."""

@@ -98,7 +98,7 @@ class Roles:
                 message = f"The target has the name of column {name!r} and {verdict}"
                 warnings.warn(message, stacklevel=5)
 
-    def features(self, listed: Sequence[Any] | None) -> tuple[str, ...]:
+    def features(self, listed: Sequence[Any] | None, excluded: Any = None) -> tuple[str, ...]:
         listed = None if listed is None else self.resolve(listed, "feature")
         self._take_namesakes(listed)
         if listed is None:
@@ -108,6 +108,11 @@ class Roles:
             for name in names:
                 if name in self.taken:
                     raise ValueError(f"Column {name!r} is the {self.taken[name]}, not a feature.")
+        if excluded is not None:
+            left_out = self.resolve(
+                [excluded] if isinstance(excluded, str) else excluded, "excluded"
+            )
+            names = [name for name in names if name not in left_out]
         if not names:
             raise ValueError(
                 f"Found 0 feature(s) (shape=({getattr(self.source, 'n_rows', '?')}, 0)) while a "

@@ -44,7 +44,7 @@ class MedianLevelSearch(LevelSearch):
         drawing = plan.primary.start(plan.schema, np.empty((1, 0, 0), np.int64))
         searches: dict[int, list[FeatureSearch]] = {}
         unsearched, first_cells = {}, {}
-        for place, sample in zip(places, samples, strict=True):
+        for place, sample in zip(places.tolist(), samples, strict=True):
             _draw_all(drawing, totals[place], seeds[place])
             unsearched[place], searches[place] = drawing.order[0].tolist(), []
             sample = np.append(sample, plan.schema.target_centre)

@@ -1,0 +1,1 @@
+"""Columns that are computed from a table's own, between loading and growth."""

@@ -1,0 +1,230 @@
+"""Ranks a category's levels by their mean target, so that its subsets cannot fit noise.
+
+Rows are dealt into folds. In training, a row's rank comes from its level's mean in the other folds,
+drawn toward the overall mean; afterwards it comes from all the rows. Held-out rows are in no mean.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dtree.data.blocks import Encoded
+from dtree.derive.stage import Derivation, DerivedColumn
+from dtree.engine.dataset import Dataset, Shard
+from dtree.grow.plan import Sample
+from dtree.native.jit import kernel
+from dtree.native.machine import signed, unsigned
+from dtree.native.numerics import hashes
+from dtree.tree.features import Feature
+from dtree.tree.recipes import MISSING_32, Lookup
+
+_N_FOLDS, _N_RANKS, _MOST_CLASSES = 5, 255, 8
+_SALT = 0x7A26_E7
+_CLIP = 64  # Usual distances from the centre, past which a target counts no further.
+_LEAST_Z = 3.0  # Standard errors by which levels must differ more than noise would make them.
+_MOST_CELLS = 2**23  # Summed in one pass.
+# A level's sums: for each fold its weight and each output's sum, and then these.
+_ROWS, _SQUARES, _FOURTHS = range(3)
+
+
+@dataclass(frozen=True)
+class _Targets:
+    """Each row's fold, and its weight and outputs scaled to at most 1."""
+
+    counted: Sample
+    seed: int
+    group: int | None  # The extra column whose rows stay in one fold.
+    largest_weight: float
+    classes: np.ndarray  # Those that are outputs.
+    centre: float
+    reach: float
+    unit: float  # Of the integer sums.
+
+    def folds(self, encoded: Encoded, start: int) -> np.ndarray:
+        """_N_FOLDS for a row that is in none."""
+        dealt = start + np.arange(len(encoded.used))
+        if self.group is not None:
+            dealt = np.where(
+                encoded.extras[:, self.group] < 0, -1 - dealt, encoded.extras[:, self.group]
+            )
+        folds = (hashes(self.seed ^ _SALT, dealt) >> 31) * _N_FOLDS >> 32
+        counted = self.counted.factors(encoded, start)
+        folds[~encoded.used if counted is None else ~encoded.used | (counted == 0)] = _N_FOLDS
+        return folds
+
+    def weights(self, encoded: Encoded) -> np.ndarray:
+        return encoded.row_weights() / self.largest_weight
+
+    def outputs(self, encoded: Encoded) -> np.ndarray:
+        if len(self.classes):
+            return (encoded.labels[:, None] == self.classes).astype(float)
+        return np.nan_to_num((encoded.targets[:, None] - self.centre) / self.reach).clip(-0.5, 0.5)
+
+
+@dataclass(frozen=True)
+class _Ranks(Derivation):
+    targets: _Targets
+    tables: Sequence[np.ndarray | None]  # By column: (levels, folds + 1), unless it has no folds.
+
+    def training_values(
+        self, raw: list[np.ndarray], encoded: Encoded, start: int
+    ) -> list[np.ndarray]:
+        folds, values = self.targets.folds(encoded, start), []
+        for column, table in zip(self.columns, self.tables, strict=True):
+            recipe = column.feature.recipe
+            assert recipe is not None
+            levels = raw[recipe.sources[0]]
+            values.append(
+                recipe.values([levels]) if table is None else np.empty(len(folds), np.int32)
+            )
+            if table is not None:
+                _look_up(table.copy(), np.require(levels, None, ["C", "W"]), folds, values[-1])
+        return values
+
+
+def rank_levels(dataset: Dataset, counted: Sample, with_counts: bool) -> Derivation:
+    """Columns for the ranked categories whose levels differ in the target, among the rows counted.
+
+    With over two classes, each of the commonest has a column. `with_counts` adds the levels' sizes.
+    """
+    schema = dataset.schema
+    sources = [i for i in schema.ranked if schema.features[i].levels]
+    if not sources:
+        return Derivation([])
+    most = max(_MOST_CELLS // 8 // max(len(schema.features[i].levels) for i in sources), 1)
+    classes = np.argsort(-schema.class_rows, kind="stable")[: min(_MOST_CLASSES, most)]
+    reach = (
+        max(abs(end - schema.target_centre) for end in schema.target_range)
+        if not len(classes)
+        else 1
+    )
+    targets = _Targets(
+        counted,
+        counted.seed,
+        list(schema.extras).index("group") if "group" in schema.extras else None,
+        schema.largest_weight,
+        np.array([1]) if schema.n_classes == 2 else classes,
+        schema.target_centre,
+        2 * (min(reach, _CLIP * schema.target_spread) or reach or 1),
+        2.0 ** (schema.n_used.bit_length() - 62),
+    )
+    totals = dataset.reduce(_total_shard, sum, targets)
+    means = totals[1:] / max(totals[0], 1)
+    columns, tables = [], []
+    while sources:
+        sizes = [len(schema.features[i].levels) for i in sources]
+        cells = np.cumsum(sizes) * (_N_FOLDS + 3) * (1 + len(means))
+        n = max(int(np.searchsorted(cells, _MOST_CELLS)), 1)
+        summed = dataset.reduce(
+            _sum_shard, sum, targets, means, tuple(sources[:n]), tuple(sizes[:n])
+        )
+        for source, sums in zip(sources, np.split(summed, np.cumsum(sizes[:n])[:-1]), strict=False):
+            rows, found = sums[:, _N_FOLDS + _ROWS, 0], []
+            for output in range(1, sums.shape[2]):
+                shrunk = _shrunk_means(sums[..., [0, output]] * targets.unit, rows)
+                found += [] if shrunk is None else [_ranks(shrunk, shrunk[:, -1], rows)]
+            if found and with_counts and np.ptp(rows):
+                found.append(_ranks(np.log1p(rows[:, None]), np.log1p(rows), rows))
+            for table in found:
+                recipe = Lookup((source,), table[:, -1].tobytes().hex())
+                feature = Feature(schema.features[source].name, "integer", recipe=recipe)
+                columns.append(DerivedColumn(feature, np.arange(int(table.max()) + 1)))
+                tables.append(table if table.shape[1] > 1 else None)
+        sources = sources[n:]
+    return _Ranks(columns, targets, tables)
+
+
+def between_levels(
+    rows: np.ndarray,
+    weight: np.ndarray,
+    total: np.ndarray,
+    squares: np.ndarray,
+    fourths: np.ndarray,
+) -> float:
+    """The variance of levels' true means, or 0 if they differ no more than chance.
+
+    The last three are sums of powers of d, a row's weighted deviation. A level's (Σd)² - Σd² is
+    twice the sum of d d' over its pairs of rows. In noise that has mean 0 and variance
+    2((Σd²)² - Σd⁴), however skewed the target.
+    """
+    say = 1 / (rows + 10)  # Every large level has an equal say.
+    pairs = say @ (total**2 - squares)
+    noise = np.sqrt(2 * say**2 @ np.maximum(squares**2 - fourths, 0))
+    paired = say @ (weight**2 * (1 - 1 / rows.clip(1)))
+    return pairs / paired if paired > 0 and pairs > _LEAST_Z * noise else 0.0
+
+
+def _shrunk_means(sums: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+    """From levels' (weight, output) sums: their means without each fold, and then with all."""
+    weight, total = sums[:, :_N_FOLDS].sum(axis=1).T
+    squares, fourths = sums[:, _N_FOLDS + _SQUARES, 1], sums[:, _N_FOLDS + _FOURTHS, 1]
+    if not (between := between_levels(rows, weight, total, squares, fourths)):
+        return None
+    mean_weight = weight.sum() / rows.sum()
+    prior = max(squares.sum() / weight.sum() / between - mean_weight, 0.5 * mean_weight)
+    left_out = np.pad(sums[:, :_N_FOLDS], [(0, 0), (0, 1), (0, 0)])
+    return (total[:, None] - left_out[..., 1]) / (weight[:, None] - left_out[..., 0] + prior)
+
+
+def _ranks(values: np.ndarray, typical: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Values as bytes in the same order. Half the edges share out the rows, and half the range."""
+    edges = np.unique(values) if values.size <= 16 * _N_RANKS else np.empty(_N_RANKS + 1)
+    if len(edges) > _N_RANKS:
+        steps, order = np.linspace(0, 1, _N_RANKS // 2 + 2)[1:-1], np.argsort(typical)
+        even = typical[order[np.searchsorted(rows[order].cumsum(), steps * rows.sum())]]
+        edges = np.unique([*even, *(values.min() + steps * np.ptp(values))])
+    else:
+        edges = (edges[1:] + edges[:-1]) / 2
+    return np.searchsorted(edges, values, side="right").astype(np.uint8)
+
+
+def _total_shard(shard: Shard, targets: _Targets) -> np.ndarray:
+    totals = np.zeros(1 + max(len(targets.classes), 1), np.int64)
+    for start, encoded, _ in shard.runs():
+        weights = (
+            targets.weights(encoded) * (targets.folds(encoded, start) < _N_FOLDS) / targets.unit
+        )
+        totals[0] += np.rint(weights).astype(np.int64).sum()
+        totals[1:] += (
+            np.rint(targets.outputs(encoded) * weights[:, None]).astype(np.int64).sum(axis=0)
+        )
+    return totals
+
+
+def _sum_shard(
+    shard: Shard, targets: _Targets, means: np.ndarray, sources: Sequence[int], sizes: Sequence[int]
+) -> np.ndarray:
+    sums = np.zeros((sum(sizes), _N_FOLDS + 3, 1 + len(means)), np.int64)
+    for start, encoded, raw in shard.runs():
+        weights, folds = targets.weights(encoded), targets.folds(encoded, start)
+        deviations = (targets.outputs(encoded) - means) * weights[:, None]
+        for source, own in zip(sources, np.split(sums, np.cumsum(sizes)[:-1]), strict=True):
+            levels = np.require(raw[source], None, ["C", "W"])
+            _add_rows(levels, folds, weights, deviations, 1 / targets.unit, own)
+    return sums
+
+
+@kernel
+def _add_rows(
+    levels: np.ndarray, folds: np.ndarray, weights: np.ndarray, deviations: np.ndarray,
+    scale: float, sums: np.ndarray,
+) -> None:  # fmt: skip
+    for row in range(len(levels)):
+        level, fold = unsigned(levels[row]), unsigned(folds[row])
+        if levels[row] >= 0 and folds[row] < _N_FOLDS:
+            sums[level, fold, 0] += signed(np.rint(weights[row] * scale))
+            sums[level, _N_FOLDS + _ROWS, 0] += 1
+            for k in range(deviations.shape[1]):
+                d, at = deviations[row, k], unsigned(1 + k)
+                sums[level, fold, at] += signed(np.rint(d * scale))
+                sums[level, _N_FOLDS + _SQUARES, at] += signed(np.rint(d * d * scale))
+                sums[level, _N_FOLDS + _FOURTHS, at] += signed(np.rint(d * d * d * d * scale))
+
+
+@kernel
+def _look_up(table: np.ndarray, levels: np.ndarray, folds: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        out[row] = (
+            table[unsigned(levels[row]), unsigned(folds[row])] if levels[row] >= 0 else MISSING_32
+        )
