@@ -194,6 +194,74 @@ class Model(BaseEstimator, metaclass=Declared):
         """The node where each row ends, as `predict` would return it; for an ensemble, by tree."""
         return self._run("apply", X, storage_options)
 
+    def shap_values(
+        self, X: Any, *, label: Any = None, storage_options: StorageOptions = None
+    ) -> Any:
+        """Exact path-dependent Shapley values: a DataFrame of each feature's, then `base_value`.
+
+        A row sums to the prediction, or for a classifier to the probability of the class `label`;
+        in boosting, to its log odds or softmax score. `label` is by default the rarer of two
+        classes, and of more each row's predicted one. A path or a Dask collection gives a lazy
+        Dask DataFrame.
+        """
+        from dtree.estimators.explaining import explainer, tabulate
+
+        source, runner, predictor = self._open(X, storage_options)
+        return tabulate(
+            explainer(self, predictor, label), "shap_values", X, source, runner, self.n_jobs
+        )
+
+    def reasons(
+        self,
+        X: Any,
+        top: int = 3,
+        *,
+        label: Any = None,
+        direction: str | None = None,
+        names: Mapping[str, str] | None = None,
+        details: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """Each row's largest `shap_values` in words, as a DataFrame of `reason_1` and so on.
+
+        A row with fewer than `top` reasons has nulls for the rest.
+
+        Parameters
+        ----------
+        X, label, storage_options
+            As for `shap_values`.
+        direction
+            "raises" lists only what raises the prediction, or the probability of `label`, and is
+            a classifier's default. "lowers" is the opposite, and "both" a regressor's default.
+        names
+            What to call some of the features.
+        details
+            Whether to add each reason's column and Shapley value, as `feature_1` and `effect_1`.
+
+        Examples
+        --------
+        >>> from dtree import DecisionTreeClassifier
+        >>> table = {"dti": [0.1, 0.2, 0.6], "loan": ["repaid", "repaid", "lost"]}
+        >>> model = DecisionTreeClassifier(max_depth=1).fit(table, "loan")
+        >>> model.reasons({"dti": [0.55]}, names={"dti": "Debt to income"}).loc[0, "reason_1"]
+        'Debt to income is 0.55'
+        """
+        from dtree.estimators.explaining import reasoner, tabulate
+
+        source, runner, predictor = self._open(X, storage_options)
+        predictor = reasoner(self, predictor, label, top, direction, names, details)
+        return tabulate(predictor, "reasons", X, source, runner, self.n_jobs)
+
+    def decision_path(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+        """A sparse matrix (rows, nodes), with a 1 from the root to the node that `apply` gives.
+
+        An ensemble gives a pair: the trees' matrices side by side, and the column where each
+        starts. For a path or a Dask collection the matrix is a lazy Dask array.
+        """
+        from dtree.estimators.explaining import decision_path
+
+        return decision_path(*self._open(X, storage_options), self.n_jobs)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, for `dtree.load`. It appears only when it is whole."""
         check_is_fitted(self)

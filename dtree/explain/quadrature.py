@@ -21,11 +21,11 @@ from typing import Annotated, Any
 import numpy as np
 
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import address_of, choose, signed
+from dtree.native.machine import address_of, choose, signed, unsigned
 from dtree.native.struct import Floats, Floats2D, Ints, Ints2D, Struct
 from dtree.native.vectors import WIDTH, aligned, load, spread, store, where
 from dtree.tree.keys import MISSING, Columns, read_keys
-from dtree.tree.routing import Router, branch_of
+from dtree.tree.routing import _IS_SUBSET, Router, branch_of
 from dtree.tree.tree import COMPETITOR, SPREAD, STAY
 
 TILE = 64
@@ -122,7 +122,8 @@ def _equals(values: np.ndarray, row: int, wanted: int) -> Any:
 @subroutine
 def _decide(router: Router, walk: _Walk, level: int) -> None:
     """Route every row at one node, whether or not it gets there."""
-    node, n = router.nodes[walk.levels[level].at], walk.n_rows
+    at, n = walk.levels[level].at, walk.n_rows
+    node, step = router.nodes[at], router.steps[at]
     branches, deciders, first = walk.branches[level], walk.deciders[level], node.first_split
     primary = router.splits[first]
     keys, nominal = walk.keys[primary.feature], router.nominal[primary.feature]
@@ -130,6 +131,11 @@ def _decide(router: Router, walk: _Walk, level: int) -> None:
         cut = router.keys[primary.first]
         for row in range(n):
             branches[row] = choose(keys[row] == MISSING, STAY, signed(keys[row] >= cut))
+    elif step.column & _IS_SUBSET:
+        subsets, first_bit = router.subsets, step.cut
+        for row in range(n):
+            bit = first_bit + choose((keys[row] >= 0) & (keys[row] < nominal - 1), keys[row] + 1, 0)
+            branches[row] = subsets[unsigned(bit >> 6)] >> (bit & 63) & 1
     else:
         for row in range(n):
             branches[row] = branch_of(primary, router.keys, router.tags, nominal, keys[row])

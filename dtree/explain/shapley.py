@@ -24,9 +24,7 @@ class Shapley:
 
     def __init__(self, predictor: Predictor) -> None:
         trees = predictor.trees
-        recipes = {
-            i: getattr(trees[0].features[i], "recipe", None) for i in used_features(trees).tolist()
-        }
+        recipes = {i: trees[0].features[i].recipe for i in used_features(trees).tolist()}
         sources = {
             i: tuple(sorted(set(own.sources))) if own else (i,) for i, own in recipes.items()
         }

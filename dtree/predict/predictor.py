@@ -81,6 +81,16 @@ class Predictor:
         return sum(tree.n_leaves for tree in self.trees)
 
     @property
+    def row_work(self) -> int:
+        """About how long a row takes, in walks from a root to a leaf."""
+        return len(self.trees)
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that a row's result takes outside its array, as text does."""
+        return 0
+
+    @property
     def base_scores(self) -> np.ndarray:
         return np.zeros(self.values[0].shape[1]) if self.base is None else self.base
 

@@ -11,6 +11,7 @@ from dtree.evaluation.measures import assess_training
 from dtree.predict.predictor import Predictor
 from dtree.report.cards import Deck
 from dtree.report.conditions import pooling_notes, quoted
+from dtree.report.effects import effect_figures
 from dtree.report.outline import outline
 from dtree.report.plots import HELD_OUT, TRAINING, complexity_chart, ranking_charts, subtree_chart
 from dtree.report.rates import weighting_notes
@@ -73,6 +74,7 @@ def report_html(findings: Findings, title: str | None, max_leaves: int | None) -
         outline=deck and outline(deck, max_leaves, findings.labels, [given] if given else []),
         size_charts=list(filter(None, size_charts)),
         importance=importance_bars(findings.importance),
+        effects=effect_figures(predictor, findings.importance, findings.target, findings.positive),
         given=given,
         holdouts=[HELD_OUT] if given else [],
         by_class=classified and len(main.by_class) > 2 and class_table(main.by_class),
