@@ -150,7 +150,7 @@ class ClassificationAssessment(Assessment):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
             "priors": self.priors and list(self.priors.values()),
-            "classes": self.confusion.index.tolist(),
+            "classes": plain(self.confusion.index.tolist()),
             "confusion": self.confusion.to_numpy().tolist(),
         }
 

@@ -76,9 +76,12 @@ def plain(value: Any) -> Any:
         return [plain(row) for row in named.to_dict("records")]
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(map(plain, value))
     value = value.item() if isinstance(value, np.generic) else value
-    finite = not isinstance(value, float) or math.isfinite(value)
-    return value if finite and value is not pd.NA else None
+    if value is None or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    return value if isinstance(value, str | int | float) else str(value)  # A date, say.
 
 
 def _number(value: float) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dtree.data.columns.column import to_column
+from dtree.data.columns.column import to_arrow, to_column
 from dtree.data.sources.source import Piece, Source, add_receipts
 from dtree.engine.pool import interruptibly
 from dtree.engine.progress import Progress
@@ -107,8 +107,9 @@ def _results(predictor: Predictor, method: str, values: np.ndarray) -> list[tupl
             for name in names
             for kind in [values.dtype[name]]
         ]
-    columns = map(_writable, values.reshape(len(values), -1).T)
-    return list(zip(_labels(predictor, method), columns, strict=True))
+    if method == "predict" and values.dtype == object:
+        return [("prediction", _writable(values, predictor.typed_classes))]
+    return list(zip(_labels(predictor, method), values.reshape(len(values), -1).T, strict=True))
 
 
 def _labels(predictor: Predictor, method: str) -> list[str]:
@@ -119,10 +120,11 @@ def _labels(predictor: Predictor, method: str) -> list[str]:
     return ["node" if method == "apply" else "prediction"]
 
 
-def _writable(results: np.ndarray) -> Any:
-    """Classes that parquet and CSV have no type for are written as text."""
-    kind = type(results[0]).__name__ if len(results) else ""
-    return list(map(str, results)) if kind in ("Period", "Interval", "UUID") else results
+def _writable(labels: np.ndarray, classes: np.ndarray) -> pa.Array:
+    """In the type of all the classes, or as text if parquet and CSV have none for them."""
+    if type(classes[0]).__name__ in ("Period", "Interval", "UUID"):
+        return pa.array(map(str, labels), pa.string())
+    return pa.array(labels, to_arrow("prediction", classes).type)
 
 
 def _plain(array: Any) -> Any:

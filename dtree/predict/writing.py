@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from dtree.data.columns.column import is_text
+from dtree.data.columns.level_types import INTERVAL, PERIOD, as_levels, extension_name
 from dtree.data.files.credentials import hiding_secrets, without_secrets
 from dtree.data.files.listing import list_files
 from dtree.data.files.parquet import read_footer
@@ -164,6 +165,13 @@ def _open_whole(output: str, storage_options: dict[str, Any] | None) -> Iterator
             raise
 
 
+def _spelled(column: pa.ChunkedArray) -> Any:
+    """Bytes, periods and intervals, which Arrow cannot write to CSV, as a model's levels are."""
+    if "binary" in str(column.type) or extension_name(column.type) in (PERIOD, INTERVAL):
+        return as_levels(column.combine_chunks())[0]
+    return column
+
+
 def _safe_for_spreadsheets(table: pa.Table) -> pa.Table:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
 
@@ -174,5 +182,6 @@ def _safe_for_spreadsheets(table: pa.Table) -> pa.Table:
             pc.match_substring_regex(text, r"^-[\d.,]+([eE][-+]?\d+)?$"), text, quoted
         )
 
-    columns = [defuse(column) if is_text(column.type) else column for column in table.columns]
+    spelled = map(_spelled, table.columns)
+    columns = [defuse(column) if is_text(column.type) else column for column in spelled]
     return pa.table(columns, names=defuse(pa.array(table.column_names)).to_pylist())

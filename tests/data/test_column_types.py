@@ -207,3 +207,37 @@ def test_a_class_of_no_weight_keeps_its_column(make, class_weight):
 def test_score_counts_an_unseen_class_as_a_mistake():
     model = Classifier().fit({"x": [1, 2], "y": ["a", "b"]}, "y")
     assert model.score({"x": [1, 2, 2, 2], "y": ["a", "b", "b", "c"]}, "y") == 0.75
+
+
+TWO_CLASSES = {
+    "decimals": [Decimal("1.5"), Decimal("100.25")],
+    "dates": list(DAYS.date[:2]),
+    "bytes": [b"a", b"\xff"],
+    "periods": list(DAYS.to_period("M")[:2]),
+    "intervals": list(pd.interval_range(0, 2)),
+}
+
+
+@pytest.mark.parametrize("kind", TWO_CLASSES)
+def test_classes_of_any_type_come_out_of_files_whole(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows").mkdir()
+    # Files of two types are predicted apart, so that each run of rows has only one class.
+    for x, dtype in enumerate(["float32", "float64"]):
+        rows = pd.DataFrame({"x": np.full(3, x, dtype), "y": [TWO_CLASSES[kind][x]] * 3})
+        rows.to_parquet(f"rows/{x}.parquet")
+    y = [label for label in TWO_CLASSES[kind] for _ in range(3)]
+    (model := Classifier(max_depth=1).fit("rows", "y")).save("model")
+    assert model.predict("rows").compute().tolist() == y
+
+    figures = json.loads(json.dumps(model.evaluate("rows", "y").to_dict()))
+    assert figures["classes"] == list(map(str, TWO_CLASSES[kind]))
+
+    for output in ("out.parquet", "out.csv"):
+        result = CliRunner().invoke(main, ["predict", "model", "rows", "--keep", "y", "-o", output])
+        assert result.exit_code == 0, result.output
+    assert list(map(str, pd.read_parquet("out.parquet")["prediction"].unique())) == (
+        ["1.50", "100.25"] if kind == "decimals" else figures["classes"]
+    )
+    written = pd.read_csv("out.csv")
+    assert written["prediction"].equals(written["y"]) and written["y"].nunique() == 2

@@ -43,3 +43,8 @@ def test_columns_of_objects_keep_their_values(frame):
     priced = frame.assign(price=frame["id"].map(Decimal, meta=("price", object)))
     train = dtree.train_test_split(priced)[0].compute()
     assert train["price"].tolist() == list(map(Decimal, train["id"]))
+
+
+def test_a_part_can_become_an_array(frame):
+    train, _ = dtree.train_test_split(frame[["id", "key"]])
+    np.testing.assert_array_equal(train.to_dask_array(lengths=True).compute(), train.compute())

@@ -39,6 +39,7 @@ def split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[in
             ],
             frame._meta,
             frame.divisions if frame.known_divisions else None,
+            verify=False,
         )
         for part in wanted
     ]
