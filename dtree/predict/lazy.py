@@ -12,7 +12,7 @@ from dask.system import CPU_COUNT
 
 from dtree.data.csv.source import CsvSource
 from dtree.data.files.parquet import ParquetSource
-from dtree.data.sources.collections import CollectionSource, frame_of, is_frame
+from dtree.data.sources.collections import CollectionSource, is_frame
 from dtree.data.sources.source import Piece, Source, add_receipts
 from dtree.data.sources.tables import TableSource
 from dtree.engine.memory import Budget
@@ -101,6 +101,8 @@ def _collection(
     predictor: Predictor, method: str, parts: Sequence[_Part], sizes: list[int], index: Any = None
 ) -> Any:
     """Rows are numbered, unless they have a stored index, of which `index` is an empty one."""
+    import dask.dataframe as dd
+
     meta = as_pandas(predictor, method, predictor.empty(method), index)
     starts = [0, *accumulate(sizes)]
     runs = [partial(_run_part, part, method, starts[i]) for i, part in enumerate(parts)]
@@ -111,7 +113,9 @@ def _collection(
     else:
         calls = [dask.delayed(run, pure=False)(shared(predictor)) for run in runs]
     divisions = (*starts[:-1], starts[-1] - 1) if parts and index is None else None
-    return frame_of(calls or [dask.delayed(meta)], meta, divisions)
+    # Or Dask would make text of classes that are dates, decimals or bytes.
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(calls or [dask.delayed(meta)], meta, divisions)
 
 
 def as_pandas(predictor: Predictor, method: str, values: np.ndarray, index: Any) -> Any:

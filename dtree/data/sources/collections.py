@@ -16,14 +16,6 @@ def is_frame(value: Any) -> bool:
     return is_instance(value, "dask.dataframe", "DataFrame", "Series")
 
 
-def frame_of(partitions: Sequence[Any], meta: Any, divisions: Any, verify: bool = True) -> Any:
-    """Delayed partitions as a DataFrame or Series. Dask would make text of dates and decimals."""
-    import dask.dataframe as dd
-
-    with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_delayed(partitions, meta, divisions, verify_meta=verify)
-
-
 class CollectionSource(Source):
     origin = "the Dask collection"
 

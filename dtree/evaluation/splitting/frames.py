@@ -16,13 +16,15 @@ import dask
 import numpy as np
 import pandas as pd
 
-from dtree.data.sources.collections import CollectionSource, frame_of
+from dtree.data.sources.collections import CollectionSource
 from dtree.evaluation.splitting.stratified import Dealer, Planner, Strata, strata_of
 
 _ROWS_CHECKED = 1000  # Of a partition, evenly spaced.
 
 
 def split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[int]) -> list[Any]:
+    import dask.dataframe as dd
+
     if stratify is not None:
         CollectionSource(frame).require([stratify], "stratify")
     reader = _Reader(stratify, _is_shuffled(frame))
@@ -30,19 +32,17 @@ def split_frame(frame: Any, stratify: str | None, plan: Planner, wanted: list[in
     frame = frame.optimize()
     partitions = frame.to_delayed(optimize_graph=False)
     counts, marks = zip(*dask.compute(*map(dask.delayed(reader.count), partitions)), strict=True)
-    dealers = plan(counts)
-    return [
-        frame_of(
-            [
-                dask.delayed(partial(reader.take, dealer, mark, part))(partition)
-                for dealer, mark, partition in zip(dealers, marks, partitions, strict=True)
-            ],
-            frame._meta,
-            frame.divisions if frame.known_divisions else None,
-            verify=False,
-        )
-        for part in wanted
-    ]
+    dealers, parts = plan(counts), []
+    for part in wanted:
+        taken = [
+            dask.delayed(partial(reader.take, dealer, mark, part))(partition)
+            for dealer, mark, partition in zip(dealers, marks, partitions, strict=True)
+        ]
+        # `from_delayed` makes text of objects, and either refuses a frame whose declared types are
+        # loose, as after a join, or gives one that cannot become an array.
+        graph, keys = dask.delayed(taken).dask, [own.key for own in taken]
+        parts.append(dd.from_graph(graph, frame._meta, frame.divisions, keys, "split"))
+    return parts
 
 
 def _is_shuffled(frame: Any) -> bool:
