@@ -141,7 +141,7 @@ def test_classes_come_back_in_their_own_type(family, tmp_path):
 )
 def test_a_file_has_the_oldest_format_that_holds_it(values, version, tmp_path):
     frame = pd.DataFrame({"x": values, "y": [0, 0, 0, 0, 0, 1]})
-    Classifier(categorical_features=["x"]).fit(frame, "y").save(tmp_path / "model")
+    Classifier(max_depth=1, categorical_features=["x"]).fit(frame, "y").save(tmp_path / "model")
     with zipfile.ZipFile(tmp_path / "model") as archive:
         header = json.loads(archive.read("model.json"))
     assert header["format"] == version
