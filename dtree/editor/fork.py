@@ -6,10 +6,12 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from dtree.editor import surgery, values
-from dtree.editor.surgery import BEST, Split
+from dtree.editor.surgery import BEST, NEW, Split
 from dtree.tree.features import Feature
+from dtree.tree.keys import LARGEST, MISSING
 from dtree.tree.tree import HEAVIEST, SPREAD, STAY, Tree
 
 _MAX_BRANCHES = 2**12
@@ -23,14 +25,14 @@ class Fork:
     tree: Tree
     node: int
     split: Split
-    children: list[Tree]
+    children: list[int]  # For each branch, the node whose subtree it gets, or NEW for a leaf.
 
     @classmethod
     def at(cls, tree: Tree, node: int) -> Self:
         """The node as it stands."""
         if tree.is_leaf[node]:
             raise ValueError(f"Node {node} is a leaf. Split it first.")
-        return cls(tree, node, surgery.loose_splits(tree, node)[0], surgery.branches_of(tree, node))
+        return cls(tree, node, surgery.loose_splits(tree, node)[0], tree.children(node))
 
     @classmethod
     def by_hand(
@@ -40,6 +42,7 @@ class Fork:
         feature: int,
         cuts: Any,
         groups: Sequence[Any] | None,
+        others: str,
         missing: int,
     ) -> Self:
         """A new split, at cut-offs or into groups of levels, whose children are leaves."""
@@ -47,9 +50,9 @@ class Fork:
             keys, tags = values.cuts_of(tree.features[feature], cuts)
             n_branches = len(keys) + 1
         else:
-            keys, tags, n_branches = values.groups_of(tree.features[feature], groups)
+            keys, tags, n_branches = values.groups_of(tree.features[feature], groups, others)
         split = Split.new(feature, keys, tags, missing)
-        return cls(tree, node, split, [surgery.leaf(tree, node)] * n_branches)
+        return cls(tree, node, split, [NEW] * n_branches)
 
     @property
     def feature(self) -> Feature:
@@ -86,7 +89,8 @@ class Fork:
 
     def remove_cut(self, index: int | None) -> Self:
         index, children = self._cut_index(index), list(self.children)
-        children[index : index + 2] = [max(children[index : index + 2], key=lambda t: t.weight[0])]
+        pair = children[index : index + 2]
+        children[index : index + 2] = [max(pair, key=self.tree.weight.__getitem__)]
         keys, tags = np.delete(self.split.keys, index), np.delete(self.split.tags, index)
         return self._with_cuts(keys, tags, self.missing - (self.missing > index), children)
 
@@ -95,7 +99,7 @@ class Fork:
         if to == "fractional" and not can_spread:
             raise ValueError("Only a model with missing='fractional' can share out rows.")
         if to == "own":
-            missing, children = n_known, [*children, surgery.leaf(self.tree, self.node)]
+            missing, children = n_known, [*children, NEW]
         elif isinstance(to, str) and to in _MISSING:
             missing = _MISSING[to]
         elif isinstance(to, Integral) and 0 <= int(to) < len(children):
@@ -114,10 +118,42 @@ class Fork:
             raise ValueError(f"A split can have at most {_MAX_BRANCHES:,} branches.")
         split = self.split.changed(n_branches=len(self.children), gain=np.nan)
         splits = surgery.with_rivals([split], surgery.loose_splits(self.tree, self.node))
-        return surgery.join(surgery.leaf(self.tree, self.node), splits, self.children)
+        leaf = surgery.leaf(self.tree, self.node)
+        below = [leaf if own == NEW else surgery.subtree(self.tree, own) for own in self.children]
+        return surgery.join(leaf, splits, below)
+
+    @property
+    def origins(self) -> np.ndarray:
+        """For each node of `joined`, the node of `tree` that it was, or NEW."""
+        runs = [
+            [NEW] if own == NEW else range(own, own + self.tree.size[own]) for own in self.children
+        ]
+        return np.concatenate([[self.node], *runs])
+
+    def keeping_subtrees(self) -> Self:
+        """With each of the node's subtrees under the new branch that is most like its own."""
+        if self.tree.split_feature[self.node] != self.split.get("feature"):
+            raise ValueError(f"Node {self.node} has no split on {self.feature.name!r} to keep.")
+        old, children = self.at(self.tree, self.node), [NEW] * len(self.children)
+        alike = np.zeros((self.n_known, old.n_known))
+        if self.feature.kind == "nominal":
+            _, mine, theirs = np.intersect1d(self.split.keys, old.split.keys, return_indices=True)
+            np.add.at(alike, (self.split.tags[mine], old.split.tags[theirs]), 1)
+        elif self.n_known == old.n_known:
+            alike = np.eye(self.n_known)
+        else:  # By the bounds that two ranges share, and then by whether they overlap.
+            new, were = (np.r_[MISSING, own.split.keys, LARGEST] for own in (self, old))
+            low, high = new[:-1, None], new[1:, None]
+            alike = ((low < were[1:]) & (high > were[:-1])) / 4 + (low == were[:-1])
+            alike += high == were[1:]
+        for branch, former in zip(*linear_sum_assignment(alike, maximize=True), strict=True):
+            children[branch] = old.children[former] if alike[branch, former] else NEW
+        if len(children) > self.n_known and len(old.children) > old.n_known:
+            children[-1] = old.children[-1]
+        return replace(self, children=children)
 
     def _with_cuts(
-        self, keys: np.ndarray, tags: np.ndarray, missing: int, children: list[Tree]
+        self, keys: np.ndarray, tags: np.ndarray, missing: int, children: list[int]
     ) -> Self:
         split = Split(self.split.record, keys, tags).changed(missing=missing)
         return replace(self, split=split, children=children)

@@ -38,7 +38,7 @@ class Counts(NamedTuple):
     routed: np.ndarray  # (splits,) The rows that each surrogate sent on.
 
 
-class _Map(Struct):
+class CodeMap(Struct):
     """A tree in terms of codes."""
 
     bins: Bins
@@ -54,14 +54,14 @@ class _Map(Struct):
     table: Indices  # The child that a code leads to, or the node itself if the code cannot tell.
 
 
-class _Sums(Struct):
+class Sums(Struct):
     ended: Ints2D  # By node: the rows that go no further,
     ranges: Floats2D  # the least and greatest of their targets,
     strayed: Ints2D  # and the rows that came to it although the parent's feature could not tell.
     routed: Ints
 
 
-class _Tile(Struct):
+class Tile(Struct):
     row_stats: RowStats
     stride: int  # From one row's row_stats to the next's.
     codes: Ints  # Each row's address.
@@ -72,16 +72,16 @@ class _Tile(Struct):
 
 def sweep(frontier: Frontier, plan: Plan, tree: Tree) -> Counts:
     """Send down the rows of the frontier's only node. Any that a node would spread stay in it."""
-    laid = frontier.runner.share(_map_of(tree, plan.schema.bins))
+    laid = frontier.runner.share(map_of(tree, plan.schema.bins))
     sums = frontier.reduce(_merge, _count_shards, laid)
     totals = tree.over_subtrees(np.add, sums.ended)
     least, greatest = map(tree.over_subtrees, (np.minimum, np.maximum), sums.ranges.T)
     return Counts(totals, totals - sums.strayed, np.column_stack([least, greatest]), sums.routed)
 
 
-def _map_of(tree: Tree, bins: Bins) -> _Map:
+def map_of(tree: Tree, bins: Bins) -> CodeMap:
     child_start, children = tree.child_runs
-    laid = _Map(
+    laid = CodeMap(
         bins=bins,
         split_start=tree.split_start,
         splits=tree.splits,
@@ -100,19 +100,23 @@ def _map_of(tree: Tree, bins: Bins) -> _Map:
     return laid
 
 
-def _count_shards(shards: list[Shard], planted: PassState, plan: Plan, laid: _Map) -> _Sums:
-    ended, strayed = np.zeros((2, len(laid.steps), plan.layout.n_stats), np.int64)
+def new_buffers(laid: CodeMap, layout: Layout) -> tuple[Tile, Sums]:
+    ended, strayed = np.zeros((2, len(laid.steps), layout.n_stats), np.int64)
     ranges = np.tile([np.inf, -np.inf], (len(laid.steps), 1))
-    sums = _Sums(ended=ended, ranges=ranges, strayed=strayed, routed=np.zeros(len(laid.splits)))
+    sums = Sums(ended=ended, ranges=ranges, strayed=strayed, routed=np.zeros(len(laid.splits)))
     scratch = {name: np.zeros(TILE + 1) for name in ("codes", "at", "moving", "undecided")}
-    tile = _Tile(row_stats=RowStats(plan.layout), **scratch)
+    return Tile(row_stats=RowStats(layout), **scratch), sums
+
+
+def _count_shards(shards: list[Shard], planted: PassState, plan: Plan, laid: CodeMap) -> Sums:
+    tile, sums = new_buffers(laid, plan.layout)
     for shard, state in zip(shards, planted[0], strict=True):
         _sweep(laid, plan.layout, shard.block.open(), state.open(), tile, sums)
     return sums
 
 
-def _merge(parts: list[_Sums]) -> _Sums:
-    return _Sums(
+def _merge(parts: list[Sums]) -> Sums:
+    return Sums(
         ended=sum(part.ended for part in parts),
         ranges=merge_ranges([part.ranges for part in parts]),
         strayed=sum(part.strayed for part in parts),
@@ -121,7 +125,7 @@ def _merge(parts: list[_Sums]) -> _Sums:
 
 
 @kernel
-def _bracket_cuts(laid: _Map) -> None:
+def _bracket_cuts(laid: CodeMap) -> None:
     """Codes beyond the bins next to a node's cuts go as those do, so its table leaves them out."""
     bins = laid.bins
     for node in range(len(laid.steps)):
@@ -138,7 +142,7 @@ def _bracket_cuts(laid: _Map) -> None:
 
 
 @inline
-def _branch_of_bin(laid: _Map, split: Any, code: int) -> int:
+def _branch_of_bin(laid: CodeMap, split: Any, code: int) -> int:
     """The branch of all the values in a bin; STAY if they have none, and _UNSURE if they differ."""
     bins = laid.bins
     at, nominal = bins.start[split.feature] + code, bins.nominal[split.feature]
@@ -150,7 +154,7 @@ def _branch_of_bin(laid: _Map, split: Any, code: int) -> int:
 
 
 @kernel
-def _fill_table(laid: _Map) -> None:
+def _fill_table(laid: CodeMap) -> None:
     for node in range(len(laid.steps)):
         step = laid.steps[node]
         for code in range(step.low, step.high + 1 if laid.is_inner[node] else 0):
@@ -160,13 +164,13 @@ def _fill_table(laid: _Map) -> None:
 
 
 @inline
-def _add_row(layout: Layout, tile: _Tile, row: int, totals: np.ndarray, node: int) -> None:
+def _add_row(layout: Layout, tile: Tile, row: int, totals: np.ndarray, node: int) -> None:
     target = address_of(totals) + 8 * (node * layout.n_stats + tile.row_stats.stat[row])
     add_words(target, address_of(tile.row_stats.words) + row * tile.stride, layout.width)
 
 
 @inline
-def _branch_of_row(laid: _Map, rows: Rows, split: Any, codes: int, position: int) -> int:
+def _branch_of_row(laid: CodeMap, rows: Rows, split: Any, codes: int, position: int) -> int:
     bins, feature = laid.bins, signed(split.feature)
     code = peek(codes + bins.byte[feature], np.uint16) & bins.mask[feature]
     branch = _branch_of_bin(laid, split, code) if code else STAY
@@ -178,7 +182,7 @@ def _branch_of_row(laid: _Map, rows: Rows, split: Any, codes: int, position: int
 
 @subroutine
 def _decide(
-    laid: _Map, layout: Layout, rows: Rows, indices: np.ndarray, tile: _Tile, sums: _Sums,
+    laid: CodeMap, layout: Layout, rows: Rows, indices: np.ndarray, tile: Tile, sums: Sums,
     n_undecided: int, n_moving: int,
 ) -> int:  # fmt: skip
     """Take the undecided rows one step by the general rule, and return how many are now moving."""
@@ -207,7 +211,7 @@ def _decide(
 
 
 @subroutine
-def _step(laid: _Map, tile: _Tile, n: int) -> tuple[int, int]:
+def _step(laid: CodeMap, tile: Tile, n: int) -> tuple[int, int]:
     """Take n rows one step by their codes. Returns how many are undecided, and how many go on."""
     steps, masks, table, is_inner = laid.steps, laid.masks, laid.table, laid.is_inner
     codes, at, moving, undecided = tile.codes, tile.at, tile.moving, tile.undecided
@@ -225,25 +229,34 @@ def _step(laid: _Map, tile: _Tile, n: int) -> tuple[int, int]:
     return signed(n_undecided), signed(n_moving)
 
 
+@subroutine
+def descend(
+    laid: CodeMap, layout: Layout, rows: Rows, indices: np.ndarray, shares: np.ndarray, tile: Tile,
+    sums: Sums,
+) -> None:  # fmt: skip
+    """Take a tile's rows from the nodes in `tile.at` as far as they go, and load their stats."""
+    origin, row_bytes, n_moving = address_of(rows.codes), rows.codes.shape[1], signed(0)
+    for row in range(len(indices)):
+        tile.codes[row], tile.moving[n_moving] = origin + indices[row] * row_bytes, row
+        n_moving += laid.is_inner[tile.at[row]]
+        prefetch(tile.codes[row])
+    tile.stride = load_row_stats(layout, rows, indices, shares, tile.row_stats)
+    while n_moving:
+        n_undecided, n_moving = _step(laid, tile, n_moving)
+        n_moving = _decide(laid, layout, rows, indices, tile, sums, n_undecided, n_moving)
+    for row in range(0 if layout.n_classes else len(indices)):
+        seen, target = sums.ranges[tile.at[row]], rows.targets[indices[row]]
+        seen[0], seen[1] = min(seen[0], target), max(seen[1], target)
+
+
 @kernel
 def _sweep(
-    laid: _Map, layout: Layout, rows: Rows, members: Members, tile: _Tile, sums: _Sums
+    laid: CodeMap, layout: Layout, rows: Rows, members: Members, tile: Tile, sums: Sums
 ) -> None:
-    origin, row_bytes = address_of(rows.codes), rows.codes.shape[1]
     for start in range(0, len(members.indices), TILE):
         indices = members.indices[start : start + TILE]
         for row in range(len(indices)):
-            tile.codes[row] = origin + indices[row] * row_bytes
-            tile.at[row], tile.moving[row] = 0, row
-            prefetch(tile.codes[row])
-        shares = members.shares[start : start + TILE]
-        tile.stride = load_row_stats(layout, rows, indices, shares, tile.row_stats)
-        n_moving = len(indices) * laid.is_inner[0]
-        while n_moving:
-            n_undecided, n_moving = _step(laid, tile, n_moving)
-            n_moving = _decide(laid, layout, rows, indices, tile, sums, n_undecided, n_moving)
+            tile.at[row] = 0
+        descend(laid, layout, rows, indices, members.shares[start : start + TILE], tile, sums)
         for row in range(len(indices)):
             _add_row(layout, tile, row, sums.ended, signed(tile.at[row]))
-        for row in range(0 if layout.n_classes else len(indices)):
-            seen, target = sums.ranges[tile.at[row]], rows.targets[indices[row]]
-            seen[0], seen[1] = min(seen[0], target), max(seen[1], target)

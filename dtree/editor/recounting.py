@@ -9,28 +9,25 @@ from dtree.editor import surgery
 from dtree.editor.node_counts import Counts, sweep
 from dtree.editor.scoring import best_missing_branch, score_splits, weights_of
 from dtree.editor.searching import primary_moves
+from dtree.editor.spreading import count_by_route
 from dtree.editor.surgery import BEST
 from dtree.grow.assembly import assemble
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.nodes import Grown, new_roots, settle_missing
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import decode
-from dtree.tree.tree import COMPETITOR, HEAVIEST, SPLIT, SPREAD, STAY, SURROGATE, Tree
+from dtree.tree.tree import COMPETITOR, HEAVIEST, SPLIT, STAY, SURROGATE, Tree
 
 
-def recount(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
-    """The tree with the counts of the rows in the frontier's only node.
+def recount(frontier: Frontier, plan: Plan, tree: Tree, whole_rows: bool) -> Tree:
+    """The tree with the counts of the rows in the frontier's only node, all `whole_rows` or not.
 
     Competitors are dropped from nodes whose rows have changed.
     """
     if tree.spreads and not plan.spreads:
         raise ValueError("This tree shares rows among branches, so it needs missing='fractional'.")
     before, tree = tree, _settle_root(frontier, plan, tree)
-    counts, inner = sweep(frontier, plan, tree), np.flatnonzero(~tree.is_leaf)
-    rows = decode(plan.layout, counts.totals)[0]
-    waiting = (rows > tree.sum_of_children(rows))[inner]
-    if (tree.splits["missing"][tree.primaries[waiting]] == SPREAD).any():
-        counts = count_by_level(frontier, plan, tree)
+    counts, inner = count_rows(frontier, plan, tree, whole_rows), np.flatnonzero(~tree.is_leaf)
     tree = _with_counts(plan, tree, counts)
     if tree.n_nodes == 1:
         return tree
@@ -47,6 +44,19 @@ def recount(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     return surgery.without_splits(tree, outdated)
 
 
+def count_rows(
+    frontier: Frontier, plan: Plan, tree: Tree, whole_rows: bool, shares: np.ndarray | None = None
+) -> Counts:
+    """`shares` are each node's part of a row that its parent spreads; by default, the rows' own."""
+    if not tree.spreads:
+        return sweep(frontier, plan, tree)
+    # Passes over a small table cost little, and round each row's share just as a fit does.
+    if not plan.schema.is_small:
+        if (counts := count_by_route(frontier, plan, tree, whole_rows, shares)) is not None:
+            return counts
+    return count_by_level(frontier, plan, tree, shares)
+
+
 def _settle_root(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     """The tree with a branch for missing values at its root, if that was left to the rows."""
     if tree.n_nodes == 1 or (way := tree.splits["missing"][0]) not in (BEST, HEAVIEST):
@@ -61,7 +71,9 @@ def _settle_root(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     return replace(tree, splits=splits)
 
 
-def count_by_level(frontier: Frontier, plan: Plan, tree: Tree) -> Counts:
+def count_by_level(
+    frontier: Frontier, plan: Plan, tree: Tree, shares: np.ndarray | None = None
+) -> Counts:
     """Counts for a tree that shares rows out, and so has no surrogates.
 
     A node's shares follow from all the rows that reach it, so each level takes two passes.
@@ -77,7 +89,8 @@ def count_by_level(frontier: Frontier, plan: Plan, tree: Tree) -> Counts:
         weights, moves = weights_of(plan.layout, known[below]), primary_moves(plan, tree, level)
         starts = moves.first_child[:-1][moves.first_split >= 0]
         sums = np.repeat(np.add.reduceat(weights, starts), np.diff(starts, append=len(below)))
-        moves.fractions = weights / np.where(sums > 0, sums, 1)
+        own = weights / np.where(sums > 0, sums, 1)
+        moves.fractions = own if shares is None else shares[below]
         outcome = frontier.move(moves)
         totals[below], ranges[below] = outcome.totals, outcome.ranges
     return Counts(totals, known, ranges, np.zeros(len(tree.splits), np.int64))

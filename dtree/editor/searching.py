@@ -9,8 +9,6 @@ from dtree.data.schema import Schema
 from dtree.editor import surgery
 from dtree.editor.scoring import score_splits
 from dtree.editor.surgery import Split
-from dtree.engine.merging import add_up
-from dtree.grow.level_wise.counting import count_nodes
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.level_wise.moving import Moves, plan_moves
 from dtree.grow.level_wise.search import LevelSearch
@@ -85,13 +83,12 @@ def with_edge_surrogates(plan: Plan) -> Plan:
     return replace(plan, surrogate=replace(plan.surrogate, settings=settings))
 
 
-def score_edges(frontier: Frontier, plan: Plan, feature: int) -> dict[str, np.ndarray]:
-    """Each cut between a feature's bins in the frontier's only node.
+def score_edges(histogram: np.ndarray, plan: Plan, feature: int) -> dict[str, np.ndarray]:
+    """Each cut between a feature's bins in a node's histogram.
 
     Where missing values are learnt, they go to the side where they gain more.
     """
     bins = plan.schema.bins
-    histogram = frontier.reduce(add_up, count_nodes, (np.zeros(1, np.int64),), None)[0]
     first, stop = bins.start[feature : feature + 2]
     groups = first + 1 + np.flatnonzero(decode(plan.layout, histogram[first + 1 : stop])[0])
     known, unknown = histogram[groups].sum(axis=0), histogram[first]

@@ -1,15 +1,17 @@
 """The rows that reach one node, as a sample that the engine can grow from."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from dtree.data.blocks import Block, Encoded
-from dtree.editor.surgery import path_to, routable
+from dtree.editor.surgery import path_to, routable, without_splits
 from dtree.engine.dataset import Shard
 from dtree.grow.plan import Plan, Sample
+from dtree.pruning.folds import Fold
 from dtree.tree.routing import Router, add_predictions, build_router, used_features
-from dtree.tree.tree import Tree
+from dtree.tree.tree import COMPETITOR, Tree
 
 _CACHED_ROWS = 2**16
 
@@ -46,6 +48,25 @@ class _NodeSample(Sample):
         if (trained := self.whole.factors(encoded, block.start + start)) is not None:
             shares *= trained
         return _Reached(shares=shares).select(plan, block, start, stop)
+
+
+@dataclass(frozen=True)
+class HeldOut(Sample):
+    """The rows that a fold tests."""
+
+    fold: Fold = field(default_factory=Fold)
+
+    def factors(self, encoded: Encoded, start: int) -> np.ndarray:
+        return self.fold.tested(encoded, start)
+
+
+def route_key(tree: Tree, node: int) -> Hashable:
+    """Equal for two nodes, of any trees, only if the same rows reach them."""
+    path, place = path_to(tree, node)
+    path = without_splits(path, path.splits["role"] == COMPETITOR)
+    arrays = [path.splits[name] for name in ("feature", "missing", "size", "reverse")]
+    arrays += [path.parent, path.split_start, path.keys, path.tags, path.weight * path.spreads]
+    return place, *(array.tobytes() for array in arrays)
 
 
 def rows_of_node(tree: Tree, node: int, whole: Sample) -> Sample:

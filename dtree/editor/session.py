@@ -1,58 +1,78 @@
 """The editor's data, and what it can be asked about any node of a tree."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dtree.editor import searching, surgery
-from dtree.editor.recounting import recount
-from dtree.editor.selection import rows_of_node
+from dtree.editor.recounting import count_rows, recount
+from dtree.editor.selection import HeldOut, route_key, rows_of_node
 from dtree.editor.surgery import BEST
 from dtree.engine.dataset import Dataset
+from dtree.engine.merging import add_up
 from dtree.engine.progress import Progress
 from dtree.grow.kinds.absolute import with_medians
 from dtree.grow.kinds.multiway import adjust_for_depth
+from dtree.grow.level_wise.counting import count_nodes
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.plan import Sample
 from dtree.grow.planning import make_plan
 from dtree.grow.scheduling import grow_trees
+from dtree.pruning.folds import Training
 from dtree.splits.settings import UNLIMITED, Settings
+from dtree.tree.branches import branch_shares
 from dtree.tree.tree import SURROGATE, Tree
+
+_KEPT_NODES = 4  # The training and validation rows of the root, and of the node being worked on.
 
 
 class Session:
-    """`settings(**parameters)` says how the model grows, with some of its parameters replaced.
+    """`settings(logworth, parameters)` says how the model grows, with some parameters replaced.
 
-    `sample` is the rows that train: all but any validation rows.
+    `sample` is the rows that train: all but any validation rows, which `held=True` asks about.
     """
 
     def __init__(self, dataset: Dataset, settings: Callable[..., Settings], sample: Sample) -> None:
         self.dataset, self.sample, self._settings = dataset, sample, settings
-        self.defaults = settings()
+        self.defaults = settings(False, {})
         self.medians = self.defaults.criterion.uses_medians
         self.plan = searching.with_edge_surrogates(
             make_plan(dataset.schema, _one_split(self.defaults))
         )
+        self.held_out = HeldOut(sample.seed, sample.fold) if isinstance(sample, Training) else None
+        self._frontiers: dict[Hashable, Frontier] = {}
+        self._histograms: dict[Hashable, np.ndarray] = {}
 
-    def settings(self, **parameters: Any) -> Settings:
-        return self._settings(**parameters) if parameters else self.defaults
+    def settings(self, logworth: bool = False, /, **parameters: Any) -> Settings:
+        """With `logworth`, that is the criterion, whatever the model's is."""
+        return self._settings(logworth, parameters) if logworth or parameters else self.defaults
 
-    def settings_below(self, tree: Tree, node: int, limits: dict[str, Any]) -> Settings:
-        """Limits that are given count from the node. The model's own hold for the whole tree."""
-        settings, elsewhere = self.settings(**limits), tree.n_leaves - tree.n_leaves_below(node)
-        for name, spent, least in (
-            ("max_depth", tree.depth[node], 1),
-            ("max_leaf_nodes", elsewhere, 2),
-        ):
-            if name not in limits and 0 < (limit := getattr(settings, name)) < UNLIMITED:
-                if limit - spent < least:
-                    raise ValueError(
-                        f"The model's {name}={limit} leaves no room below node {node}. "
-                        f"Give {name}, counted from the node."
-                    )
+    def settings_below(
+        self, tree: Tree, node: int, limits: dict[str, Any], start: int
+    ) -> Settings | None:
+        """For growing from `start`, at or below a node; None if the limits leave no room there.
+
+        Limits that are given count from the node. The model's own hold for the whole tree.
+        """
+        settings = self.settings(**limits)
+        for name, least in (("max_depth", 1), ("max_leaf_nodes", 2)):
+            if not 0 < (limit := getattr(settings, name)) < UNLIMITED:
+                continue
+            top = node if name in limits else 0
+            spent = tree.depth[start] - tree.depth[top]
+            if name == "max_leaf_nodes":
+                spent = tree.n_leaves_below(top) - tree.n_leaves_below(start)
+            if limit - spent >= least:
                 settings = settings.replace(**{name: limit - spent})
+            elif start != node:
+                return None
+            else:
+                raise ValueError(
+                    f"The model's {name}={limit} leaves no room below node {node}. "
+                    f"Give {name}, counted from the node."
+                )
         return settings
 
     @property
@@ -60,15 +80,41 @@ class Session:
         """Where a new split sends missing values, unless it is told."""
         return BEST if self.plan.settings.learn_missing else self.plan.settings.fallback
 
-    def _frontier(self, tree: Tree, node: int) -> Frontier:
-        return Frontier(self.dataset, self.plan, [rows_of_node(tree, node, self.sample)])
+    def _frontier(self, tree: Tree, node: int, held: bool = False) -> Frontier:
+        """A node's rows. Finding them takes a pass, and a person asks much about one node."""
+        sample = self.held_out if held and self.held_out else self.sample
+        frontier = _recall(
+            self._frontiers,
+            (held, route_key(tree, node)),
+            lambda: Frontier(self.dataset, self.plan, [rows_of_node(tree, node, sample)]),
+        )
+        frontier.follow_workers()
+        return frontier
+
+    def forget(self) -> None:
+        """After an error, which may have left a pass half done."""
+        self._frontiers.clear()
+
+    def histogram(self, tree: Tree, node: int, held: bool = False) -> np.ndarray:
+        """A node's totals in every bin of every feature."""
+
+        def count() -> np.ndarray:
+            only = (np.zeros(1, np.int64),)
+            return self._frontier(tree, node, held).reduce(add_up, count_nodes, only, None)[0]
+
+        return _recall(self._histograms, (held, route_key(tree, node)), count)
+
+    def totals(self, tree: Tree, node: int, branch: Tree, held: bool = False) -> np.ndarray:
+        """What each node of a counted subtree would hold, in a node's place."""
+        frontier, shares = self._frontier(tree, node, held), branch_shares(branch)
+        return count_rows(frontier, self.plan, branch, _has_whole_rows(tree, node), shares).totals
 
     def recount(self, tree: Tree, node: int, branch: Tree, surrogates: bool = False) -> Tree:
         """A subtree as it would be in a node's place, perhaps with new surrogates at its root."""
         frontier = self._frontier(tree, node)
         if surrogates:
             branch = searching.add_surrogates(frontier, self.plan, branch)
-        return recount(frontier, self.plan, branch)
+        return recount(frontier, self.plan, branch, _has_whole_rows(tree, node))
 
     def restore_medians(self, tree: Tree) -> Tree:
         """Medians do not follow from sums, so they take passes of their own over the whole tree."""
@@ -81,7 +127,7 @@ class Session:
         return replace(tree, splits=splits)
 
     def score_edges(self, tree: Tree, node: int, feature: int) -> dict[str, np.ndarray]:
-        return searching.score_edges(self._frontier(tree, node), self.plan, feature)
+        return searching.score_edges(self.histogram(tree, node), self.plan, feature)
 
     def best_split(
         self, tree: Tree, node: int, features: Sequence[int] | None, settings: Settings
@@ -113,6 +159,17 @@ class Session:
         if self.medians:
             grown = replace(grown, value=np.zeros((grown.n_nodes, 1)))  # Until `restore_medians`.
         return _adjusted(grown, penalty)
+
+
+def _recall(recent: dict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
+    value = recent[key] = recent.pop(key) if key in recent else make()
+    if len(recent) > _KEPT_NODES:
+        del recent[next(iter(recent))]
+    return value
+
+
+def _has_whole_rows(tree: Tree, node: int) -> bool:
+    return not surgery.path_to(tree, node)[0].spreads
 
 
 def _depth_penalty(tree: Tree, node: int, settings: Settings) -> float | None:

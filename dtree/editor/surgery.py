@@ -10,6 +10,7 @@ from dtree.tree.tree import COMPETITOR, PRIMARY, SPLIT, SPREAD, STAY, SURROGATE,
 
 # Besides a branch, STAY, SPREAD and HEAVIEST, until a recount decides: the branch that gains most.
 BEST = -4
+NEW = -1  # In place of a node's number, for one that the tree did not have.
 
 
 class Split(NamedTuple):

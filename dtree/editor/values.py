@@ -103,22 +103,43 @@ def _level_of(feature: Feature, value: Any) -> int:
     return levels.index(value)
 
 
-def groups_of(feature: Feature, groups: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, int]:
-    """The keys, tags and number of branches. The levels that no group lists make one more."""
+def spelled(feature: Feature, value: Any) -> Any:
+    """A cut-off or level as a number or text that means the same, for JSON and for source code."""
+    if feature.is_category:
+        return feature.levels[_level_of(feature, value)]
+    if isinstance(value, np.timedelta64):
+        return str(pd.Timedelta(value))
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, Real | Decimal):
+        return int(value) if abs(value) < 2**64 and value % 1 == 0 else float(value)  # type: ignore[operator,arg-type]
+    return str(value)
+
+
+def groups_of(
+    feature: Feature, groups: Sequence[Any], others: str = "branch"
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The keys, tags and number of branches. The `others`, in no group, may make one more."""
+    if others not in ("branch", "missing"):
+        raise ValueError(f"others must be 'branch' or 'missing', not {others!r}.")
     if not _levels(feature):
         raise ValueError(f"{feature.name!r} has no levels to group. Split it at cut-offs.")
     members = [as_list(group) for group in as_list(groups)]
     if not members or not all(members):
         raise ValueError("Give at least one group, and at least one level in each.")
     branch = np.full(len(_levels(feature)), len(members))
+    places = {level: place for place, level in enumerate(_levels(feature))}
     for number, group in enumerate(members):
         for value in group:
-            if branch[level := _level_of(feature, value)] not in (number, len(members)):
+            known = isinstance(value, str | int) and value in places
+            level = places[value] if known else _level_of(feature, value)
+            if branch[level] not in (number, len(members)):
                 raise ValueError(f"The level {value!r} of {feature.name!r} is in two groups.")
             branch[level] = number
     n_branches = int(branch.max()) + 1
     if feature.kind == "nominal":
-        return np.arange(len(branch)), branch, n_branches
+        keys = np.flatnonzero(branch < len(members) + (others == "branch"))
+        return keys, branch[keys], int(branch[keys].max()) + 1
     keys = np.flatnonzero(np.diff(branch)) + 1
     if len(keys) >= n_branches:
         raise ValueError(

@@ -4,7 +4,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
+import dtree
 from dtree.data.columns.column import to_column
 from dtree.data.columns.conforming import conform
 from dtree.data.request import Request
@@ -17,6 +19,7 @@ from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.loading import load
 from dtree.engine.progress import reporting
 from dtree.estimators.labels import as_column
+from dtree.estimators.parameters import HELD_OUT
 from dtree.grow.plan import Sample
 from dtree.predict.classes import as_feature
 from dtree.pruning.folds import Fold, Training, validation_fold
@@ -24,6 +27,7 @@ from dtree.pruning.held_out import held_out_statistics
 from dtree.pruning.prunable import Prunable
 from dtree.splits.settings import Settings
 from dtree.tree.labels import plain_labels
+from dtree.tree.leaf_labels import LeafLabels
 from dtree.tree.tree import Tree
 
 # The parameters that one step may replace. Others would change what the nodes' counts mean.
@@ -51,34 +55,72 @@ def _check_classes(found: Any, known: np.ndarray, origin: str) -> None:
 
 
 def open_editor(
-    model: Any, X: Any, y: Any, sample_weight: Any, groups: Any, storage_options: Any
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    storage_options: Any,
+    validation: Any = None,
 ) -> Editor:
-    dataset = _load_for_editing(model, X, y, sample_weight, groups, storage_options)
-    sample = _training_rows(model, dataset)
+    HELD_OUT.check("validation", validation)
+    model = model._with_state()
+    if validation is not None and hasattr(model, "validation"):
+        model.set_params(validation=validation, cv=None)
+    chosen = validation is not None
+    validation = validation if chosen else getattr(model, "validation", None)
+    if not hasattr(model, "tree_"):
+        model = _bare_root(model, X, y, sample_weight, groups, validation, storage_options)
+    dataset = _load_for_editing(model, X, y, sample_weight, groups, validation, storage_options)
+    sample = _training_rows(model, dataset, validation)
+    if chosen and not isinstance(sample, Training):
+        raise ValueError(f"validation={validation!r} must be a column that marks some rows.")
     settings, weighing = _editing_rules(model, dataset, sample)
-    edited = model._with_state(**weighing)
+    edited = model._with_state(**weighing, **{"validation_seed_": sample.seed} if chosen else {})
 
-    def make_model(tree: Tree, validated: bool) -> Any:
+    def make_model(tree: Tree, labels: LeafLabels, validated: bool) -> Any:
         rows = None
         if validated and isinstance(sample, Training):
             (rows,) = held_out_statistics(dataset, [tree], [sample], settings.class_weights)
         rows = rows if rows and rows.reached.any() else None
-        return edited._with_state(**Prunable(edited._assess, tree, validation=rows).state())
+        state = Prunable(edited._assess, tree, validation=rows).state()
+        return edited._with_state(**state, leaf_labels_=labels)
 
     session = Session(
-        dataset, lambda **own: _editing_rules(edited, dataset, sample, **own)[0], sample
+        dataset,
+        lambda logworth, own: _editing_rules(edited, dataset, sample, logworth, **own)[0],
+        sample,
     )
     tree = retype(model.tree_, dataset.schema.features)
-    return Editor(session, tree, make_model, model.verbose)
+    return Editor(session, tree, model.leaf_labels_, make_model, model.verbose)
 
 
-def _training_rows(model: Any, dataset: Dataset) -> Sample:
+def _bare_root(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    validation: Any,
+    storage_options: Any,
+) -> Any:
+    """The model as if its fit had made no split."""
+    brief = {"max_depth": 1, "cp": None, "pruning": None}
+    stump = model._with_state().set_params(**_known_to(model, brief))
+    if isinstance(validation, str) and not hasattr(model, "validation") and model.features is None:
+        raise ValueError(f"Give the model's features, so that {validation!r} is not one of them.")
+    stump.fit(X, y, sample_weight, groups=groups, storage_options=storage_options)
+    return model._with_state(**stump.prune(n_leaves=1, rule="largest")._state())
+
+
+def _known_to(model: Any, parameters: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in parameters.items() if name in model._parameters}
+
+
+def _training_rows(model: Any, dataset: Dataset, validation: Any) -> Sample:
     """A table with no row marked for validation is taken to be training rows alone."""
     seed = getattr(model, "validation_seed_", model._seed())
-    validation, marks = (
-        getattr(model, "validation", None),
-        dataset.schema.extras.get("validation"),
-    )
+    marks = dataset.schema.extras.get("validation")
     if isinstance(validation, str) and (marks is None or set(marks.levels) <= {False}):
         return Sample(seed)
     if (fold := validation_fold(validation, dataset, seed)) is None:
@@ -89,9 +131,8 @@ def _training_rows(model: Any, dataset: Dataset) -> Sample:
     return sample
 
 
-def _holding_columns(model: Any, source: Source, groups: Any) -> dict[str, str]:
+def _holding_columns(model: Any, source: Source, groups: Any, validation: Any) -> dict[str, str]:
     """The columns that tell which rows are held out, by role."""
-    validation = getattr(model, "validation", None)
     if isinstance(validation, str):
         return {"validation": validation} if validation in source.names else {}
     if validation is None or (groups is None and not hasattr(model, "group_name_")):
@@ -105,14 +146,20 @@ def _holding_columns(model: Any, source: Source, groups: Any) -> dict[str, str]:
 
 
 def _load_for_editing(
-    model: Any, X: Any, y: Any, sample_weight: Any, groups: Any, storage_options: Any
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    validation: Any,
+    storage_options: Any,
 ) -> Dataset:
     predictor = model._predictor
     source, target, weight, runner = model._open_labelled(
         X, y, sample_weight, storage_options, every_feature=True
     )
     fitted = {feature.name: feature for feature in predictor.features}
-    for name, role in ((target, "target"), (weight, "weight")):
+    for name, role in ((target, "target"), (weight, "weight"), (validation, "validation")):
         if name in fitted:
             raise ValueError(f"Column {name!r} is a feature, and cannot be the {role}.")
     request = Request(
@@ -120,7 +167,7 @@ def _load_for_editing(
         target,
         predictor.classes is not None,
         weight,
-        extras=_holding_columns(model, source, groups),
+        extras=_holding_columns(model, source, groups, validation),
         categorical=frozenset(name for name in fitted if fitted[name].is_category),
         # Filling in values would hide the rows that the tree's splits route as missing.
         missing="learn" if model.missing == "impute" else model.missing,
@@ -137,15 +184,25 @@ def _load_for_editing(
 
 
 def _editing_rules(
-    model: Any, dataset: Dataset, sample: Sample, **limits: Any
+    model: Any, dataset: Dataset, sample: Sample, by_logworth: bool = False, /, **limits: Any
 ) -> tuple[Settings, dict[str, Any]]:
     """How this model would grow on the data, and the state that weighs its classes there."""
+    if by_logworth:
+        model = _judging_by_logworth(model)
     allowed = [name for name in _LIMITS if name in model.get_params(deep=False)]
     if unknown := [name for name in limits if name not in allowed]:
         raise TypeError(f"A step cannot set {unknown[0]}. It can set {', '.join(allowed)}.")
     model = model._with_state().set_params(**limits)
     model._check_parameters()
     return model._weighing(dataset, model._settings(dataset), sample)
+
+
+def _judging_by_logworth(model: Any) -> Any:
+    """A model that would grow as this one does, but by tests of significance."""
+    kind = dtree.DecisionTreeClassifier if is_classifier(model) else dtree.DecisionTreeRegressor
+    own = model.get_params(deep=False)
+    own = own if isinstance(model, kind) else {"class_weight": own.get("class_weight")}
+    return kind(**own | {"criterion": "logworth"})._with_state(**model._state())
 
 
 def _count_trained(shard: Shard, fold: Fold) -> int:
