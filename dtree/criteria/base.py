@@ -45,13 +45,17 @@ class Criterion(Interface):
     ranking: ClassVar[int] = GAIN  # What features are compared by.
     needs_gain: ClassVar[bool] = False  # Whether a split that gains nothing is no split.
     needs_squares: ClassVar[bool] = True  # Whether gains read a regression's sum of squares.
-    uses_medians: ClassVar[bool] = False
+    uses_medians: ClassVar[bool] = False  # Whether a node's value is a quantile, and not a mean.
+    quantile: float = 0.5
+    power: float  # Of a regression's deviance, and
+    reference: float  # what that is from, as the `Layout` has them.
+    l2: float  # The penalty on the square of a node's value, which is its sum / (weight + l2).
 
     @staticmethod
     @kernel
     def impurity(criterion: "Criterion", values: Floats) -> float:
         """Weight x impurity, of rows with these weights of the classes or, for regression, this
-        weight, sum and sum of squares. Adding rows must never lower it."""
+        weight, sum and sum of squares or deviances. Adding rows must never lower it."""
         return 0.0
 
     @staticmethod

@@ -8,7 +8,6 @@ from dtree.native.jit import inline
 
 
 class Newton(Criterion):
-    l2: float  # The penalty on the square of a leaf's value.
     needs_gain, needs_squares = True, False
     impurity = staticmethod(SquaredError.impurity)
     count_terms = staticmethod(count_terms)

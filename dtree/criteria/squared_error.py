@@ -1,5 +1,7 @@
 """The squared error about a node's mean, and the criteria whose nodes keep its sums."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from dtree.criteria.base import LOGWORTH
@@ -60,3 +62,10 @@ class AbsoluteError(SquaredError):
     """Sums cannot give its gains, so it has searches of its own."""
 
     uses_medians = True
+    unit: ClassVar[float] = 1.0  # Its error at the median, over the absolute error.
+
+
+class Pinball(AbsoluteError):
+    """A target above the prediction costs `quantile` for each unit, and one below 1 - that."""
+
+    unit = 0.5

@@ -4,7 +4,7 @@ import numpy as np
 
 from dtree.criteria.base import GAIN_RATIO, LOGWORTH, Criterion, impurity_of
 from dtree.grow.plan import Plan
-from dtree.histogram.layout import Layout, decode, rows_of
+from dtree.histogram.layout import Layout, decode, rows_of, scaled_error
 from dtree.histogram.table import Table, measure, set_feature, set_means, set_node
 from dtree.native.jit import kernel
 from dtree.splits.per_feature.quinlan import QuinlanSearch
@@ -28,7 +28,7 @@ def score_splits(
     criterion = plan.settings.criterion
     _score(criterion, Table(layout, 0), layout, branches.copy(), owner, sums, gain, spread)
     gain = np.maximum(gain, 0)
-    scaled = gain / layout.target_scale / layout.target_scale
+    scaled = scaled_error.py_func(gain, 1 / layout.target_scale, layout.power)
     if criterion.ranking == LOGWORTH:
         df = np.bincount(owner, part > 0).clip(2) - 1
         if layout.n_classes:

@@ -8,7 +8,7 @@ import numpy as np
 from dtree.data.bins import keys_of
 from dtree.grow.nodes import NODE, Grown, require_rows
 from dtree.grow.plan import Plan
-from dtree.histogram.layout import SUM, WEIGHT, Layout, rows_of, value_of
+from dtree.histogram.layout import SUM, WEIGHT, Layout, rows_of, scaled_error, value_of
 from dtree.native.jit import inline, kernel
 from dtree.native.machine import unsigned
 from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
@@ -167,7 +167,7 @@ def _write_statistics(source: _Source, node: int, out: _Arrays, at: int) -> None
         mean = values[SUM] / weight if weight > 0 else 0.0
         pure = constant == constant
         out.value[at, 0] = constant if pure else mean * scale + layout.centre
-        spread = 0.0 if pure else spread * scale * scale
+        spread = 0.0 if pure else scaled_error(spread, scale, layout.power)
     out.rows[at], out.weight[at] = rows_of(layout, totals), weight
     out.impurity[at] = spread / weight if weight > 0 else 0.0
 
@@ -177,9 +177,9 @@ def _write_split(source: _Source, index: int, out: _Arrays, at: int, first: int)
     out.splits[at] = source.splits[index]
     split, scale = out.splits[at], 1 / source.layout.target_scale
     if not source.layout.n_classes and split.role != SURROGATE:
-        split.gain = split.gain * scale * scale
+        split.gain = scaled_error(split.gain, scale, source.layout.power)
         if source.worth_is_gain:
-            split.worth = split.worth * scale * scale
+            split.worth = scaled_error(split.worth, scale, source.layout.power)
     for i in range(split.size):
         part, to = source.parts[unsigned(split.first + i)], unsigned(first + i)
         if source.nominal[split.feature]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from dtree.histogram.layout import Layout, decode, rows_of, value_of, weight_of
+from dtree.histogram.layout import SUM, Layout, decode, rows_of, value_of, weight_of
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.numerics import mix
 from dtree.native.struct import Floats, Ints2D, Struct
@@ -27,6 +27,8 @@ NODE = np.dtype(
         ("priority", np.float64),  # The smallest gain on the path from the root.
         ("log_paths", np.float64),  # log10 of the product of its ancestors' branch counts.
         ("constant", np.float64),  # The target of a regression node, if it has only one; else NaN.
+        ("lowest", np.float64),  # The limits that constraints put on its descendants' values,
+        ("highest", np.float64),  # as `splits.monotonic` has them.
     ]
 )
 
@@ -126,6 +128,7 @@ def new_roots(
     roots = np.zeros(len(seeds), NODE)
     roots["parent"], roots["tree"], roots["seed"] = -1, np.arange(len(seeds)), seeds
     roots["root_weight"], roots["priority"] = weights, np.inf
+    roots["lowest"], roots["highest"] = -np.inf, np.inf
     roots["constant"] = np.where(ranges[:, 0] == ranges[:, 1], ranges[:, 0], np.nan)
     return roots
 
@@ -192,8 +195,31 @@ def add_child(nodes: Nodes, parent: int, branch: int, low: float, high: float) -
     log_branches = _LOG_2 if split.n_branches == 2 else np.log10(np.float64(split.n_branches))
     child.log_paths = above.log_paths + log_branches
     child.constant = low if low == high else np.nan
+    child.lowest, child.highest = above.lowest, above.highest
     nodes.n += 1
     return nodes.n - 1
+
+
+@inline
+def _clipped_value(nodes: Nodes, node: int) -> float:
+    layout, totals = nodes.layout, nodes.totals[node]
+    own = value_of(layout, totals, 0 if layout.n_classes else SUM)
+    value = own / (weight_of(layout, totals) + nodes.settings.criterion.l2)
+    lowest = max(nodes.items[node].lowest, nodes.settings.lowest)
+    return min(max(value, lowest), nodes.items[node].highest, nodes.settings.highest)
+
+
+@subroutine
+def limit_children(nodes: Nodes, parent: int) -> None:
+    """The last nodes are this one's children, with their totals. If its feature is constrained,
+    neighbours among them may not pass the midpoint of their values."""
+    split = nodes.splits.items[nodes.items[parent].first_split]
+    direction = nodes.settings.directions[split.feature] if len(nodes.settings.directions) else 0
+    first = nodes.n - split.n_branches
+    for node in range(first, first + split.size * (direction != 0)):
+        middle = (_clipped_value(nodes, node) + _clipped_value(nodes, node + 1)) / 2
+        lower, upper = nodes.items[node + (direction < 0)], nodes.items[node + (direction > 0)]
+        lower.highest, upper.lowest = min(lower.highest, middle), max(upper.lowest, middle)
 
 
 @kernel

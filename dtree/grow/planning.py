@@ -4,13 +4,15 @@ import warnings
 
 import numpy as np
 
-from dtree.criteria import Gini, SquaredError
+from dtree.criteria import Criterion, Gini, SquaredError
 from dtree.criteria.majority import Agreement
+from dtree.criteria.tweedie import Tweedie
 from dtree.data.schema import Schema
 from dtree.engine.dataset import Dataset
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.plan import Plan, Sample, Searcher
-from dtree.histogram.layout import SQUARES, SUM, WEIGHT, decode, plan_layout
+from dtree.histogram.deviance import deviances
+from dtree.histogram.layout import SQUARES, SUM, WEIGHT, decode, plan_layout, scaled_error
 from dtree.splits.settings import UNLIMITED, Settings
 from dtree.tree.tree import HEAVIEST, SPREAD, STAY
 
@@ -28,11 +30,19 @@ def make_plan(schema: Schema, settings: Settings) -> Plan:
         factors=(1, settings.largest_factor),
         spreads=missing == "fractional",
         with_bounds=schema.is_exact or criterion.needs_squares,
+        power=criterion.power,
     )
     if settings.class_weights is not None:
         layout = layout.reweighted(settings.class_weights)
     scale, max_leaves = layout.target_scale, min(settings.max_leaf_nodes, schema.n_used)
+    lowest, highest = ((limit - layout.centre) * scale for limit in settings.value_limits)
+    if layout.n_classes:  # A search follows the share of the first class, and not the second.
+        lowest, highest = 1 - highest, 1 - lowest
     scaled = settings.replace(
+        criterion=criterion.replace(reference=layout.reference) if layout.power else criterion,
+        directions=-settings.directions if layout.n_classes else settings.directions,
+        lowest=lowest,
+        highest=highest,
         exact=schema.is_exact and not settings.random_cuts,
         small=schema.is_small,
         learn_missing=missing == "learn",
@@ -42,8 +52,10 @@ def make_plan(schema: Schema, settings: Settings) -> Plan:
         needs_gain=settings.needs_gain or criterion.needs_gain,
         max_depth=min(settings.max_depth, (max_leaves or UNLIMITED) - 1),
         max_leaf_nodes=max_leaves,
-        min_impurity_decrease=settings.min_impurity_decrease * scale * scale,
-        min_risk=settings.min_risk * scale * scale,
+        min_impurity_decrease=scaled_error.py_func(
+            settings.min_impurity_decrease, scale, layout.power
+        ),
+        min_risk=scaled_error.py_func(settings.min_risk, scale, layout.power),
     )
     scored = layout if settings.split_weights is None else layout.reweighted(settings.split_weights)
     wants_surrogates = missing == "surrogate" and settings.max_surrogates
@@ -57,6 +69,7 @@ def _surrogate_searcher(schema: Schema, primary: Settings) -> Searcher:
     settings = Settings(
         criterion=Agreement(),
         for_surrogates=True,
+        directions=primary.directions,
         exact=schema.is_exact and schema.is_small,
         small=schema.is_small,
         fallback=STAY,
@@ -81,13 +94,17 @@ def warn_unless_frequencies(dataset: Dataset, method: str) -> None:
         )
 
 
-def weigh(dataset: Dataset, sample: Sample) -> np.ndarray:
-    """A sample's weight of each class or, for regression, its weight and its sum of squares."""
-    criterion = Gini() if dataset.schema.n_classes else SquaredError()
+def weigh(dataset: Dataset, sample: Sample, power: float = 0.0) -> np.ndarray:
+    """A sample's weight of each class or, for regression, its weight, its sum of squares or
+    deviance of this power, and its mean."""
+    regression: Criterion = Tweedie(power=power) if power else SquaredError()
+    criterion = Gini() if dataset.schema.n_classes else regression
     plan = make_plan(dataset.schema, Settings(criterion=criterion))
     planted = dataset.with_recovery(lambda: Frontier(dataset, plan, [sample]).outcome())
     values = decode(plan.layout, planted.totals)[1][0]
     if dataset.schema.n_classes:
         return values
-    scatter = values[SQUARES] - values[SUM] ** 2 / values[WEIGHT]
-    return np.array([values[WEIGHT], scatter / plan.layout.target_scale / plan.layout.target_scale])
+    layout, weight, mean = plan.layout, values[WEIGHT], values[SUM] / (values[WEIGHT] or 1)
+    scatter = values[SQUARES] - weight * deviances(power, mean, layout.reference)[0]
+    scatter = scaled_error.py_func(scatter, 1 / layout.target_scale, power)
+    return np.array([weight, scatter, mean / layout.target_scale + layout.centre])

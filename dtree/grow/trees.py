@@ -23,7 +23,11 @@ def grow(
     settings = settings.replace(largest_factor=max(sample.largest_factor for sample in samples))
     trees = grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
     if settings.criterion.uses_medians:
-        progress.stage("Finding medians")
+        progress.stage("Finding quantiles")
         runs = (slice(i, i + _TREES_IN_A_PASS) for i in range(0, len(trees), _TREES_IN_A_PASS))
-        return [tree for some in runs for tree in with_medians(dataset, trees[some], samples[some])]
+        return [
+            tree
+            for some in runs
+            for tree in with_medians(dataset, trees[some], samples[some], settings.criterion)
+        ]
     return list(map(adjust_for_depth, trees)) if settings.min_path_worth > -np.inf else trees

@@ -3,7 +3,7 @@
 A group of rows is described by some quantities: a weight for each class or, for regression, the
 weight and the weighted sums of the centred target and of its square. Each quantity is a fixed-point
 number in as many int64 words as its range needs. The lowest bits of a weight's first word count
-the rows.
+the rows. With a `power`, the target is not centred, and its deviance takes the square's place.
 
 No sum overflows. With n < 2^c rows, a word has 62 - c bits for a row. Digits are rounded to the
 nearest, so in every word but the last a row adds at most 2^(61 - c) and its count, and n rows less
@@ -17,6 +17,7 @@ import math
 import numpy as np
 
 from dtree.data.schema import Schema
+from dtree.histogram.deviance import deviances
 from dtree.native.jit import inline, kernel
 from dtree.native.struct import Floats, Floats2D, Ints, Struct
 
@@ -31,6 +32,7 @@ _CURVATURE_BITS = 16
 _FEWEST_ROUNDED = 20_000  # Rows from which gradients are rounded to be packed.
 _PACKED_BITS = 12  # Of the count of the rows whose gradients are summed in one word.
 _PACKED_RANGE = 2.0**15  # The most that the farthest target may be over the usual one, if packed.
+_PACKED_CURVATURES = 2.0**10  # The same for curvatures, where they vary.
 
 
 class Layout(Struct):
@@ -49,6 +51,8 @@ class Layout(Struct):
     packed_low_bits: int
     centre: float
     target_scale: float  # A power of two that brings the centred target into [-1, 1].
+    power: float  # Of the deviance; 0 for the square.
+    reference: float  # The scaled target that deviances are from.
     # By quantity: value = ((first word >> shift) + the other words x their places) * unit.
     shift: Ints
     places: Floats2D  # (quantities, words)
@@ -67,6 +71,7 @@ def plan_layout(
     factors: tuple[float, ...] = (1,),
     spreads: bool = False,
     with_bounds: bool | None = None,
+    power: float = 0.0,
 ) -> Layout:
     """The stats for a fit whose rows' weights may be multiplied by these factors, or others within
     their range, and be shared among branches."""
@@ -79,16 +84,40 @@ def plan_layout(
     finest = min(smallest * 2.0**-_BITS, 2.0 ** (2 * schema.n_used.bit_length() - 63) * largest)
     tops, steps = [largest], [1.0 if whole else finest]
     scale, spread = target_scale(schema)
-    if not n_classes:
-        sum_bits = _UNWEIGHTED_SUM_BITS if whole else _BITS
-        tops += [largest * _mean_distance(schema, scale, power) for power in (1, 2)]
+    centre, reference = schema.target_centre, 0.0
+    sum_bits = _UNWEIGHTED_SUM_BITS if whole else _BITS
+    if power:
+        # A mean is judged by its ratio to others, so even the least target keeps its digits.
+        spread, scale = spread / scale, 2.0 ** -max(math.frexp(schema.target_range[1])[1], -1000)
+        least, usual = (max(size * scale, 1 / _TARGET_RANGE) for size in positive_sizes(schema))
+        centre, reference, spread = 0.0, centre * scale or usual, min(spread * scale, usual)
+        worst = deviances(power, np.array(schema.target_range) * scale, reference).max()
+        tops += [largest * _mean_distance(schema, centre, scale, 1), largest * (worst or 1)]
+        steps += [smallest * min(spread * 2.0**-sum_bits, least * 2.0**-_BITS)]
+        steps += [smallest * spread**2 / reference**power * 2.0**-_BITS]
+    elif not n_classes:
+        tops += [largest * _mean_distance(schema, centre, scale, k) for k in (1, 2)]
         steps += [smallest * spread * 2.0**-sum_bits, smallest * spread**2 * 2.0**-_BITS]
     with_bounds = schema.is_exact if with_bounds is None else with_bounds
     layout = _fit_words(schema.n_used, n_classes, tops, steps, whole, with_bounds)
     if layout.counts_only and n_classes == 2 and _can_pack(schema):
         layout.packed_rows, layout.packed_count_bits, layout.packed_low_bits = 2**15, 32, 32
-    layout.centre, layout.target_scale = schema.target_centre, scale
+    layout.centre, layout.target_scale = centre, scale
+    layout.power, layout.reference = power, reference
     return layout
+
+
+def positive_sizes(schema: Schema) -> tuple[float, float]:
+    """The least and the median of the targets above 0, each rounded down to a power of two."""
+    up_to = schema.target_exponents[1:].cumsum()
+    least, usual = np.ldexp(1.0, np.searchsorted(up_to, [min(up_to[-1], 1), up_to[-1] / 2]) - 1022)
+    return float(least), float(usual)
+
+
+@inline
+def scaled_error(error: float, scale: float, power: float) -> float:
+    """What an error, or a gain, becomes when the target is multiplied by a scale."""
+    return error * scale * (scale ** (1 - power) if power else scale)
 
 
 def target_scale(schema: Schema) -> tuple[float, float]:
@@ -107,14 +136,14 @@ def target_scale(schema: Schema) -> tuple[float, float]:
     return scale, max(spread * scale, 1 / _TARGET_RANGE) if reach else 1.0
 
 
-def _mean_distance(schema: Schema, scale: float, power: int) -> float:
+def _mean_distance(schema: Schema, centre: float, scale: float, power: int) -> float:
     """An upper bound on the mean, over the rows, of a power of the scaled target's size.
 
     A skewed target's is far below its largest, which leaves more bits for the usual rows.
     """
     exponents = np.flatnonzero(schema.target_exponents)
     with np.errstate(over="ignore"):
-        sizes = (np.ldexp(1.0, exponents - 1022) + abs(schema.target_centre)) * scale
+        sizes = (np.ldexp(1.0, exponents - 1022) + abs(centre)) * scale
     return np.average(np.minimum(sizes, 1) ** power, weights=schema.target_exponents[exponents])
 
 
@@ -123,20 +152,30 @@ def _can_pack(schema: Schema) -> bool:
     return 3 * int(np.count_nonzero(schema.bins.mask > 0xFF)) <= len(schema.features)
 
 
-def gradient_layout(schema: Schema, largest_weight: float, largest_gradient: float) -> Layout:
+def gradient_layout(
+    schema: Schema, largest_weight: float, largest_gradient: float, usual: float | None = None
+) -> Layout:
     """The stats for boosting, where a weight is a curvature and a sum is of gradients.
 
     Weights are in rows. A curvature needs few digits, so one word does unless rows are
     many or their weights differ. On a large table, rounding to fewer still adds far less noise than
     the rows have, and lets a row's count, curvature and gradient share one word.
+
+    Given the `usual` size of a row's weighted curvature, `largest_gradient` bounds both that and
+    its weighted gradient.
     """
     spread, alike = target_scale(schema)[1], largest_weight == 1
     # A classifier's curvatures are below 1/2, and a regressor's are 1.
     bits, largest_curvature = (_PACKED_BITS, 0.5) if schema.n_classes else (0, 1.0)
-    packed = schema.n_used >= _FEWEST_ROUNDED and 2 * schema.n_used.bit_length() + bits <= 62
-    packed = packed and alike and spread * _PACKED_RANGE >= 1 and _can_pack(schema)
+    narrow = alike and spread * _PACKED_RANGE >= 1
     steps = [2.0 ** -(_CURVATURE_BITS if alike else 2 * _BITS), spread * 2.0**-_BITS, np.inf]
     tops = [largest_weight, largest_weight * largest_gradient, 1.0]
+    if usual is not None:
+        bits, largest_curvature = _PACKED_BITS, largest_gradient
+        narrow = largest_gradient <= usual * _PACKED_CURVATURES
+        steps[:2], tops[:2] = [usual * 2.0**-_BITS] * 2, [largest_gradient] * 2
+    packed = schema.n_used >= _FEWEST_ROUNDED and 2 * schema.n_used.bit_length() + bits <= 62
+    packed = packed and narrow and _can_pack(schema)
     layout = _fit_words(schema.n_used, 0, tops, [np.inf] * 3 if packed else steps, False, False)
     if packed:
         layout.packed_rows, layout.packed_count_bits = 2**_PACKED_BITS - 1, _PACKED_BITS

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dtree.data.blocks import Rows
-from dtree.histogram.layout import SUM, WEIGHT, Layout
+from dtree.histogram.deviance import deviance
+from dtree.histogram.layout import SQUARES, SUM, WEIGHT, Layout
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import add_words, address_of, peek, signed, unsigned
 from dtree.native.struct import Floats, Ints, Struct
@@ -75,6 +76,15 @@ def _load_gradients(layout: Layout, rows: Rows, indices: np.ndarray, row_stats: 
     return 8 * layout.width
 
 
+@subroutine
+def _weigh_deviances(layout: Layout, weights: np.ndarray, targets: np.ndarray) -> None:
+    """Replace the weights by the weighted targets, and the targets by their weighted deviances."""
+    power, reference = layout.power, layout.reference
+    for i in range(len(weights)):
+        weight, target = weights[i], targets[i]
+        weights[i], targets[i] = weight * target, weight * deviance(power, target, reference)
+
+
 @inline
 def stats_source(rows: Rows) -> tuple[int, int]:
     """The address of row 0's label, target or gradients, and the bytes from row to row."""
@@ -116,7 +126,11 @@ def load_row_stats(
         for i in range(n):
             targets[i], stat[i] = (raw[indices[i]] - centre) * scale, 0
     for quantity in range(1 if layout.n_classes else 3):
-        if quantity:
+        if quantity == SUM and layout.power:
+            _weigh_deviances(layout, weights, targets)
+        elif quantity == SQUARES and layout.power:
+            weights = targets
+        elif quantity:
             for i in range(n):
                 weights[i] *= targets[i]
         _store(layout, quantity, weights, words[quantity * layout.words :], row_stats.rest)

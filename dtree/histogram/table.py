@@ -23,7 +23,10 @@ class Table(Struct):
     n_measures: int
     node: Floats
     negligible: float  # A gain below this is rounding error.
+    lowest: float  # The limits that monotonic constraints put on its children's values.
+    highest: float
     # Of the feature.
+    direction: int  # 1 if the values must rise with it, and -1 if they must fall.
     missing: Floats
     whole: Floats  # What the two children share: the node, or only its rows with a value.
     means: Floats  # `whole` for each unit of its weight, once a multiway search has begun.

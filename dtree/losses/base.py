@@ -16,8 +16,10 @@ class Loss(Interface):
     _virtual = "find_gradients", "of_row"
     largest_gradient: ClassVar[float] = 1.0  # Per unit of weight. It fixes the scale of their sums.
     degree: ClassVar[int] = 2  # The power of the target's unit that the loss is in.
-    uses_medians: ClassVar[bool] = False  # Whether a leaf's step is its median residual.
+    uses_medians: ClassVar[bool] = False  # Whether a leaf's step is a quantile of its residuals.
     link: ClassVar[Any] = None  # From scores to predictions.
+    quantile: float = 0.5
+    power: float  # Of a deviance.
 
     @classmethod
     def for_classes(cls, n_classes: int) -> type["Loss"]:
@@ -26,6 +28,10 @@ class Loss(Interface):
     def first_scores(self, shares: np.ndarray) -> np.ndarray:
         """A classifier's scores before any tree, given the classes' shares of the weight."""
         raise NotImplementedError
+
+    def steps(self, newton: np.ndarray) -> np.ndarray:
+        """Nodes' steps, which rise with their gradients over their curvatures."""
+        return newton
 
     @staticmethod
     @kernel

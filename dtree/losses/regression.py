@@ -1,4 +1,4 @@
-"""The squared and the absolute error."""
+"""The squared error, the absolute error and the pinball loss."""
 
 from dtree.losses.base import Loss
 from dtree.native.jit import inline
@@ -33,3 +33,16 @@ class AbsoluteLoss(Loss):
     @inline
     def derivatives(loss: Loss, target: float, score: float) -> tuple[float, float]:
         return choose(target > score, 1.0, 0.0) - choose(target < score, 1.0, 0.0), 1.0
+
+
+class PinballLoss(AbsoluteLoss):
+    @staticmethod
+    @inline
+    def value(loss: Loss, target: float, score: float) -> float:
+        return max(loss.quantile * (target - score), (loss.quantile - 1) * (target - score))
+
+    @staticmethod
+    @inline
+    def derivatives(loss: Loss, target: float, score: float) -> tuple[float, float]:
+        above, below = choose(target > score, 1.0, 0.0), choose(target < score, 1.0, 0.0)
+        return loss.quantile * above + (loss.quantile - 1) * below, 1.0

@@ -5,6 +5,7 @@ import numpy as np
 from dtree.histogram.table import ROWS, WEIGHT, Table
 from dtree.native.jit import subroutine
 from dtree.native.machine import bits_of, choose, float_of, signed
+from dtree.splits.monotonic import constrain_bounds, constrain_cuts, is_constrained
 from dtree.splits.rules import TIE, allowed, large_enough, leaf_limits, ties
 from dtree.splits.settings import Settings
 
@@ -29,6 +30,8 @@ def score_cuts(table: Table, settings: Settings, first: int, last: int) -> float
             valid = allowed(limits, rows[g] + more_rows, weight[g] + more, all_rows, whole)
             gains[g] = gain = choose(valid, choose(gains[g] > negligible, gains[g], nothing), -1.0)
             best = max(best, bits_of(gain))
+    if is_constrained(settings):
+        return constrain_cuts(table, settings, first, last)
     return float_of(best) if best >= 0 else -1.0
 
 
@@ -53,6 +56,8 @@ def bound_groups(table: Table, settings: Settings, n: int) -> float:
         possible &= large_enough(limits, all_rows - rows[g] - 1, np.inf)
         bounds[g] = bound = choose(possible, abs(bounds[g]) * (1 + 1e-9) + 100 * negligible, -1.0)
         best = max(best, bits_of(bound))
+    if is_constrained(settings):
+        return constrain_bounds(table, settings, n)
     return float_of(best) if best >= 0 else -1.0
 
 

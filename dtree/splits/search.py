@@ -74,6 +74,15 @@ def _worth(search: "Search", slot: int, feature: int, gain: float) -> float:
     return gain
 
 
+@inline
+def load_constraints(search: "Search", slot: int, feature: int) -> None:
+    table, settings = search.table, search.settings
+    if len(settings.directions):
+        table.direction = settings.directions[feature]
+        table.lowest = max(search.limits[slot, 0], settings.lowest)
+        table.highest = min(search.limits[slot, 1], settings.highest)
+
+
 @subroutine
 def load_feature(search: "Search", slot: int, feature: int) -> int:
     """List the feature's occupied bins as the table's groups, and return how many there are."""
@@ -81,6 +90,7 @@ def load_feature(search: "Search", slot: int, feature: int) -> int:
     first, stop = search.bins.start[feature], search.bins.start[feature + 1]
     learn = search.settings.learn_missing
     set_feature(table, search.layout, search.totals[slot], histogram[first], learn)
+    load_constraints(search, slot, feature)
     n = unsigned(0)
     if search.marked:
         for start in range(first + 1, stop, 64):
@@ -114,6 +124,8 @@ def _score_feature(search: "Search", slot: int, feature: int) -> tuple[int, floa
     n = load_feature(search, slot, feature)
     if n == 0 or (n == 1 and table.n_sides == 1 and not (settings.exact and bins.lossy[feature])):
         return 0, -1.0, 0
+    if settings.for_surrogates and table.direction:
+        return 0, -1.0, 0  # As a surrogate, it could move a row either way.
     seed = feature_seed(search.seeds[slot], feature)
     if bins.nominal[feature]:
         gain, side = best_subset(table, search.layout, settings, stats, n, seed)
@@ -388,6 +400,7 @@ class Search(Struct):
     histograms: Ints3D  # (slots, bins, bin_stats)
     totals: Ints2D  # (slots, n_stats)
     seeds: Ints
+    limits: Floats2D  # (slots, 2) On the values of the node's children.
     order: Ints2D  # (slots, features) in the order drawn, which is the order that wins ties.
     n_drawn: Ints
     bars: Floats
@@ -419,6 +432,7 @@ class Search(Struct):
         shape = n_slots, n_features = len(histograms), len(self.bins.mask)
         self.histograms = histograms
         self.totals = np.zeros((n_slots, self.layout.n_stats), np.int64)
+        self.limits = np.tile([-np.inf, np.inf], (n_slots, 1))
         self.order = np.tile(np.arange(n_features), (n_slots, 1))
         self.allocate(np.zeros, n_slots, "seeds", "n_drawn", "bars")
         self.allocate(np.zeros, shape, "edge", "best", "refined")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dtree.criteria.base import Criterion
-from dtree.native.struct import Floats2D, Struct
+from dtree.native.struct import Floats2D, Ints, Struct
 
 UNLIMITED = 2**31 - 1
 
@@ -26,6 +26,9 @@ class Settings(Struct):
     needs_gain: bool  # Whether a split that gains nothing is no split.
     min_risk: float  # A node that risks no more, per unit of the root's weight, stays a leaf.
     costs: Floats2D  # (true, predicted) risk for each unit of a class's weight.
+    # By feature, if any is constrained: 1 where values must rise with it, -1 or 0.
+    directions: Ints = np.empty(0, np.int64)
+    value_limits: tuple[float, float] = (-np.inf, np.inf)  # On a root's descendants.
     max_features: int = UNLIMITED
     random_cuts: bool
     rows_to_rank_level: int  # With fewer for each level on average, levels are shuffled instead.
@@ -35,6 +38,8 @@ class Settings(Struct):
     class_weights: np.ndarray | None = None
     split_weights: np.ndarray | None = None  # Further factors for the classes, in the search only.
     # `make_plan` sets these from the data.
+    lowest: float  # `value_limits`, as `monotonic` has values.
+    highest: float
     exact: bool  # Whether to look inside bins.
     small: bool  # Whether the table is so small that all splits, not only primaries, are exact.
     learn_missing: bool

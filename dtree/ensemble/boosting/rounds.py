@@ -4,12 +4,11 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.utils import format_bytes
 
-from dtree.criteria.newton import Newton
 from dtree.engine.dataset import Dataset
 from dtree.engine.memory import MEGABYTE
 from dtree.engine.passes import Passes
@@ -26,18 +25,18 @@ from dtree.ensemble.boosting.passes import (
 )
 from dtree.ensemble.boosting.rows import STEP, Steps
 from dtree.ensemble.boosting.search import RoundSearch
+from dtree.ensemble.boosting.units import MOST_MEAN_WEIGHT, choose_units
 from dtree.grow.assembly import assemble
 from dtree.grow.kinds.medians import exact_medians
-from dtree.grow.plan import Plan, Sample
+from dtree.grow.plan import Plan, Sample, Searcher
 from dtree.grow.planning import Settings, make_plan, weigh
-from dtree.histogram.layout import SUM, WEIGHT, decode, gradient_layout, target_scale
+from dtree.histogram.layout import SUM, WEIGHT, decode, scaled_error
 from dtree.losses.base import Loss
 from dtree.native.numerics import hashes
 from dtree.pruning.folds import Fold, Training
 from dtree.pruning.sums import merge_sums, read_sums
+from dtree.tree.monotonic import value_limits
 from dtree.tree.tree import Tree
-
-_MOST_MEAN_WEIGHT = 10  # In rows.
 
 
 @dataclass(frozen=True)
@@ -83,14 +82,18 @@ def boost(dataset: Dataset, settings: Settings, options: Boosting, progress: Pro
 class _Booster(Passes):
     def __init__(self, dataset: Dataset, settings: Settings, options: Boosting) -> None:
         self.dataset, self.runner, self.options = dataset, dataset.runner, options
-        schema, classify = dataset.schema, dataset.schema.n_classes > 0
-        unit_weight, largest_weight = _weight_scale(dataset, settings.class_weights)
-        plan = self.plan = _gradient_plan(dataset, settings, options, largest_weight / unit_weight)
-        self.centre, self.scale = schema.target_centre, target_scale(schema)[0]
+        schema = dataset.schema
+        units = choose_units(dataset, options.loss, settings.class_weights)
+        loss, layout, unit_weight, self.centre, self.scale = units
+        plan = make_plan(schema, settings)
+        # A step is no class's share, so its directions are as they were given.
+        searched = plan.settings.replace(directions=settings.directions)
+        plan = self.plan = replace(plan, layout=layout, primary=Searcher(layout, searched))
+        self.step_scale = 1.0 if loss.link else self.scale
         # Trees are read with gains in the unit of the gradients, which is the target's or none.
         layout = plan.layout.replace(target_scale=self.scale ** (options.loss.degree - 1))
         self.reported = replace(plan, layout=layout)
-        base = self._log_priors(settings) if classify else np.zeros(1)
+        base = self._first_scores(settings) if loss.link else np.zeros(1)
 
         most_nodes, most_slots = _round_sizes(plan, len(base), self.runner)
         budget = self.runner.budget
@@ -102,8 +105,8 @@ class _Booster(Passes):
             self.dataset = dataset.for_rows_of(40 + 20 * len(base))
         self.job = Job(
             plan,
-            options.loss,
-            base,
+            loss,
+            base + np.log(self.scale) * bool(loss.link),
             self.centre,
             self.scale,
             unit_weight,
@@ -115,11 +118,15 @@ class _Booster(Passes):
         )
         super().__init__(self.dataset, self.job)
         self.history: list[Steps] = []
-        self.base = base if classify else self.dataset.with_recovery(self._best_constant)
+        self.base = base if loss.link else self.dataset.with_recovery(self._best_constant)
 
-    def _log_priors(self, settings: Settings) -> np.ndarray:
-        fold = self.options.validation
-        weights = weigh(self.dataset, Sample() if fold is None else Training(fold=fold))
+    def _first_scores(self, settings: Settings) -> np.ndarray:
+        """The log of the classes' odds or shares, or of the mean."""
+        fold, power = self.options.validation, self.options.loss.power
+        weights = weigh(self.dataset, Sample() if fold is None else Training(fold=fold), power)
+        if power:
+            _require_rows(weights[2], "fit", " with a target above 0")
+            return np.log(weights[2:])
         weights = weights if settings.class_weights is None else weights * settings.class_weights
         _require_rows(weights.sum(), "fit")
         return self.options.loss.first_scores(weights / weights.sum())
@@ -158,6 +165,8 @@ class _Booster(Passes):
     def held_out_loss(self, counted: list[Counted]) -> float:
         total, weight = read_sums(merge_sums([part.validation for part in counted]))
         _require_rows(weight, "validate")
+        if power := self.options.loss.power:
+            return scaled_error.py_func(total / weight, 1 / self.scale, power)
         return total / weight / self.scale / self.scale ** (self.options.loss.degree - 1)
 
     def grow(self, counted: list[Counted], seed: int) -> list[Tree]:
@@ -173,24 +182,29 @@ class _Booster(Passes):
         if options.loss.uses_medians:
             values = self._medians(steps, grown.nodes["parent"])
         else:
-            curvature = totals[:, WEIGHT] + cast(Newton, self.plan.settings.criterion).l2
+            curvature = totals[:, WEIGHT] + self.plan.settings.criterion.l2
             values = np.divide(
                 totals[:, SUM], curvature, np.zeros(len(totals)), where=curvature > 0
             )
-        steps.values = options.learning_rate * values
+        if len(directions := self.plan.settings.directions):
+            inner = grown.nodes["n_splits"] > 0
+            splits = grown.splits[grown.nodes["first_split"][inner]]
+            shape = grown.nodes["parent"], splits, inner, directions, totals[:, WEIGHT]
+            values = values.clip(*value_limits(*shape, values))
+        steps.values = options.learning_rate * options.loss.steps(values)
         self.history.append(steps)
         # Assembly gives each node its constant as its value.
-        grown.nodes["constant"] = steps.values / self.scale
+        grown.nodes["constant"] = steps.values / self.step_scale
         return assemble(self.reported, grown, n_outputs)
 
     def _medians(self, steps: Steps, parents: np.ndarray) -> np.ndarray:
-        """The median residual of each node's rows."""
+        """The median residual, or the loss's quantile, of each node's rows."""
 
         def one_pass(summarise: Any, merge: Any) -> Any:
             return self.reduce(merge, summarise_residuals, steps, summarise)
 
-        most_weight = 2.0 * _MOST_MEAN_WEIGHT * self.dataset.schema.n_used
-        return exact_medians(parents, most_weight, one_pass).median
+        most_weight = 2.0 * MOST_MEAN_WEIGHT * self.dataset.schema.n_used
+        return exact_medians(parents, most_weight, one_pass, self.options.loss.quantile).median
 
 
 def _round_sizes(plan: Plan, n_outputs: int, runner: Runner) -> tuple[int, int]:
@@ -211,30 +225,6 @@ def _round_sizes(plan: Plan, n_outputs: int, runner: Runner) -> tuple[int, int]:
     return 2 * n_outputs * n_leaves, n_slots
 
 
-def _require_rows(weight: float, purpose: str) -> None:
+def _require_rows(weight: float, purpose: str, kind: str = "") -> None:
     if not weight > 0:
-        raise ValueError(f"The validation setting leaves no rows to {purpose} on.")
-
-
-def _weight_scale(dataset: Dataset, class_weights: np.ndarray | None) -> tuple[float, float]:
-    """The weight that counts as one row, and the largest.
-
-    One row is the lightest, unless that is far below the mean. So the weights' unit does not
-    matter, and small whole weights act as repeated rows do.
-    """
-    schema = dataset.schema
-    factors = np.ones(max(schema.n_classes, 1)) if class_weights is None else class_weights
-    smallest = schema.smallest_weight * factors[factors > 0].min()
-    largest = schema.largest_weight * factors.max()
-    if largest <= _MOST_MEAN_WEIGHT * smallest:
-        return smallest, largest
-    mean = weigh(dataset, Sample())[: len(factors)] @ factors / schema.n_used
-    return max(smallest, mean / _MOST_MEAN_WEIGHT), largest
-
-
-def _gradient_plan(
-    dataset: Dataset, settings: Settings, options: Boosting, heaviest: float
-) -> Plan:
-    plan = make_plan(dataset.schema, settings)
-    layout = gradient_layout(dataset.schema, heaviest, options.loss.largest_gradient)
-    return replace(plan, layout=layout, primary=replace(plan.primary, layout=layout))
+        raise ValueError(f"The validation setting leaves no rows{kind} to {purpose} on.")

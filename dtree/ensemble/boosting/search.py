@@ -8,7 +8,7 @@ from dtree.data.bins import bin_of
 from dtree.data.blocks import Rows
 from dtree.engine.runner import Runner
 from dtree.ensemble.boosting.rows import STEP, Steps
-from dtree.grow.nodes import Nodes, add_child, can_split, new_roots, settle_missing
+from dtree.grow.nodes import Nodes, add_child, can_split, limit_children, new_roots, settle_missing
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import rows_of
 from dtree.native.jit import kernel, subroutine
@@ -134,6 +134,7 @@ def _add_split(state: _Round, search: Search, node: int) -> None:
             total += histogram[code, stat] * (branches[code] == 0)
         nodes.totals[left, stat] = total
         nodes.totals[right, stat] = nodes.totals[node, stat] - total
+    limit_children(nodes, node)
     layout = nodes.layout
     if split.missing == HEAVIEST:
         split.missing = settle_missing(layout, nodes.totals[left : right + 1], nodes.values)
@@ -152,7 +153,9 @@ def _add_split(state: _Round, search: Search, node: int) -> None:
 def _open_node(state: _Round, search: Search, node: int) -> None:
     nodes, slot = state.nodes, state.slots[node]
     if can_split(nodes, node):
-        open_counted(search, slot, nodes.totals[node], nodes.items[node].seed)
+        item = nodes.items[node]
+        search.limits[slot, 0], search.limits[slot, 1] = item.lowest, item.highest
+        open_counted(search, slot, nodes.totals[node], item.seed)
 
 
 @kernel

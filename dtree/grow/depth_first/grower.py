@@ -6,7 +6,15 @@ import numpy as np
 
 from dtree.data.blocks import Rows
 from dtree.grow.depth_first.simd import SimdGrower, suits
-from dtree.grow.nodes import Grown, Nodes, add_child, can_split, gains_enough, settle_missing
+from dtree.grow.nodes import (
+    Grown,
+    Nodes,
+    add_child,
+    can_split,
+    gains_enough,
+    limit_children,
+    settle_missing,
+)
 from dtree.grow.plan import Plan
 from dtree.histogram.counting import count
 from dtree.histogram.layout import Layout
@@ -195,6 +203,7 @@ def _choose_split(
 ) -> bool:
     nodes, splits, item = state.nodes, state.nodes.splits, state.nodes.items[node]
     first, first_part, totals = splits.n, splits.n_parts, nodes.totals[node]
+    search.limits[slot, 0], search.limits[slot, 1] = item.lowest, item.highest
     n_splits = search_node(
         search, state.workspace, state.rows, indices, shares, slot, totals, item.seed, splits
     )
@@ -251,6 +260,7 @@ def _make_children(
             smaller_slot = _take_slot(state, search, indices[begin:end], shares[begin:end])
             larger_slot = slot
             subtract(search.histograms[slot], search.histograms[smaller_slot])
+    limit_children(nodes, node)
     if larger_slot == SCRATCH_SLOT:
         _free_slot(state, slot)
     # Taking the smaller child first bounds the histograms held. Copies of spread rows need the

@@ -58,6 +58,7 @@ def suits(plan: Plan, max_rows: int, n_bytes: int) -> bool:
         or settings.n_ranked > 1
         or settings.max_leaf_nodes
         or settings.needs_gain
+        or len(settings.directions)
     ):
         return False
     search = plan.primary.describe(schema)

@@ -1,11 +1,12 @@
-"""Grows trees by absolute error, and gives their nodes exact medians."""
+"""Grows trees by absolute error or pinball loss, and gives their nodes exact quantiles."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from dtree.criteria import AbsoluteError, Criterion
 from dtree.data.schema import Schema
 from dtree.engine.dataset import Dataset, Shard
 from dtree.grow.kinds.medians import Runs, exact_medians, mean_deviations
@@ -24,6 +25,7 @@ def with_median_search(settings: Settings, schema: Schema) -> Settings:
         search=MedianSearch,
         search_options={
             "max_branches": 2,
+            "unit": cast(AbsoluteError, settings.criterion).unit,
             "min_relative_gain": settings.min_relative_decrease,
             "most_values": min(schema.n_used, MOST_SORTED_ROWS),
         },
@@ -32,8 +34,13 @@ def with_median_search(settings: Settings, schema: Schema) -> Settings:
     )
 
 
-def with_medians(dataset: Dataset, trees: Sequence[Tree], samples: Sequence[Sample]) -> list[Tree]:
-    """Give nodes their medians and mean deviations. The trees share the passes."""
+def with_medians(
+    dataset: Dataset,
+    trees: Sequence[Tree],
+    samples: Sequence[Sample],
+    criterion: Criterion | None = None,
+) -> list[Tree]:
+    """Give nodes the criterion's quantiles and mean errors. The trees share the passes."""
     starts = offsets(np.array([tree.n_nodes for tree in trees]))
     parent = np.concatenate([t.parent + at for t, at in zip(trees, starts, strict=False)])
     parent[starts[:-1]] = -1
@@ -41,9 +48,12 @@ def with_medians(dataset: Dataset, trees: Sequence[Tree], samples: Sequence[Samp
     def one_pass(summarise: Callable[[Runs], Any], merge: Callable[[list[Any]], Any]) -> Any:
         return dataset.reduce(_summarise_targets, merge, summarise, tuple(trees), tuple(samples))
 
-    medians = exact_medians(parent, np.concatenate([tree.weight for tree in trees]), one_pass)
+    criterion = criterion or AbsoluteError()
+    quantile, unit = criterion.quantile, cast(AbsoluteError, criterion).unit
+    weights = np.concatenate([tree.weight for tree in trees])
+    medians = exact_medians(parent, weights, one_pass, quantile)
     values = np.split(medians.median[:, None], starts[1:-1])
-    deviations = np.split(mean_deviations(parent, medians, one_pass), starts[1:-1])
+    deviations = np.split(unit * mean_deviations(parent, medians, one_pass, quantile), starts[1:-1])
     return [
         replace(tree, value=value, impurity=deviation, weight=weight)
         for tree, value, deviation, weight in zip(

@@ -1,10 +1,11 @@
-"""Exact weighted medians of every node's values, in a few passes and bounded memory.
+"""Exact weighted quantiles of every node's values, in a few passes and bounded memory.
 
 Each pass divides the range that is known to hold a node's median into cells, and adds up each
 cell's weight as an integer. The answer depends on neither the cells nor the order of the rows.
 """
 
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,17 +32,24 @@ class Medians(NamedTuple):
     span: np.ndarray  # Its largest value less its smallest.
 
 
-def exact_medians(parent: np.ndarray, most_weight: np.ndarray | float, one_pass: Pass) -> Medians:
+def exact_medians(
+    parent: np.ndarray, most_weight: np.ndarray | float, one_pass: Pass, quantile: float = 0.5
+) -> Medians:
     """A row counts in its node and in that node's ancestors; `parent` is -1 where there is none.
 
-    No node may weigh more than its `most_weight`. Where the values up to one make exactly half the
-    weight, the median is midway to the next.
+    No node may weigh more than its `most_weight`. Where the values up to one make exactly the
+    quantile's share of the weight, the answer is midway to the next.
     """
     parent, nodes = np.array(parent, np.int64), np.arange(len(parent))
     scale = np.ldexp(np.ones(len(nodes)), np.minimum(60 - np.frexp(most_weight)[1], 1000))
     ranges = np.tile([MISSING, LARGEST], (len(nodes), 1))
     whole = one_pass(partial(_weigh_cells, parent, nodes, ranges, 1, False, scale), _merge)[:, 0]
-    total = whole[:, _WEIGHT]
+    total, share = whole[:, _WEIGHT], Fraction(quantile).limit_denominator(10**9)
+    # That share of the weight, rounded down and up, in integers that cannot overflow.
+    times, left = np.divmod(total, share.denominator)
+    more, left = np.divmod(left * share.numerator, share.denominator)
+    floor = np.minimum(times * share.numerator + more, total - 1)
+    ceiling = floor + (left > 0)
     ranges = np.where(total[:, None] > 0, whole[:, _LOW:], 0)
     middle, below, by_value = ranges.copy(), np.zeros(len(nodes), np.int64), True
     span = np.diff(key_floats(ranges))[:, 0]
@@ -52,8 +60,8 @@ def exact_medians(parent: np.ndarray, most_weight: np.ndarray | float, one_pass:
             partial(_weigh_cells, parent, nodes, middle[nodes], n_cells, by_value, scale), _merge
         )
         reached, each = below[nodes, None] + cells[..., _WEIGHT].cumsum(1), np.arange(len(nodes))
-        lower = (2 * reached >= total[nodes, None]).argmax(axis=1)
-        upper = (2 * reached > total[nodes, None]).argmax(axis=1)
+        lower = (reached >= ceiling[nodes, None]).argmax(axis=1)
+        upper = (reached > floor[nodes, None]).argmax(axis=1)
         first, second, together = cells[each, lower], cells[each, upper], lower == upper
         middle[nodes, 0] = np.where(together, first[:, _LOW], first[:, _HIGH])
         middle[nodes, 1] = np.where(together, first[:, _HIGH], second[:, _LOW])
@@ -64,11 +72,13 @@ def exact_medians(parent: np.ndarray, most_weight: np.ndarray | float, one_pass:
     return Medians(np.where(low == high, low, low / 2 + high / 2), total / scale, span)
 
 
-def mean_deviations(parent: np.ndarray, medians: Medians, one_pass: Pass) -> np.ndarray:
-    """Each node's weighted mean distance from its median, in one more pass."""
+def mean_deviations(
+    parent: np.ndarray, medians: Medians, one_pass: Pass, quantile: float = 0.5
+) -> np.ndarray:
+    """Twice each node's mean pinball loss, which for a median is the mean distance from it."""
     per_weight = 2.0**61 / np.where(medians.weight > 0, medians.weight, np.inf)
     about = np.stack([medians.median, np.where(medians.span > 0, medians.span, 1), per_weight], 1)
-    sums = one_pass(partial(_sum_deviations, np.array(parent, np.int64), about), sum)
+    sums = one_pass(partial(_sum_deviations, np.array(parent, np.int64), about, quantile), sum)
     return sums / 2.0**61 * medians.span
 
 
@@ -101,10 +111,12 @@ def _merge(parts: list[np.ndarray]) -> np.ndarray:
     return np.stack([weight.sum(axis=0), low.min(axis=0), high.max(axis=0)], axis=-1)
 
 
-def _sum_deviations(parent: np.ndarray, about: np.ndarray, runs: Runs) -> np.ndarray:
+def _sum_deviations(
+    parent: np.ndarray, about: np.ndarray, quantile: float, runs: Runs
+) -> np.ndarray:
     sums = np.zeros(len(parent), np.int64)
     for run in runs:
-        _add_deviations(parent.copy(), about.copy(), *_as_arguments(run), sums)
+        _add_deviations(parent.copy(), about.copy(), quantile, *_as_arguments(run), sums)
     return sums
 
 
@@ -147,6 +159,7 @@ def _add_to_cells(
 def _add_deviations(
     parent: np.ndarray,
     about: np.ndarray,
+    quantile: float,
     ends: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
@@ -155,6 +168,7 @@ def _add_deviations(
     for row in range(len(ends)):
         node, weight = ends[row], weights[row] if len(weights) else 1.0
         while node >= 0:
-            distance = abs(values[row] - about[node, 0]) / about[node, 1]
+            excess = (values[row] - about[node, 0]) / about[node, 1]
+            distance = 2 * max(quantile * excess, (quantile - 1) * excess)
             sums[node] += signed(np.rint(distance * weight * about[node, 2]))
             node = parent[node]

@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     parent_slots: np.ndarray  # Of derived node i, in the level above. Its sibling has slot i here.
     wanted: np.ndarray  # The slots to search. Others are counted only for a sibling's sake.
     totals: np.ndarray | None  # None when the search is for surrogates.
-    seeds: np.ndarray
+    items: np.ndarray  # The nodes' records.
 
 
 class Answer(NamedTuple):
@@ -61,7 +61,8 @@ def open_batch(
     totals = first_feature.sum(axis=1) if batch.totals is None else batch.totals.copy()
     n_bins, n_stats = search.histogram_shape
     search.windows = Windows(len(batch.wanted) * n_bins * searcher.settings.exact, n_stats)
-    _open_slots(search, batch.wanted.copy(), totals, batch.seeds.copy())
+    search.limits = np.column_stack([batch.items["lowest"], batch.items["highest"]])
+    _open_slots(search, batch.wanted.copy(), totals, batch.items["seed"].copy())
     return _ask_or_answer(search, batch, capacity)
 
 

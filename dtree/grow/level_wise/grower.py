@@ -18,6 +18,7 @@ from dtree.grow.nodes import (
     add_child,
     can_split,
     gains_enough,
+    limit_children,
     new_roots,
     settle_missing,
 )
@@ -64,7 +65,7 @@ class _LevelGrower:
                 break
             progress.stage(f"Growing level {items['depth'][wanted].max() + 1}")
             self.frontier.follow_workers()
-            self._find_splits(wanted, totals, items["seed"])
+            self._find_splits(wanted, totals, items)
             self._split(alive & small, rows)
         self.search.kept = []
         finish(self.frontier, self.plan, self.nodes, self.ids, np.flatnonzero(alive), progress)
@@ -88,9 +89,9 @@ class _LevelGrower:
                     alive &= (items["tree"] != tree) | (items["priority"] >= own[-n_kept])
         return alive
 
-    def _find_splits(self, wanted: np.ndarray, totals: np.ndarray, seeds: np.ndarray) -> None:
+    def _find_splits(self, wanted: np.ndarray, totals: np.ndarray, items: np.ndarray) -> None:
         nodes = self.nodes
-        for places, answer in self.search.primaries(wanted, self.families, totals, seeds):
+        for places, answer in self.search.primaries(wanted, self.families, totals, items):
             first = nodes.append_splits(answer.splits, answer.parts)
             ids = self.ids[places]
             nodes.items["first_split"][ids] = first + offsets(answer.n_splits)[:-1]
@@ -200,3 +201,4 @@ def _add_children(
                 low, high = outcome.ranges[at, 0], outcome.ranges[at, 1]
                 children[at] = add_child(nodes, node, at - first, low, high)
                 copy_to(nodes.totals[children[at]], outcome.totals[at])
+            limit_children(nodes, node)

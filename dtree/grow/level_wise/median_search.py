@@ -27,14 +27,12 @@ from dtree.tree.keys import float_keys
 from dtree.tree.tree import COMPETITOR, PRIMARY, SPLIT, offsets
 
 _SAMPLED_ROWS = 2048
-# The first grid's cells end at these quantiles, closest where most children's medians are.
 _STEPS = np.linspace(-1, 1, 49)
-_QUANTILES = (1 + _STEPS * np.abs(_STEPS)) / 2
 
 
 class MedianLevelSearch(LevelSearch):
     def primaries(
-        self, wanted: np.ndarray, families: Families, totals: np.ndarray, seeds: np.ndarray
+        self, wanted: np.ndarray, families: Families, totals: np.ndarray, items: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Answer]]:
         plan, places = self.plan, np.flatnonzero(wanted)
         rows = decode(plan.layout, totals)[0]
@@ -43,13 +41,15 @@ class MedianLevelSearch(LevelSearch):
         )
         drawing = plan.primary.start(plan.schema, np.empty((1, 0, 0), np.int64))
         searches: dict[int, list[FeatureSearch]] = {}
-        unsearched, first_cells = {}, {}
+        unsearched, first_cells, middle = {}, {}, plan.settings.criterion.quantile
+        # The first grid's cells end at these quantiles, closest where most children's values are.
+        ends = middle + _STEPS * np.abs(_STEPS) * np.where(_STEPS < 0, middle, 1 - middle)
         for place, sample in zip(places.tolist(), samples, strict=True):
-            _draw_all(drawing, totals[place], seeds[place])
+            _draw_all(drawing, totals[place], items["seed"][place])
             unsearched[place], searches[place] = drawing.order[0].tolist(), []
             sample = np.append(sample, plan.schema.target_centre)
             first_cells[place] = np.unique(
-                float_keys(np.quantile(sample, _QUANTILES, method="lower"))
+                float_keys(np.quantile(sample, ends.clip(0, 1), method="lower"))
             )
         while True:
             asked = []
@@ -113,7 +113,8 @@ class MedianLevelSearch(LevelSearch):
             )
             split["missing"] = 1 - own.best.missing_left if learnt else settings.fallback
             split["role"], split["rows"] = COMPETITOR if rank else PRIMARY, n_rows - own.n_missing
-            split["gain"], split["worth"] = own.best.gain * scale, own.best.gain / scale
+            gain = own.best.gain * settings.search_options["unit"]
+            split["gain"], split["worth"] = gain * scale, gain / scale
         splits["first"] = offsets(splits["size"])[:-1]
         parts = np.concatenate([np.empty((0, 2), np.int64), *(own.best.parts for own in ranked)])
         return Answer(np.array([len(splits)]), splits, parts, totals[None])

@@ -22,6 +22,7 @@ from dtree.grow.level_wise.batches import (
 from dtree.grow.level_wise.counting import count_nodes, look_inside
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.level_wise.moving import Moves
+from dtree.grow.nodes import NODE
 from dtree.grow.plan import Plan
 from dtree.splits.threshold.refinement import found_capacity
 
@@ -51,12 +52,12 @@ class LevelSearch:
         self.kept: list[Kept] = []
 
     def primaries(
-        self, wanted: np.ndarray, families: Families, totals: np.ndarray, seeds: np.ndarray
+        self, wanted: np.ndarray, families: Families, totals: np.ndarray, items: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Answer]]:
         """Yield frontier nodes and their splits, until all in the mask `wanted` are done."""
         above, self.kept = self.kept, []
         size = self._histogram_bytes(self.plan.primary.layout.bin_stats)
-        batches = list(self._batches(wanted, families, above, size, totals, seeds))
+        batches = list(self._batches(wanted, families, above, size, totals, items))
         keep = size * sum(len(batch.nodes) for batch, _ in batches) <= self._wave_bytes
         del above
         for wave in self._waves(batches, size):
@@ -71,7 +72,8 @@ class LevelSearch:
         wanted = primaries.first_split >= 0
         nobody = np.full(len(wanted), -1)
         size = self._histogram_bytes(self.plan.surrogate.layout.bin_stats)
-        batches = list(self._batches(wanted, Families(nobody, nobody), [], size, None, nobody))
+        items = np.zeros(len(wanted), NODE)
+        batches = list(self._batches(wanted, Families(nobody, nobody), [], size, None, items))
         for wave in self._waves(batches, size):
             for _, batch, answer in self._search(wave, primaries):
                 yield batch.nodes, answer
@@ -91,7 +93,7 @@ class LevelSearch:
         above: list[Kept],
         size: int,
         totals: np.ndarray | None,
-        seeds: np.ndarray,
+        items: np.ndarray,
     ) -> Iterator[tuple[Batch, Kept | None]]:
         shares = min(len(self.frontier.threads), _MOST_BATCHES_AT_ONCE)
         most = max(-(-int(wanted.sum()) // shares), _SMALLEST_BATCH[self.runner.is_local] // size)
@@ -101,7 +103,7 @@ class LevelSearch:
         def batch(counted: np.ndarray, derived: np.ndarray, parent_slots: np.ndarray) -> Batch:
             nodes = np.concatenate([counted, derived])
             slots, own = np.flatnonzero(wanted[nodes]), None if totals is None else totals[nodes]
-            return Batch(nodes, len(counted), parent_slots, slots, own, seeds[nodes])
+            return Batch(nodes, len(counted), parent_slots, slots, own, items[nodes])
 
         for kept in above:
             mine = np.isin(families.parent, kept.nodes) & wanted

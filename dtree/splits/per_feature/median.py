@@ -1,5 +1,8 @@
 """Two-way splits that lower the absolute error about the children's medians.
 
+For another quantile q, read it for the median, and add (2q - 1) x (target - value) to a row's
+error, which makes that twice the pinball loss.
+
 A node's rows are sorted by each feature and by the target. An item is a row's weight at its rank
 of the target. `median_grid` has the search for nodes with too many rows for that.
 """
@@ -15,6 +18,7 @@ from dtree.native.machine import address_of, peek, signed, unsigned
 from dtree.native.numerics import sort_order
 from dtree.native.struct import Floats, Floats2D, Ints
 from dtree.splits.gains import first_tie
+from dtree.splits.monotonic import in_order
 from dtree.splits.per_feature.search import PerFeatureSearch
 from dtree.splits.rules import allowed, improves, leaf_limits
 from dtree.splits.search import load_feature
@@ -79,8 +83,9 @@ def _unlink(lower: np.ndarray, higher: np.ndarray, rank: int) -> None:
 
 
 @subroutine
-def _sweep(search: "MedianSearch", n: int, upward: bool, joins: bool, out: np.ndarray) -> None:
-    """For each cut of `sequence`, the error of the groups above it or, if not upward, below it.
+def _sweep(search: "MedianSearch", n: int, upward: bool, joins: bool) -> None:
+    """For each cut of `sequence`, the error and median of the groups above it or, if not upward,
+    below it.
 
     All the items start in a list linked by rank, and leave it a group at a time. The median then
     moves by few links, so the sweep is linear.
@@ -88,6 +93,8 @@ def _sweep(search: "MedianSearch", n: int, upward: bool, joins: bool, out: np.nd
     ranks, weights, values = search.item_rank, search.item_weight, search.values
     held, counts, lower, higher = search.held, search.counts, search.lower, search.higher
     last, weight, total = search.n_ranks, 0.0, 0.0
+    out, medians = search.errors[signed(upward)], search.medians[signed(upward)]
+    quantile = search.settings.criterion.quantile
     for rank in range(last + 2):
         held[rank], counts[rank], lower[rank], higher[rank] = 0.0, 0, rank - 1, rank + 1
     for i in range(0 if joins else search.starts[1], search.starts[n + 1]):
@@ -101,9 +108,9 @@ def _sweep(search: "MedianSearch", n: int, upward: bool, joins: bool, out: np.nd
     for step in range(n + 1):
         for up in range(2):
             while (
-                higher[median] <= last and 2 * (weight_below + held[median]) < weight
+                higher[median] <= last and weight_below + held[median] < quantile * weight
                 if up
-                else lower[median] > 0 and 2 * weight_below > weight
+                else lower[median] > 0 and weight_below > quantile * weight
             ):
                 passed, sign = (median, 1.0) if up else (lower[median], -1.0)
                 weight_below += sign * held[passed]
@@ -113,6 +120,8 @@ def _sweep(search: "MedianSearch", n: int, upward: bool, joins: bool, out: np.nd
                 median = higher[median] if up else lower[median]
         cut = step if upward else n - step
         out[cut] = total - 2 * total_below + values[median] * (2 * weight_below - weight)
+        out[cut] += (2 * quantile - 1) * (total - values[median] * weight)
+        medians[cut] = values[median]
         if step == n:
             return
         g = search.sequence[cut if upward else cut - 1]
@@ -133,11 +142,11 @@ def _sweep(search: "MedianSearch", n: int, upward: bool, joins: bool, out: np.nd
 def _score_sequence(search: "MedianSearch", n: int) -> float:
     """Fill the table's gains for the groups in the order of `sequence`, and return the best."""
     table, settings, best = search.table, search.settings, -1.0
-    left, right = search.errors[0], search.errors[1]
+    left, right, medians = search.errors[0], search.errors[1], search.medians
     for side in range(table.n_sides):
         learns = table.n_sides == 2
-        _sweep(search, n, side < 0, side == 1, left)
-        _sweep(search, n, side >= 0, learns and side == 0, right)
+        _sweep(search, n, side < 0, side == 1)
+        _sweep(search, n, side >= 0, learns and side == 0)
         error = left[n] if side else right[0]
         rows, weight = (table.missing[ROWS], table.missing[WEIGHT]) if side else (0.0, 0.0)
         for cut in range(1, n + 1):
@@ -153,6 +162,7 @@ def _score_sequence(search: "MedianSearch", n: int) -> float:
             gain = error - left[cut] - right[cut]
             gain = gain if gain > 1e-13 * error else 0.0
             valid &= gain >= search.min_relative_gain * error
+            valid &= in_order(table.direction * (cut < n), medians[0, cut], medians[1, cut])
             table.gains[side, cut] = gain if valid else -1.0
             best = max(best, table.gains[side, cut])
     return best
@@ -165,7 +175,7 @@ def _order_levels(search: "MedianSearch", n: int, subset: int) -> None:
     for g in range(n):
         rest, i = 0.0, search.starts[g + 1]
         for other in range(i, i if subset else search.starts[g + 2]):
-            rest += weights[other] / 2
+            rest += weights[other] * search.settings.criterion.quantile
         while rest > weights[i] and i + 1 < search.starts[g + 2]:
             rest, i = rest - weights[i], i + 1
         table.keys[g] = (subset >> g) & 1 if subset else search.item_rank[i]
@@ -195,10 +205,10 @@ def _propose(
         if nominal:
             _order_levels(search, n, subset)
         gain = _score_sequence(search, n)
-        if not improves(gain, split.worth):
+        if not improves(gain * search.unit, split.worth):
             continue
         cut, side = first_tie(table, gain)
-        split.worth, split.n_branches = table.gains[side, cut], 2
+        split.worth, split.n_branches = table.gains[side, cut] * search.unit, 2
         split.gain = split.worth * search.gain_scale
         if table.n_sides == 2:
             split.missing = 1 - side
@@ -213,6 +223,7 @@ def _propose(
 
 class MedianSearch(PerFeatureSearch):
     min_relative_gain: float
+    unit: float  # The criterion's.
     gain_scale: float  # To the units of a regression's gains, which are a scaled target's squares.
     # Of the node, by rank.
     n_ranks: int
@@ -227,7 +238,8 @@ class MedianSearch(PerFeatureSearch):
     item_rank: Ints
     item_weight: Floats
     sequence: Ints
-    errors: Floats2D
+    errors: Floats2D  # Of the left child and the right, by cut.
+    medians: Floats2D
     # The sweep's list, by rank.
     held: Floats
     counts: Ints
@@ -245,4 +257,4 @@ class MedianSearch(PerFeatureSearch):
         self.allocate(np.empty, n_rows, "item_rank", "item_weight")
         self.allocate(np.empty, n_groups, "starts", "group_rows", "sequence")
         self.allocate(np.zeros, n_ranks, "counts", "lower", "higher", "values", "held")
-        self.errors = np.empty((2, n_groups))
+        self.errors, self.medians = np.empty((2, 2, n_groups))

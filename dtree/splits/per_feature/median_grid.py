@@ -4,9 +4,12 @@ The rows are counted on a grid: groups of one feature's values by cells of the t
 brackets the gain of each cut between groups, and bounds that of the cuts inside a group. Groups
 that might hold the best cut are divided, as are the cells that hold their children's medians,
 until one cut is left with its exact gain. No grid grows with the number of rows.
+
+Other quantiles than the median are as in `median`.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -101,17 +104,21 @@ def count_grid(
 class _Sides:
     """What a grid says of some sets of rows, given as their totals (sets, cells, n_stats)."""
 
-    def __init__(self, layout: Layout, totals: np.ndarray, cell_keys: np.ndarray) -> None:
+    def __init__(
+        self, layout: Layout, quantile: float, totals: np.ndarray, cell_keys: np.ndarray
+    ) -> None:
         rows, values = decode(layout, totals.reshape(-1, totals.shape[-1]))
         values = values.reshape(*totals.shape[:2], -1)
         weights, sums = values[..., WEIGHT], values[..., SUM]
         self.rows, self.up_to = rows.reshape(len(totals), -1).sum(axis=1), weights.cumsum(axis=1)
         self.weight, each = self.up_to[:, -1], np.arange(len(totals))
-        self.cell = cell = (2 * self.up_to >= self.weight[:, None]).argmax(axis=1)
+        self.cell = cell = (self.up_to >= quantile * self.weight[:, None]).argmax(axis=1)
         own, own_sum, summed = weights[each, cell], sums[each, cell], sums.cumsum(axis=1)
         # For m in the median's cell, the error of the rows outside it is m x slope + rest.
         slope = 2 * self.up_to[each, cell] - own - self.weight
         rest = summed[:, -1] - 2 * summed[each, cell] + own_sum
+        slope -= (2 * quantile - 1) * self.weight
+        rest += (2 * quantile - 1) * summed[:, -1]
         low, high = ((key_floats(cell_keys[cell]) - layout.centre) * layout.target_scale).T
         self.most_error = rest + np.minimum(
             low * (slope - own) + own_sum, high * (slope + own) - own_sum
@@ -121,13 +128,13 @@ class _Sides:
         self.least_error = np.where(low == high, self.most_error, rest + self.mean * slope)
 
 
-def _median_cells(smaller: np.ndarray, larger: np.ndarray) -> np.ndarray:
+def _median_cells(quantile: float, smaller: np.ndarray, larger: np.ndarray) -> np.ndarray:
     """The first and last cell where the median can be, of any set of rows between two nested ones.
 
     Each is given as its weight up to each cell. The extremes add only low rows, or only high ones.
     """
-    lead, more = 2 * smaller - smaller[:, -1:], larger - smaller
-    first, last = (lead + more >= 0), (lead - (more[:, -1:] - more) >= 0)
+    lead, more = smaller - quantile * smaller[:, -1:], larger - smaller
+    first, last = lead + (1 - quantile) * more >= 0, lead - quantile * (more[:, -1:] - more) >= 0
     return np.stack([first.argmax(axis=1), last.argmax(axis=1)], axis=1)
 
 
@@ -166,6 +173,8 @@ class FeatureSearch:
         self.asked: np.ndarray | None = None
         self.order: np.ndarray | None = None
         self.n_missing, self.error = 0, 0.0
+        self.quantile = settings.criterion.quantile
+        self.direction = int(settings.directions[feature]) if len(settings.directions) else 0
 
     def next_grid(self, bar: float) -> Grid | None:
         """The grid for the most promising of the cuts that could gain more than `bar`."""
@@ -202,7 +211,8 @@ class FeatureSearch:
         if len(totals) == 0:
             return
         whole = totals.sum(axis=0, keepdims=True) + missing * settings.learn_missing
-        node, below = _Sides(layout, whole, cell_keys), self._left_of_cuts(totals, cell_keys)
+        sides = partial(_Sides, layout, self.quantile, cell_keys=cell_keys)
+        node, below = sides(whole), self._left_of_cuts(totals, cell_keys)
         windows = np.zeros(len(below) - 1, _WINDOW)
         numbers = np.arange(len(windows))
         windows["low"], windows["high"] = (numbers, numbers) if self.nominal else keys.T
@@ -213,7 +223,7 @@ class FeatureSearch:
         gains = np.empty((len(windows), n_sides))
         for side in range(n_sides):
             on_left = below + missing * side
-            left, right = (_Sides(layout, own, cell_keys) for own in (on_left, whole - on_left))
+            left, right = sides(on_left), sides(whole - on_left)
             least = np.maximum(node.least_error - left.most_error - right.most_error, 0)
             most = np.maximum(node.most_error - left.least_error - right.least_error, 0)
             big_left, big_right = (
@@ -221,20 +231,28 @@ class FeatureSearch:
                 for own in (left, right)
             )
             allowed = (big_left & big_right)[1:]
-            gains[:, side] = np.where(allowed, least[1:], -1)
+            # Medians in one cell are in no known order until the cell has one value.
+            rise = self.direction * (right.cell - left.cell)
+            rise[-1] = 1  # The last cut only parts off the missing values.
+            unsure = (rise == 0) & np.diff(cell_keys[left.cell]).any(axis=1) & (self.direction != 0)
+            allowed &= rise[1:] >= 0
+            gains[:, side] = np.where(allowed & ~unsure[1:], least[1:], -1)
             # Each child's median lies in a range of cells, wherever in the group the cut is.
             spans = np.where(
                 several[:, None, None],
-                np.stack([_median_cells(left.up_to[:-1], left.up_to[1:]),
-                          _median_cells(right.up_to[1:], right.up_to[:-1])], axis=1),
+                np.stack([_median_cells(self.quantile, left.up_to[:-1], left.up_to[1:]),
+                          _median_cells(self.quantile, right.up_to[1:], right.up_to[:-1])], axis=1),
                 np.stack([left.cell[1:], right.cell[1:]], axis=1)[..., None],
             )  # fmt: skip
             windows["medians"][:, 2 * side : 2 * side + 2] = cell_keys[spans, [0, 1]]
-            # A row that changes sides changes the error by at most the gap between the medians.
+            # A row that changes sides changes the error by at most the gap between the medians,
+            # times the error's steeper slope.
             ends = values[spans, [0, 1]]
             gap = np.maximum(ends[:, 0, 1] - ends[:, 1, 0], ends[:, 1, 1] - ends[:, 0, 0])
+            gap *= 2 * max(self.quantile, 1 - self.quantile)
             inside = (most[:-1] + most[1:] + np.diff(left.weight) * gap) / 2
-            inside = np.where(several & big_left[1:] & big_right[:-1], inside, -1)
+            rises = (self.direction * (spans[:, 1, ::-1] - spans[:, 0]) >= 0).any(axis=1)
+            inside = np.where(several & rises & big_left[1:] & big_right[:-1], inside, -1)
             bound = np.maximum(inside, np.where(allowed, most[1:], -1))
             windows["bound"] = np.maximum(windows["bound"], bound)
         if gains.max() > self.best.gain * (1 + TIE) or self.best.gain < 0 <= gains.max():
@@ -252,7 +270,8 @@ class FeatureSearch:
             return np.concatenate([np.zeros_like(totals[:1]), below])
         if self.nominal:
             if self.order is None:
-                self.order = np.argsort(_Sides(self.layout, totals, cell_keys).mean, kind="stable")
+                levels = _Sides(self.layout, self.quantile, totals, cell_keys)
+                self.order = np.argsort(levels.mean, kind="stable")
             totals = totals[self.order]
         return np.concatenate([np.zeros_like(totals[:1]), totals.cumsum(axis=0)])
 

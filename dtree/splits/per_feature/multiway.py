@@ -13,6 +13,8 @@ from dtree.native.machine import signed
 from dtree.native.numerics import copy_to, sort_order
 from dtree.native.struct import Floats2D, Indices
 from dtree.splits.categories import best_subset
+from dtree.splits.gains import score_cuts
+from dtree.splits.monotonic import clipped_drop, in_order, is_constrained, kept_gain
 from dtree.splits.per_feature.runs import merge_runs, move_cuts, try_all_runs
 from dtree.splits.per_feature.scorer import (
     MultiwayScorer,
@@ -71,6 +73,33 @@ def _logworth(
 
 
 @subroutine
+def _pool_branches(search: "MultiwaySearch", n: int, n_branches: int, feature: int) -> None:
+    table, scorer = search.table, search.scorer
+    pool(scorer, scorer.branch, n, n_branches)
+    if table.n_sides == 2 and not search.bins.nominal[feature]:
+        for m in range(WEIGHT, FIRST + 1):
+            scorer.pools[m, 1 + scorer.branch[n]] += table.missing[m]
+
+
+@subroutine
+def _constrained(
+    search: "MultiwaySearch", gain: float, n: int, n_branches: int, feature: int
+) -> float:
+    """The gain that the constraints leave to the scorer's division, or -1."""
+    _pool_branches(search, n, n_branches, feature)
+    table, pools, last, clipped, free = search.table, search.scorer.pools, 0.0, 0.0, 0.0
+    for b in range(n_branches):
+        weight, mean = pools[WEIGHT, 1 + b], table.means[FIRST]
+        value = pools[FIRST, 1 + b] / weight
+        follows = 0 < b <= search.scorer.branch[n - 1]  # The branch of missing values has no order.
+        if not in_order(table.direction * follows, last, value):
+            return -1.0
+        clipped += weight * clipped_drop((table.lowest, table.highest), value, mean)
+        free, last = free + weight * (value - mean) ** 2, value
+    return kept_gain(max(gain, 0.0), clipped, free)
+
+
+@subroutine
 def _wins(
     search: "MultiwaySearch", slot: int, gain: float, n: int, n_branches: int, split: Any
 ) -> bool:
@@ -78,14 +107,17 @@ def _wins(
     table, scorer = search.table, search.scorer
     if gain == -np.inf or (gain <= table.negligible and search.settings.needs_gain):
         return False
+    feature = signed(split.feature)
+    if is_constrained(search.settings) and n_branches > 2:  # A pair's gain is already amended.
+        gain = _constrained(search, gain, n, n_branches, feature)
+        if gain < 0:
+            return False
     worth = gain = gain if gain > table.negligible else 0.0
     if search.ranking == LOGWORTH:
-        worth = _logworth(search, slot, signed(split.feature), gain, n_branches)
+        worth = _logworth(search, slot, feature, gain, n_branches)
     elif search.ranking == GAIN_RATIO:
         whole = table.node[WEIGHT]
-        pool(scorer, scorer.branch, n, n_branches)
-        if table.n_sides == 2 and not search.bins.nominal[split.feature]:
-            scorer.pools[WEIGHT, 1 + scorer.branch[n]] += table.missing[WEIGHT]
+        _pool_branches(search, n, n_branches, feature)
         bits = information(whole - table.whole[WEIGHT], whole)
         for b in range(n_branches):
             bits += information(scorer.pools[WEIGHT, 1 + b], whole)
@@ -114,6 +146,17 @@ def _divide_runs(search: "MultiwaySearch", n: int, n_runs: int, with_missing: in
 
 
 @subroutine
+def _best_allowed_cut(search: "MultiwaySearch", n: int, side: int) -> float:
+    """As `_divide_runs` for two, among the cuts that keep the constraints."""
+    score_cuts(search.table, search.settings, signed(1), n - 1)
+    gains, cuts = search.table.gains[side], search.scorer.cuts
+    cuts[0], cuts[1], cuts[2] = 0, 1, n
+    for cut in range(2, n):
+        cuts[1] = cut if improves(gains[cut], gains[cuts[1]]) else cuts[1]
+    return gains[cuts[1]] if gains[cuts[1]] >= 0 else -np.inf
+
+
+@subroutine
 def _propose_cuts(
     search: "MultiwaySearch", slot: int, n: int, split: Any, parts: np.ndarray
 ) -> None:
@@ -125,8 +168,12 @@ def _propose_cuts(
             with_missing = (n_runs if turn == n_branches else n_runs - 1 - turn) if learns else -1
             if n_runs > n:
                 continue
-            gain = _divide_runs(search, n, n_runs, with_missing)
-            if search.ranking == GAIN_RATIO and gain > -np.inf:
+            constrained = is_constrained(search.settings)
+            if constrained and n_runs == n_branches == 2:
+                gain = _best_allowed_cut(search, n, signed(with_missing == 0))
+            else:
+                gain = _divide_runs(search, n, n_runs, with_missing)
+            if (constrained or search.ranking == GAIN_RATIO) and gain > -np.inf:
                 _label_runs(scorer, n_runs)
                 scorer.branch[n] = with_missing
             if _wins(search, slot, gain, n, n_branches, split):

@@ -27,7 +27,14 @@ from dtree.native.machine import (
 from dtree.native.numerics import copy_to, sort_spread, zero
 from dtree.native.struct import Bytes, Floats, Indices, Ints, Ints2D, Struct
 from dtree.splits.gains import bound_groups, score_cuts
-from dtree.splits.search import Search, Windows, could_matter, note_groups, update_bar
+from dtree.splits.search import (
+    Search,
+    Windows,
+    could_matter,
+    load_constraints,
+    note_groups,
+    update_bar,
+)
 from dtree.tree.keys import LARGEST, MISSING, gather_keys, key_number
 
 _RUN = 4096  # Rows whose codes stay in the cache from one feature to the next.
@@ -318,6 +325,7 @@ def resolve(search: Search, asked: Windows, found: Found) -> None:
         n = list_groups(search, asked, found, i)
         missing = search.histograms[slot, search.bins.start[feature]]
         set_feature(table, layout, search.totals[slot], missing, settings.learn_missing)
+        load_constraints(search, slot, feature)
         accumulate(table, layout, found.stats, asked.prefixes[i], n)
         gain = score_cuts(table, settings, signed(1), n - 1)
         if gain > search.best[slot, feature]:
