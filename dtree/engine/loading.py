@@ -11,6 +11,7 @@ from dtree.data.blocks import (
     RawRun,
     encode_chunks,
 )
+from dtree.data.cutting import even_runs, full_runs
 from dtree.data.request import Request
 from dtree.data.schema import Schema, check_survey, conclude
 from dtree.data.sources.source import Source
@@ -76,9 +77,9 @@ def _encode_shared(
     )
     _narrow_bins(schema, [ranges for _, ranges in done])
     n_shards = 1 if schema.n_rows < _SMALLEST_SHARD else n_threads
-    cuts = [schema.n_rows * i // n_shards for i in range(n_shards + 1)]
-    shards = [Shard(block, cuts[i], cuts[i + 1]) for i in range(n_shards)]
-    return Dataset(schema, runner, shards, np.diff(cuts), whole=block)
+    shards = [Shard(block, *run) for run in even_runs(schema.n_rows, n_shards)]
+    sizes = np.array([shard.stop - shard.start for shard in shards])
+    return Dataset(schema, runner, shards, sizes, whole=block)
 
 
 def _encode_apart(
@@ -130,13 +131,7 @@ def _encode_block(
 
 def _groups(feeds: list[Feed], n_rows: int) -> list[list[Feed]]:
     """Join small neighbours into runs of at most `n_rows`."""
-    groups: list[list[Feed]] = []
-    for feed in feeds:
-        if groups and feed.start + feed.n_rows - groups[-1][0].start <= n_rows:
-            groups[-1].append(feed)
-        else:
-            groups.append([feed])
-    return groups
+    return [feeds[run] for run in full_runs((feed.n_rows for feed in feeds), n_rows)]
 
 
 def _narrow_bins(schema: Schema, ranges: list[np.ndarray]) -> None:

@@ -136,7 +136,7 @@ def _scan(
     progress.stage("Scanning", len(pieces))
     threads = runner.threads()
     if reading.n_rows is None and pieces and dask.is_dask_collection(pieces[0]):
-        call = dask.delayed(_PieceScanner(reading), pure=False)
+        call = dask.delayed(partial(_scan_piece, reading=reading, start=0), pure=False)
         scans = runner.submit_delayed([call(p, dask_key_name=task_key("scan")) for p in pieces])
     else:
         starts = np.cumsum([0] + [piece.n_rows or 0 for piece in pieces]).tolist()
@@ -149,8 +149,7 @@ def _scan(
     reports = scans
     if reading.keep and not runner.is_local:
         reports = [runner.submit(_report, s, worker=w) for s, w in zip(scans, workers, strict=True)]
-    reports = runner.gather(runner.reduce(_merge_reports, reports, request))
-    survey, outlines, _, receipt = _merge_reports(reports, request)
+    survey, outlines, _, receipt = runner.merged(_merge_reports, reports, request)
     source.accept(receipt)
 
     survey.read_as = request.read_as
@@ -165,14 +164,6 @@ def _scan(
             feeds.append(Feed(piece, start, piece.n_rows, tuple(c[1] for c in outline), worker))
             start += piece.n_rows
     return reading, survey, feeds, all(chunk[2] for outline in outlines for chunk in outline)
-
-
-class _PieceScanner:
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-
-    def __call__(self, piece: Piece) -> _Scanned:
-        return _scan_piece(piece, self.reading, 0)
 
 
 def _scan_piece(piece: Piece, reading: Reading, start: int) -> _Scanned:
@@ -300,7 +291,7 @@ def _count_again(survey: Survey, feeds: list[Feed], reading: Reading, runner: Ru
         submit_feeds(runner, _look_again, [feed], reading, request, shared, feed.start, n_rows)
         for feed in feeds
     ]
-    samples, counts = _merge_looks(runner.gather(runner.reduce(_merge_looks, tasks)))
+    samples, counts = runner.merged(_merge_looks, tasks)
     survey.samples += samples
     for name, exact in counts.items():
         column = survey.columns[name]
@@ -342,7 +333,7 @@ def _restore_text(survey: Survey, feeds: list[Feed], reading: Reading, runner: R
         if len(summary.levels):
             shared = runner.share(summary)
             tasks = [submit_feeds(runner, _find_text, [f], reading, name, shared) for f in feeds]
-            found = _merge_text(runner.gather(runner.reduce(_merge_text, tasks)))
+            found = runner.merged(_merge_text, tasks)
         text = pa.array([found[place] for place in range(len(summary.levels))], pa.string())
         column.levels = replace(summary, levels=text, digested=False)
 

@@ -1,10 +1,10 @@
 """Runs a predictor's method now, over a piece of a source or a table in memory."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from dtree.data.cutting import even_runs
 from dtree.data.sources.source import Piece
 from dtree.data.sources.tables import TablePiece, TableSource
 from dtree.engine.runner import ThreadRunner
@@ -41,12 +41,11 @@ def run_table(
     if work < _LEAST_WORK_FOR_A_THREAD:
         return run_piece(predictor, method, TablePiece(table), rows, out)
     n_pieces = min(runner.n_threads, table.n_rows, work // _LEAST_WORK_FOR_A_THREAD)
-    cuts = [table.n_rows * i // n_pieces for i in range(n_pieces + 1)]
     rows = min(rows, rows_to_score(predictor, [method], runner.budget))
     runner.wait(
         [
             runner.submit(run_piece, predictor, method, TablePiece(table, a, b), rows, out[a:b])
-            for a, b in pairwise(cuts)
+            for a, b in even_runs(table.n_rows, n_pieces)
         ]
     )
     return out

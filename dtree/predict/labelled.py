@@ -110,7 +110,7 @@ def summarise_rows(
     job = _Job(names, categories, target, weight, max_rows, summarise, merge, unseen_classes)
 
     def finish(tasks: list[Handle]) -> Any:
-        total, receipt = _merge(runner.gather(runner.reduce(_merge, tasks, job)), job)
+        total, receipt = runner.merged(_merge, tasks, job)
         source.accept(receipt)
         if total is None and not (target or weight):
             raise ValueError(f"There are no rows in {source.origin}.")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from dtree.data.cutting import even_runs
 from dtree.data.sources.source import Batch, Piece, Source
 from dtree.engine.memory import Budget
 from dtree.engine.scanning import chunk_rows
@@ -63,4 +64,4 @@ def cut_pieces(pieces: Sequence[Piece], max_rows: int) -> Iterator[Piece]:
         if (n := -(-n_rows // max_rows)) < 2:
             yield piece
         else:
-            yield from (_Stretch(piece, n_rows * i // n, n_rows * (i + 1) // n) for i in range(n))
+            yield from (_Stretch(piece, *run) for run in even_runs(n_rows, n))
