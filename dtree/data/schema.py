@@ -48,6 +48,7 @@ class Schema:
     classes: np.ndarray | None = None  # The target's levels, in the type that they came in.
     ranked: tuple[int, ...] = ()  # The categories with too many levels for bins.
     possible_codes: tuple[int, ...] = ()  # Whole numbers that the table holds as text.
+    dated: tuple[int, ...] = ()  # The dates and timestamps whose parts are to be derived.
 
     @property
     def n_classes(self) -> int:
@@ -149,7 +150,12 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
     codes = tuple(
         i for i in from_text if features[i].kind == "integer" and request.max_exact_levels
     )
-    request = replace(request, keep_raw=True) if ranked or codes else request
+    dated = tuple(
+        i
+        for i, own in enumerate(features)
+        if own.kind in ("date", "timestamp") and own.name in request.date_parts
+    )
+    request = replace(request, keep_raw=True) if ranked or codes or dated else request
     fills = {}
     if request.missing == "impute":
         for i, name in enumerate(request.features):
@@ -208,6 +214,7 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
         classes,
         ranked,
         codes,
+        dated,
     )
 
 

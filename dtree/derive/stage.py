@@ -141,7 +141,7 @@ def _grower_schema(schema: Schema, columns: Sequence[DerivedColumn], places: lis
     grown = make_bins(features, lows, tops)
     for i in set(range(len(spans))) - set(places):
         grown.high[grown.start[i] + 1 : grown.start[i + 1]] = bins.high[spans[i]]
-    return replace(schema, features=features, bins=grown, fills=fills, ranked=())
+    return replace(schema, features=features, bins=grown, fills=fills, ranked=(), dated=())
 
 
 def _narrow(bins: Bins, own: Bins, places: list[int], ranges: np.ndarray) -> None:

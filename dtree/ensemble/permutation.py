@@ -57,7 +57,7 @@ class Lottery:
 
 def _as_held(predictor: Predictor) -> list[Feature]:
     """Integers are held as floats, since they may arrive so if one is missing."""
-    wide = {predictor.features[i].name for i in wide_integers(predictor.trees)}
+    wide = {predictor.trees[0].features[i].name for i in wide_integers(predictor.trees)}
     return [
         Feature(own.name, "float", "float64", reading=own.reading)
         if own.kind == "integer" and own.name not in wide

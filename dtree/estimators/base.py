@@ -89,6 +89,12 @@ class Model(BaseEstimator, metaclass=Declared):
         "A category with more levels has them ranked once, by cross-fitted means of the target. "
         "None searches each node's best subset, as rpart does, which fits noise in many levels.",
     )
+    date_parts: Any = param(
+        "auto",
+        one_of("auto") | BOOLEAN,
+        "Whether splits may ask for a date's weekday, month, day of the month and hour. 'auto' is "
+        "True, but for a single tree whose size is given.",
+    )
     categorical_features: Any = param(
         None, LIST | NONE, "Columns to treat as categories although their type is not one."
     )
@@ -457,6 +463,7 @@ class Model(BaseEstimator, metaclass=Declared):
             missing=self.missing,
             fill_values=self.fill_value,
             max_exact_levels=self.max_exact_levels,
+            date_parts=frozenset(features if self._takes_date_parts() else ()),
             **options,
         )
         dataset = load(source, request, runner, progress)
@@ -520,6 +527,9 @@ class Model(BaseEstimator, metaclass=Declared):
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         """Further fields of the `Request`. Give other columns their roles here."""
         return {}
+
+    def _takes_date_parts(self) -> bool:
+        return bool(self.date_parts)
 
     def _check_groups(self) -> None:
         """Refuse groups if rows would be held out without regard to them."""

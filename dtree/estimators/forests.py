@@ -31,6 +31,12 @@ from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.level_sets import with_level_sets
 
+_READING = (
+    "features", "exclude", "max_exact_levels", "date_parts", "categorical_features", "missing",
+    "fill_value", "max_bins",
+)  # fmt: skip
+# A tree that lacks one of these has no use for it.
+_MOOT = ("max_bins", "max_exact_levels", "date_parts", "random_state", "n_jobs", "verbose")
 _SHARED_STATE = (
     "target_name_", "weight_name_", "n_features_in_", "feature_names_in_", "classes_",
     "feature_positions_", "class_shares_", "positive_class_", "group_name_",
@@ -267,7 +273,7 @@ class Bagging(Forest):
         if is_classifier(template) != is_classifier(self):
             raise ValueError(f"A {type(self).__name__} cannot bag a {name}.")
         for unknown in self._overrides().keys() - type(template)._parameters.keys():
-            if unknown not in ("max_bins", "max_exact_levels", "random_state", "n_jobs", "verbose"):
+            if unknown not in _MOOT:
                 raise ValueError(f"{unknown} does not apply to a {name}.")
         self._new_member()._check_parameters()
 
@@ -275,15 +281,7 @@ class Bagging(Forest):
         # This is a copy that `fit` made. It reads the data as its trees would.
         member = self._new_member()
         reader = type(self)(**self.get_params(deep=False))
-        for name in (
-            "features",
-            "exclude",
-            "max_exact_levels",
-            "categorical_features",
-            "missing",
-            "fill_value",
-            "max_bins",
-        ):
+        for name in _READING:
             setattr(reader, name, getattr(member, name))
         Model._fit_once(reader, *arguments)
         self._set_state(reader._state())

@@ -35,6 +35,7 @@ class QuinlanTree(Classifier, SingleTree):
     criterion: str = fixed("entropy")  # The unit of the tree's gains and impurities.
     max_bins: int | None = fixed(None)
     max_exact_levels: int | None = fixed(None)
+    date_parts: bool = fixed(False)
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         return super()._request_options(roles) | {"keep_unused_levels": True}

@@ -15,7 +15,7 @@ _BY_ROW = ("oob_decision_function_", "oob_prediction_")
 # A reader of format 1 would ignore these, and predict otherwise.
 _NEWER_STATE = ("feature_positions_", "threshold_", "shrinkage_")
 # It would refuse these, so they are left out while they have their defaults.
-_NEWER_PARAMETERS = ("exclude", "max_exact_levels", "shrinkage")
+_NEWER_PARAMETERS = ("exclude", "max_exact_levels", "date_parts", "shrinkage")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:

@@ -101,6 +101,9 @@ class DecisionTree(Growth, SingleTree):
         sizes = self.max_leaf_nodes, self.cp, self.ccp_alpha, self.cv, self.validation
         return "size" if self.max_depth == "auto" and all(own is None for own in sizes) else None
 
+    def _takes_date_parts(self) -> bool:
+        return self._pruning == "size" if self.date_parts == "auto" else self.date_parts
+
     def _depth(self) -> int | None:
         return _GIVEN_DEPTH if self.max_depth == "auto" else self.max_depth
 

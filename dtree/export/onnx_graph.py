@@ -18,7 +18,10 @@ from dtree.export.onnx_inputs import Input, model_inputs, unused_name
 from dtree.export.onnx_walk import Walk
 from dtree.predict.links import logistic, softmax
 from dtree.predict.predictor import Predictor
+from dtree.tree.features import Feature
+from dtree.tree.formulas import evaluate
 from dtree.tree.keys import MISSING, key_floats
+from dtree.tree.routing import used_features
 from dtree.tree.tree import offsets
 
 _OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
@@ -29,13 +32,18 @@ def to_onnx(predictor: Predictor, title: str) -> onnx.ModelProto:
     trees, inputs = predictor.trees, model_inputs(predictor)
     taken = {given.name for given in inputs}
     op = Builder(taken)
+    by_place = {given.index: given for given in inputs}
+    split_on = [
+        by_place.get(i) or _derived(op, i, trees[0].features[i], by_place)
+        for i in used_features(trees).tolist() or [0]
+    ]
     as_floats = {
         given.index
-        for given in inputs
+        for given in split_on
         if given.feature.kind in ("integer", "boolean") and given.dtype.kind == "f"
     }
-    ranks = Ranks(trees, [given.index for given in inputs], as_floats)
-    walk = Walk(op, [_rank(op, given, ranks.cuts[given.index]) for given in inputs], len(trees))
+    ranks = Ranks(trees, [given.index for given in split_on], as_floats)
+    walk = Walk(op, [_rank(op, given, ranks.cuts[given.index]) for given in split_on], len(trees))
     ends = walk.ends(build_automaton(trees, ranks, shares_out=False))
     if any(tree.spreads for tree in trees):
         automaton = build_automaton(trees, ranks, shares_out=True)
@@ -71,6 +79,31 @@ def to_onnx(predictor: Predictor, title: str) -> onnx.ModelProto:
     )
 
 
+def _derived(op: Builder, index: int, feature: Feature, inputs: dict[int, Input]) -> Input:
+    """A recipe's values, as though they were one more input."""
+    recipe = feature.recipe
+    assert recipe is not None
+    sources = [inputs[i] for i in recipe.sources]
+    dtype = np.dtype(np.float64 if recipe.is_float else np.int64)
+
+    def step(sign: str, left: Any, right: Any) -> str:
+        if sign == "//":  # Div rounds toward zero.
+            return op("Div", op("Sub", left, op("Mod", left, right)), right)
+        return op({"+": "Add", "-": "Sub", "*": "Mul", "%": "Mod"}[sign], left, right)
+
+    kind = DOUBLE if recipe.is_float else INT
+    found: Any = evaluate(
+        recipe.formula, lambda place: op("Cast", sources[place].name, to=kind), dtype.type, step
+    )
+    for given in sources:
+        found = op("Where", _is_missing(op, given), np.nan if recipe.is_float else MISSING, found)
+    return Input(index, feature, found, dtype)
+
+
+def _is_missing(op: Builder, given: Input) -> str:
+    return op("IsNaN", given.name) if given.dtype.kind == "f" else op("Equal", given.name, MISSING)
+
+
 def _rank(op: Builder, given: Input, keys: np.ndarray) -> str:
     if given.feature.is_category and given.dtype.kind != "f" and given.feature.levels:
         listed = {
@@ -90,10 +123,8 @@ def _rank(op: Builder, given: Input, keys: np.ndarray) -> str:
             "Equal", op("Gather", np.append(np.nan, given.levels[order]), passed), given.name
         )
         return op("Where", equal, op("Gather", np.append(0, order + 1), passed), 0)
-    is_float = given.dtype.kind == "f"
-    missing = op("IsNaN", given.name) if is_float else op("Equal", given.name, MISSING)
-    passed = _count_at_most(op, key_floats(keys) if is_float else keys, given.name)
-    return op("Where", missing, 0, op("Add", passed, 1))
+    passed = _count_at_most(op, key_floats(keys) if given.dtype.kind == "f" else keys, given.name)
+    return op("Where", _is_missing(op, given), 0, op("Add", passed, 1))
 
 
 def _count_at_most(op: Builder, ascending: np.ndarray, values: str) -> str:

@@ -13,7 +13,6 @@ from dtree.predict.predictor import Predictor
 from dtree.tree.branches import wide_integers
 from dtree.tree.features import Feature
 from dtree.tree.keys import MISSING
-from dtree.tree.routing import used_features
 
 _CHUNK_ROWS = 2**20
 _TICKS = {"us": "microseconds", "ns": "nanoseconds"}
@@ -76,7 +75,7 @@ def model_inputs(predictor: Predictor) -> list[Input]:
     """A model with no split still reads one feature, for the number of rows."""
     wide, inputs = wide_integers(predictor.trees), []
     names = {"", *(feature.name for feature in predictor.features)}
-    for index in used_features(predictor.trees).tolist() or [0]:
+    for index in predictor.used_places or [0]:
         feature = predictor.features[index]
         if feature.is_category:
             kind = type(feature.levels[0]) if feature.levels else str

@@ -60,16 +60,25 @@ class Predictor:
 
     @cached_property
     def plain(self) -> "Predictor":
-        """The same model, with sets of levels in place of cuts in their ranks."""
+        """The same model for exports: each derived feature is a number that a formula gives."""
+        if len(self.features) == len(self.trees[0].features):
+            return self
         trees = list(map(with_level_sets, self.trees))
-        return self if trees[0] is self.trees[0] else replace(self, trees=trees)
+        features = tuple(
+            replace(own, kind="integer", levels=()) if own.recipe and own.is_category else own
+            for own in trees[0].features
+        )
+        return replace(self, trees=[replace(tree, features=features) for tree in trees])
+
+    @cached_property
+    def used_places(self) -> list[int]:
+        """Those of the features that a chunk must have."""
+        recipes = ((i, self.trees[0].features[i].recipe) for i in self._used)
+        return sorted({own for i, recipe in recipes for own in (recipe.sources if recipe else [i])})
 
     @cached_property
     def used(self) -> list[Feature]:
-        """The features that a chunk must have."""
-        recipes = ((i, self.trees[0].features[i].recipe) for i in self._used)
-        places = {own for i, recipe in recipes for own in (recipe.sources if recipe else [i])}
-        return [self.features[i] for i in sorted(places)]
+        return [self.features[i] for i in self.used_places]
 
     @property
     def read(self) -> list[Feature]:

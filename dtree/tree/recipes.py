@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from dtree.tree.formulas import OPERATORS, Formula, Source, chain, evaluate
+
 MISSING_32 = int(np.iinfo(np.int32).min)
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+# Each part's levels, if it has names for its values, and its number of values.
+DATE_PARTS = {"weekday": (_WEEKDAYS, 7), "month": (_MONTHS, 12), "day": ((), 31), "hour": ((), 24)}
 
 
 @dataclass(frozen=True)
@@ -16,9 +22,29 @@ class Recipe:
 
     sources: tuple[int, ...]  # Places among the plain features, which come first in a tree's.
 
+    is_float: ClassVar[bool] = False  # Whether its formula is in doubles, and not 64-bit integers.
+
+    @property
+    def formula(self) -> Formula:
+        """Its value, which is missing if any source's is. A category's is its level's index."""
+        raise NotImplementedError
+
     def values(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         """From the sources' values as their features hold them, as its own feature holds them."""
-        raise NotImplementedError
+        kind = np.float64 if self.is_float else np.int64
+        with np.errstate(all="ignore"):
+            found: Any = evaluate(
+                self.formula,
+                lambda place: columns[place].astype(kind, copy=False),
+                lambda number: number,
+                lambda sign, left, right: OPERATORS[sign](left, right),
+            )
+        found = found.astype(np.float64 if self.is_float else np.int32)
+        missing = np.nan if self.is_float else MISSING_32
+        for column in columns:
+            if column.dtype.kind == "i":
+                found[column == np.iinfo(column.dtype).min] = missing
+        return found
 
     def suits(self, feature: Any, sources: Sequence[Any]) -> bool:
         """Whether, as read from a file, it can compute this feature from these."""
@@ -49,4 +75,40 @@ class Lookup(Recipe):
         )
 
 
-RECIPES: dict[str, type[Recipe]] = {"Lookup": Lookup}
+@dataclass(frozen=True)
+class DatePart(Recipe):
+    """One of DATE_PARTS, of a date or a timestamp. An instant's is taken in UTC."""
+
+    part: str
+    ticks: int  # Of the source, in a day.
+
+    @property
+    def formula(self) -> Formula:
+        if self.part == "hour":
+            return chain(Source(0), ("//", self.ticks // 24), ("%", 24))
+        days = Source(0) if self.ticks == 1 else chain(Source(0), ("//", self.ticks))
+        if self.part == "weekday":  # 1970 began on a Thursday.
+            return chain(days, ("+", 3), ("%", 7))
+        # The day of the century, and then of a year that starts in March, by Neri and Schneider's
+        # "Euclidean affine functions". From March on, every five months have 153 days.
+        days = chain(days, ("*", 4), ("+", 4 * 719_468 + 3), ("%", 146_097), ("//", 4))
+        fifths = chain(days, ("*", 4), ("+", 3), ("%", 1461), ("//", 4), ("*", 5), ("+", 308))
+        if self.part == "month":
+            return chain(fifths, ("//", 153), ("%", 12))
+        return chain(fifths, ("%", 153), ("//", 5), ("+", 1))
+
+    def suits(self, feature: Any, sources: Sequence[Any]) -> bool:
+        (source,), (levels, _) = sources, DATE_PARTS[self.part]
+        kinds = ("timestamp",) if self.part == "hour" else ("date", "timestamp")
+        return (
+            source.kind in kinds
+            and self.ticks == ticks_per_day(source)
+            and (feature.kind, feature.levels) == ("ordered" if levels else "integer", levels)
+        )
+
+
+def ticks_per_day(feature: Any) -> int:
+    return {"": 1, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}[feature.unit]
+
+
+RECIPES: dict[str, type[Recipe]] = {"Lookup": Lookup, "DatePart": DatePart}
