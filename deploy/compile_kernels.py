@@ -36,6 +36,8 @@ def fit_every_model(data: Path) -> None:
                 for weight in (None, "weight"):
                     model = kind(**base | options).fit(data, target, weight)
                 model.predict(data).compute()
+                model.shap_values(make_loans(10))
+                model.decision_path(make_loans(10))
 
 
 def main() -> None:

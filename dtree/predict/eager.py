@@ -36,7 +36,7 @@ def run_table(
 ) -> np.ndarray:
     runner, empty = ThreadRunner(n_jobs), predictor.empty(method)
     out = np.empty((table.n_rows, *empty.shape[1:]), empty.dtype)
-    work = table.n_rows * getattr(predictor, "row_work", len(predictor.trees))
+    work = table.n_rows * predictor.row_work
     rows = max(_CACHED_ROWS, 2**22 // max(len(predictor.features), 16))
     if work < _LEAST_WORK_FOR_A_THREAD:
         return run_piece(predictor, method, TablePiece(table), rows, out)

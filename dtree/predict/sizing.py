@@ -14,7 +14,7 @@ from dtree.predict.predictor import Predictor
 def result_bytes(predictor: Predictor, method: str) -> int:
     """The size of a method's result for one row."""
     empty = predictor.empty(method)
-    return empty.itemsize * math.prod(empty.shape[1:]) + getattr(predictor, "held_bytes", 0)
+    return empty.itemsize * math.prod(empty.shape[1:]) + predictor.held_bytes
 
 
 def rows_to_score(predictor: Predictor, methods: Sequence[str], budget: Budget) -> int:

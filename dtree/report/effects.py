@@ -40,7 +40,12 @@ def effect_figures(
         return None
     effects, base = main_effects(predictor, list(names), positive)
     scale = _scale(predictor, target, positive)
-    figures = [_chart(effect, base, scale) or _bars(effect, base) for effect in effects]
+    # One range for all, so that a weak feature's noise does not look like a strong one's effect.
+    scores = np.concatenate(
+        [[base, *own.scores, base if own.missing is None else own.missing] for own in effects]
+    )
+    span = scores.min(), scores.max()
+    figures = [_chart(own, base, span, scale) or _bars(own, base, span) for own in effects]
     return Effects(scale, base, figures)
 
 
@@ -52,7 +57,7 @@ def _scale(predictor: Predictor, target: str, positive: int | None) -> str:
     return f"{unit if predictor.link else 'probability'} of {label}"
 
 
-def _chart(effect: Effect, base: float, scale: str) -> Chart | None:
+def _chart(effect: Effect, base: float, span: tuple[float, float], scale: str) -> Chart | None:
     """A step at each cut; None for levels, or if the splits only ask whether there is a value."""
     feature, keys, scores = effect.feature, effect.keys[1:], effect.scores
     if has_levels(feature):
@@ -66,6 +71,7 @@ def _chart(effect: Effect, base: float, scale: str) -> Chart | None:
     cuts, scores = cuts[drawn], scores[drawn[0] : drawn[-1] + 2]
     margin = np.ptp(cuts) / 12 or (1 if feature.kind != "float" else abs(cuts[0]) / 4 or 1)
     edges = np.array([cuts[0] - margin, *cuts, cuts[-1] + margin])
+    edges[0] = max(edges[0], 0) if cuts[0] > 0 else edges[0]
     timed = feature.kind in _TIMES
     x = np.repeat(np.interp(edges, edges[[0, -1]], [0, 1]) if timed else edges, 2)[1:-1]
     series = [
@@ -73,9 +79,9 @@ def _chart(effect: Effect, base: float, scale: str) -> Chart | None:
         for name, score, colour in (("average", base, _BASE), ("missing", effect.missing, _MISSING))
         if score is not None
     ]
-    name = quoted(feature.name)
+    name, bounds = quoted(feature.name), Series("", x[[0, -1]], span, "")
     chart = line_chart(
-        name, "", (name, scale), [Series(name, x, np.repeat(scores, 2), _LINE), *series]
+        name, "", (name, scale), [Series(name, x, np.repeat(scores, 2), _LINE), *series, bounds]
     )
     if chart is None:
         return None
@@ -88,10 +94,10 @@ def _chart(effect: Effect, base: float, scale: str) -> Chart | None:
         chart = replace(
             chart, x_ticks=list(zip(LEFT + places * (RIGHT - LEFT), texts, strict=True))
         )
-    return replace(chart, lines=[line._replace(markers=[]) for line in chart.lines])
+    return replace(chart, lines=[line._replace(markers=[]) for line in chart.lines[:-1]])
 
 
-def _bars(effect: Effect, base: float) -> Bars:
+def _bars(effect: Effect, base: float, span: tuple[float, float]) -> Bars:
     feature, caption = effect.feature, ""
     rows = [("any value", float(effect.scores[len(effect.scores) // 2]))]
     if has_levels(feature):
@@ -110,5 +116,5 @@ def _bars(effect: Effect, base: float) -> Bars:
             caption = f"The commonest of its {len(levels):,} levels."
     if effect.missing is not None:
         rows.append(("missing", effect.missing))
-    longest = max(abs(score - base) for _, score in rows) or 1
+    longest = max(base - span[0], span[1] - base) or 1
     return Bars(quoted(feature.name), caption, [(*row, (row[1] - base) / longest) for row in rows])

@@ -1,6 +1,6 @@
 import math
 import tracemalloc
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import dask
 import dask.array as da
@@ -18,6 +18,7 @@ from dtree.data.columns.conforming import conform
 from dtree.datasets import make_loans
 from dtree.tree.branches import routing_splits
 from dtree.tree.keys import float_keys
+from dtree.tree.recipes import Recipe
 from dtree.tree.tree import SPREAD, STAY
 
 NAMES = ("double", "select", AWKWARD, "grade", "flag", "code", "rate")
@@ -187,6 +188,28 @@ def test_ranked_levels_count_as_their_column(model, shops):
     np.testing.assert_allclose(found, expected, atol=1e-9)
     np.testing.assert_allclose(found.sum(axis=1), model.predict(table), atol=1e-9)
     assert f"shop is {table['shop'][0]}," in " ".join(model.reasons(table, 2).loc[0])
+
+
+@dataclass(frozen=True)
+class Total(Recipe):
+    def values(self, columns):
+        return sum(columns)
+
+
+def test_a_feature_of_several_columns_is_split_equally_among_them():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+    frame["total"] = frame["a"] + frame["b"]
+    model = dtree.DecisionTreeRegressor(max_depth=4).fit(
+        frame, np.array(frame["total"] * frame["a"])
+    )
+    expected, (a, b, total) = model.shap_values(frame), model.tree_.features
+    for name in "ab":
+        expected[name] += expected["total"] / 2
+    tree = replace(model.tree_, features=(a, b, replace(total, recipe=Total((0, 1)))))
+    inputs = {"n_features_in_": 2, "feature_names_in_": np.array(["a", "b"], object)}
+    found = model._with_state(tree_=tree, **inputs).shap_values(frame[["a", "b"]])
+    assert expected.pop("total").any()
+    pd.testing.assert_frame_equal(found, expected)
 
 
 def as_shap_tree(tree, values):
