@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+import sqlglot
 
 _POSTGRES_TYPES = {
     "double": "float8",
@@ -156,3 +158,42 @@ def spark():
                 return _select(lambda sql: session.sql(sql).collect(), expressions)
 
             yield query
+
+
+@contextmanager
+def _translated(dialect, respellings):
+    """No such server is at hand. This checks the logic, in DuckDB, and not the vendor's syntax."""
+
+    def translate(sql):
+        for pattern, replacement in respellings.items():
+            sql = re.sub(pattern, replacement, sql)
+        parsed = sqlglot.parse_one(sql, dialect)
+        assert not parsed.find(sqlglot.exp.Boolean, sqlglot.exp.Coalesce)
+        return parsed.sql("duckdb")
+
+    with duckdb() as query:
+        yield lambda table, expressions: query(table, list(map(translate, expressions)))
+
+
+def tsql():
+    # SQL Server has no NaN to store, and its FLOAT is a double.
+    floats = {r"CAST\((\[\w+\]) AS FLOAT\)": r"NULLIF(CAST(\1 AS DOUBLE PRECISION), 'NaN')"}
+    return _translated("tsql", floats | {r"\+ N'\.' COLLATE \w+": "|| '.'"})
+
+
+def oracle():
+    def interval(found):
+        return f"CAST('{found[1]}{found[2]} days {found[1]}{found[3]}' AS INTERVAL)"
+
+    return _translated(
+        "oracle",
+        {
+            r"(\d)(e[-+]\d+)?d\b": lambda found: found[1] + (found[2] or "e0"),
+            "BINARY_DOUBLE_INFINITY": "CAST('inf' AS BINARY_DOUBLE)",
+            r"NANVL\((CAST\(.*? AS BINARY_DOUBLE\)), NULL\)": r"NULLIF(\1, 'NaN')",
+            r"TIMESTAMP '([^']*) \+00:00'": r"CAST('\1Z' AS TIMESTAMP WITH TIME ZONE)",
+            r"TIMESTAMP '([^']*\.\d{7,})'": r"CAST('\1' AS TIMESTAMP_NS)",
+            r"TIMESTAMP '([^']*)'": r"CAST('\1' AS TIMESTAMP)",
+            r"INTERVAL '(-?)(\d+) ([^']*)' DAY\(9\) TO SECOND\(6\)": interval,
+        },
+    )

@@ -14,7 +14,8 @@ from dtree.predict.writing import refuse_overwriting
 from dtree.tree.atomic import check_output, replacing
 from dtree.tree.kinds import kind_named
 
-_FORMATS = ("sql", "rules", "dot", "svg", "onnx")
+_FORMATS = ("sql", "rules", "dot", "svg", "onnx", "python", "pmml")
+_OF_ONE_TREE = ("rules", "dot", "svg")
 
 
 def _renames(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
@@ -66,7 +67,7 @@ def _label_to_rank_by(model: Any) -> Any:
     help="The database's name for a feature. May be repeated.",
 )
 def command(model: str, output: str | None, form: str | None, **sql: Any) -> None:
-    """Write MODEL as one SQL expression, rules, a Graphviz or SVG picture, or ONNX."""
+    """Write MODEL as SQL, Python, PMML, ONNX, rules, or a Graphviz or SVG picture."""
     named = kind_named(output or "")
     form = form or (named if named in _FORMATS else "sql")
     if form != "sql" and any(value is not None for value in sql.values()):
@@ -77,8 +78,10 @@ def command(model: str, output: str | None, form: str | None, **sql: Any) -> Non
         refuse_overwriting(output, [model], None)
         check_output(output, form)
     loaded = dtree.load(model)
-    if form not in ("sql", "onnx") and loaded._predictor.is_ensemble:
-        raise click.UsageError(f"Only a single tree has {form}. Export an ensemble as sql or onnx.")
+    if form in _OF_ONE_TREE and loaded._predictor.is_ensemble:
+        raise click.UsageError(
+            f"Only a single tree has {form}. Export an ensemble as sql, onnx, python or pmml."
+        )
     text = ""
     if form == "onnx":
         loaded.to_onnx(output)
@@ -87,6 +90,8 @@ def command(model: str, output: str | None, form: str | None, **sql: Any) -> Non
             sql["label"] = _label_to_rank_by(loaded)
         value = sql.pop("value") or ("prediction" if sql["label"] is None else "probability")
         text = loaded.to_sql(sql.pop("dialect") or DIALECTS[0], value, **sql)
+    elif form in ("python", "pmml"):
+        text = loaded.to_python() if form == "python" else loaded.to_pmml()
     elif form == "rules":
         text = str(loaded.rules())
     else:

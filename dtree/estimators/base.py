@@ -325,7 +325,8 @@ class Model(BaseEstimator, metaclass=Declared):
         Parameters
         ----------
         dialect
-            "duckdb", "postgres", "sqlite", "spark", "bigquery" or "snowflake".
+            "duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake", "tsql" (SQL Server)
+            or "oracle".
         output
             "prediction"; "probability", of the class `label`; or "leaf", the node that `apply`
             gives for a single tree. By default it is the prediction, with a warning if a class is
@@ -356,6 +357,24 @@ class Model(BaseEstimator, metaclass=Declared):
             )
         output = "prediction" if output is None else output
         return to_sql(self._predictor.plain, dialect, output, label, columns, table)
+
+    def to_python(self) -> str:
+        """Source text that defines `predict(row)` for a dict, and needs only the standard library.
+
+        It also defines a classifier's `predict_proba(row)`, and a single tree's `apply(row)`.
+        """
+        from dtree.export.python import to_python
+
+        return to_python(self._predictor.plain, getattr(self, "leaf_labels_", {}))
+
+    def to_pmml(self) -> str:
+        """A PMML 4.4 document that gives the prediction, and a classifier's probabilities.
+
+        A model that PMML cannot express exactly raises a ValueError with the reason.
+        """
+        from dtree.export.pmml import to_pmml
+
+        return to_pmml(self._predictor.plain, self.target_name_, getattr(self, "leaf_labels_", {}))
 
     def to_onnx(self, path: str | os.PathLike[str] | None = None) -> Any:
         """The model as an `onnx.ModelProto`, also written to `path` if one is given.

@@ -17,16 +17,23 @@ from sqlglot import exp
 from dtree.export import ExportError
 from dtree.tree.features import Feature
 
-DIALECTS = ("duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake")
-_ALIASES = {"postgresql": "postgres"}
-_CASE_BLIND = ("duckdb", "sqlite", "spark", "bigquery")
-_LACKING = {"duration": ("sqlite", "snowflake"), "time": ("spark",)}
+DIALECTS = ("duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake", "tsql", "oracle")
+_ALIASES = {"postgresql": "postgres", "sqlserver": "tsql", "mssql": "tsql"}
+_CASE_BLIND = ("duckdb", "sqlite", "spark", "bigquery", "tsql")
+_LACKING = {"duration": ("sqlite", "snowflake", "tsql"), "time": ("spark", "oracle")}
 _NOUNS = {"duration": "durations", "time": "times of day"}
 _TIME_TYPES = {"date": "DATE", "time": "TIME", "timestamp": "TIMESTAMPNTZ"}
 
 
+def standard_name(name: str) -> str:
+    return _ALIASES.get(str(name).lower(), str(name).lower())
+
+
 class Dialect:
     """The spelling of one model's features in one database."""
+
+    has_booleans = True  # Whether a condition is also a value.
+    deepest_case = math.inf  # How many CASEs may lie within one another.
 
     def __init__(
         self,
@@ -35,7 +42,7 @@ class Dialect:
         columns: Mapping[str, str] | None,
         table: str | None,
     ) -> None:
-        self.name = _ALIASES.get(str(name).lower(), str(name).lower())
+        self.name = standard_name(name)
         if self.name not in DIALECTS:
             raise ValueError(f"dialect must be one of {', '.join(DIALECTS)}, not {name!r}.")
         self._generator = sqlglot.Dialect.get_or_raise(self.name).generator()
@@ -129,6 +136,10 @@ class Dialect:
         # Spark would put a variable's value in place of ${name}, even inside a string.
         return text.replace("${", "$\\{") if self.name == "spark" else text
 
+    def compared(self, feature: Feature, level: Any) -> str:
+        """A level, to compare with `column`."""
+        return self.level(feature, level)
+
     def level(self, feature: Feature, level: Any) -> str:
         """A level or a class, as a value of the type that its text stands for."""
         kind: Any = feature.unit if feature.is_category else ""
@@ -165,18 +176,24 @@ class Dialect:
                 )
             key, unit = key // 1000 if round_down else -(-key // 1000), "us"
         if feature.kind == "duration":
-            amount = exp.convert(key if self.name == "bigquery" else str(key))
-            return self._write(exp.Interval(this=amount, unit=exp.Var(this="MICROSECOND")))
+            return self._duration(key)
         day, _, clock = str(np.datetime64(key, unit)).partition("T")
         if not "0001" <= day[:-6] <= "9999" or len(day) != 10:
             raise self.refusal(f"{feature.name!r} is cut at {day}, outside the years 1 to 9999.")
         clock = clock.rstrip("0").rstrip(".")
         text = clock if feature.kind == "time" else f"{day} {clock}".strip()
+        return self._moment(feature, text, unit == "ns")
+
+    def _duration(self, microseconds: int) -> str:
+        amount = exp.convert(microseconds if self.name == "bigquery" else str(microseconds))
+        return self._write(exp.Interval(this=amount, unit=exp.Var(this="MICROSECOND")))
+
+    def _moment(self, feature: Feature, text: str, is_fine: bool) -> str:
         if self.name == "sqlite":  # With no needless digits, text sorts as time does.
             return self.literal(text.removesuffix(" 00:00:00"))
         if feature.zoned:
             return self.cast(self.literal(f"{text}+00:00"), "TIMESTAMPTZ")
-        fine = unit == "ns" and self.name == "duckdb"
+        fine = is_fine and self.name == "duckdb"
         return self.cast(self.literal(text), "TIMESTAMP_NS" if fine else _TIME_TYPES[feature.kind])
 
     def _has_nanoseconds(self, feature: Feature) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dtree.export.conditions import TextConditions, bound
 from dtree.export.dialects import Dialect
 from dtree.tree.branches import (
     UNKNOWN,
@@ -15,69 +16,72 @@ from dtree.tree.branches import (
     routing_splits,
     wide_integers,
 )
-from dtree.tree.features import UNSIGNED_OFFSET
-from dtree.tree.keys import key_floats
-from dtree.tree.tree import HALF, INCLUSIVE, Tree
+from dtree.tree.tree import INCLUSIVE, WHOLE, Tree
+
+_MOST_LISTED = 1000  # In one IN, which is Oracle's limit.
 
 
-class Predicates:
-    """Conditions that are TRUE for exactly the rows described, and FALSE or NULL for others."""
-
+class Predicates(TextConditions):
     def __init__(self, dialect: Dialect, trees: Sequence[Tree]) -> None:
-        self.dialect, self._features, self._wide = dialect, trees[0].features, wide_integers(trees)
+        super().__init__(trees[0].features)
+        self.dialect, self._wide = dialect, wide_integers(trees)
         self._operands: dict[int, str] = {}
         self._literals: dict[tuple[int, int], str] = {}
 
     def takes(self, tree: Tree, node: int, branch: int, or_unrouted: bool) -> str:
-        """The rows that the node's splits send down a branch, and maybe those they cannot route."""
+        """Where a condition is a value, COALESCE says it in half the text, with no nesting."""
         splits = routing_splits(tree, node)
-        if len(splits) > 1:
-            verdicts = [self._verdict(tree, split, branch) for split in splits]
-            return f"COALESCE({', '.join(verdicts + ['TRUE'] * or_unrouted)})"
-        split, feature = splits[0], int(splits[0]["feature"])
-        operand = self._operand(feature)
-        if not has_levels(self._features[feature]):
-            if not or_unrouted:
-                return self._in_range(tree, split, branch)
-            if branch_ranges(tree, split)[branch] is None:
-                return f"{operand} IS NULL"
-            return f"COALESCE({self._verdict(tree, split, branch)}, TRUE)"
-        branches = level_branches(tree, split)
-        if not or_unrouted:
-            return self._among(feature, branches == branch)
-        others = (branches != branch) & (branches != UNKNOWN)
-        return f"{self._among(feature, others, negated=True)} OR {operand} IS NULL"
-
-    def unrouted(self, tree: Tree, node: int) -> str:
-        """The rows that none of the node's splits can route."""
-        tests = []
-        for split in routing_splits(tree, node):
-            feature = int(split["feature"])
-            test = f"{self._operand(feature)} IS NULL"
-            if self._features[feature].is_category:
-                known = level_branches(tree, split) != UNKNOWN
-                test = f"({self._among(feature, known, negated=True)} OR {test})"
-            tests.append(test)
-        return " AND ".join(tests)
+        is_range = not has_levels(self.features[splits[0]["feature"]])
+        is_plain = len(splits) == 1 and not (
+            or_unrouted and is_range and branch_ranges(tree, splits[0])[branch] is not None
+        )
+        if is_plain or not self.dialect.has_booleans:
+            return super().takes(tree, node, branch, or_unrouted)
+        verdicts = [self._verdict(tree, split, branch) for split in splits]
+        return f"COALESCE({', '.join(verdicts + ['TRUE'] * or_unrouted)})"
 
     def _verdict(self, tree: Tree, split: np.void, branch: int) -> str:
         """TRUE or FALSE as the split takes this branch or another; NULL if it cannot say."""
-        feature = int(split["feature"])
-        if has_levels(self._features[feature]):
-            branches = level_branches(tree, split)
-            own = self._among(feature, branches == branch)
-            if not self._features[feature].is_category and (branches == branch).any():
-                return own
-            return f"CASE WHEN {self._among(feature, branches != UNKNOWN)} THEN {own} END"
-        span = branch_ranges(tree, split)[branch]
-        if span is not None and any(span):
-            return self._in_range(tree, split, branch)
-        known = f"{self._operand(feature)} IS NOT NULL"
-        return f"CASE WHEN {known} THEN {'FALSE' if span is None else 'TRUE'} END"
+        index, own = int(split["feature"]), self._sends(tree, split, branch, False)
+        if self.features[index].is_category:
+            known = self._written(self._inside(index, level_branches(tree, split) != UNKNOWN))
+        elif isinstance(own, str) and own != self.missing(index, False):
+            return own
+        else:
+            known = self.missing(index, False)
+        return f"CASE WHEN {known} THEN {self._written(own)} END"
+
+    def constant(self, holds: bool) -> str:
+        return str(holds).upper() if self.dialect.has_booleans else f"1 = {holds:d}"
+
+    def missing(self, index: int, is_missing: bool = True) -> str:
+        return f"{self._operand(index)} IS {'NULL' if is_missing else 'NOT NULL'}"
+
+    def among(self, index: int, levels: list[int], negated: bool) -> str:
+        if len(levels) > _MOST_LISTED and self.dialect.name == "oracle":
+            parts = [levels[i : i + _MOST_LISTED] for i in range(0, len(levels), _MOST_LISTED)]
+            return self.join(negated, [self.among(index, part, negated) for part in parts])
+        listed = [self._level(index, level) for level in levels]
+        if len(listed) == 1:
+            return f"{self._operand(index)} {'<>' if negated else '='} {listed[0]}"
+        return f"{self._operand(index)} {'NOT IN' if negated else 'IN'} ({', '.join(listed)})"
+
+    def compare(self, index: int, cut: Cut, below: bool) -> str:
+        feature, dialect = self.features[index], self.dialect
+        is_number = feature.kind in ("float", "integer")
+        if not is_number and feature.unit != "ns":
+            # A database may hold finer times than the feature did; `predict` rounds those down.
+            cut = Cut(cut.key, WHOLE)
+        sign, value = bound(feature, cut, below, index in self._wide)
+        if is_number:
+            threshold = dialect.literal(value)
+        else:
+            threshold = dialect.moment(feature, int(value), round_down=cut.tag == INCLUSIVE)
+        return f"{self._operand(index)} {sign} {threshold}"
 
     def _operand(self, index: int) -> str:
         if index not in self._operands:
-            feature = self._features[index]
+            feature = self.features[index]
             column = self.dialect.column(feature)
             # An integer feature may arrive as floats, with NaN, as it may in `predict`.
             is_number = feature.kind in ("float", "integer") and index not in self._wide
@@ -86,41 +90,8 @@ class Predicates:
             self._operands[index] = column
         return self._operands[index]
 
-    def _among(self, feature: int, chosen: np.ndarray, negated: bool = False) -> str:
-        listed = [self._level(feature, level) for level in np.flatnonzero(chosen).tolist()]
-        if not listed:
-            return "TRUE" if negated else "FALSE"
-        if len(listed) == 1:
-            return f"{self._operand(feature)} {'<>' if negated else '='} {listed[0]}"
-        return f"{self._operand(feature)} {'NOT IN' if negated else 'IN'} ({', '.join(listed)})"
-
-    def _level(self, feature: int, level: int) -> str:
-        if (feature, level) not in self._literals:
-            own = self._features[feature]
-            self._literals[feature, level] = self.dialect.level(own, levels_of(own)[level])
-        return self._literals[feature, level]
-
-    def _in_range(self, tree: Tree, split: np.void, branch: int) -> str:
-        span, feature = branch_ranges(tree, split)[branch], int(split["feature"])
-        if span is None:
-            return "FALSE"
-        tests = [self._compare(feature, cut, bool(below)) for below, cut in enumerate(span) if cut]
-        return " AND ".join(tests) or f"{self._operand(feature)} IS NOT NULL"
-
-    def _compare(self, index: int, cut: Cut, below: bool) -> str:
-        feature, dialect = self._features[index], self.dialect
-        inclusive = cut.tag == INCLUSIVE
-        key = cut.key - inclusive
-        if feature.kind == "float":
-            threshold = dialect.number(key_floats(np.array([key]))[0])
-        elif feature.kind != "integer":
-            # A database may hold finer times than the feature did; `predict` rounds those down.
-            if inclusive and feature.unit != "ns":
-                key, inclusive = cut.key, False
-            threshold = dialect.moment(feature, key, round_down=inclusive)
-        elif cut.tag == HALF and index not in self._wide:
-            threshold = dialect.number(key - 0.5)
-        else:
-            threshold = dialect.literal(key + UNSIGNED_OFFSET * (feature.unit == "uint64"))
-        signs = (">", "<=") if inclusive else (">=", "<")
-        return f"{self._operand(index)} {signs[below]} {threshold}"
+    def _level(self, index: int, level: int) -> str:
+        if (index, level) not in self._literals:
+            own = self.features[index]
+            self._literals[index, level] = self.dialect.compared(own, levels_of(own)[level])
+        return self._literals[index, level]

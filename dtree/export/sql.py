@@ -8,6 +8,7 @@ import numpy as np
 from dtree.export.decisions import class_merits
 from dtree.export.dialects import Dialect
 from dtree.export.predicates import Predicates
+from dtree.export.vendors import make_dialect
 from dtree.predict.classes import as_feature, class_index
 from dtree.predict.links import logistic
 from dtree.predict.predictor import Predictor
@@ -33,7 +34,7 @@ def to_sql(
         raise ValueError(f"output must be one of {', '.join(OUTPUTS)}, not {output!r}.")
     if label is not None and output != "probability":
         raise ValueError("label chooses a class for output='probability' only.")
-    writer = _Writer(predictor, Dialect(dialect, predictor.features, columns, table))
+    writer = _Writer(predictor, make_dialect(dialect, predictor.features, columns, table))
     if output == "leaf":
         return writer.leaf()
     if output == "probability":
@@ -136,27 +137,34 @@ class _Writer:
         results = [result(node) for node in range(tree.n_nodes)]
         settled = _settle(tree, results)
 
-        def lines(node: int, margin: str) -> list[str]:
-            found = []
+        def lines(node: int, depth: int, given: list[str]) -> list[str]:
+            """Past the dialect's depth, each WHEN repeats the tests that are `given` above it."""
+            found, margin = [], "  " * depth
+
+            def when(*tests: str) -> str:
+                return f"{margin}WHEN {self.predicates.both([*given, *tests])} THEN"
+
             while not settled[node]:
                 children, fallback = tree.children(node), last_resort(tree, node)
                 if fallback == node:
-                    stays = self.predicates.unrouted(tree, node)
-                    found.append(f"{margin}WHEN {stays} THEN {results[node]}")
+                    found.append(f"{when(self.predicates.unrouted(tree, node))} {results[node]}")
                 largest = max(reversed(children), key=tree.size.__getitem__)
                 for branch, child in enumerate(children):
                     if child == largest:
                         continue
                     test = self.predicates.takes(tree, node, branch, child == fallback)
-                    if settled[child]:
-                        found.append(f"{margin}WHEN {test} THEN {results[child]}")
+                    if settled[child] or depth >= self.dialect.deepest_case:
+                        found += lines(child, depth, [*given, test])
                     else:
-                        inner = lines(child, margin + "  ")
-                        found += [f"{margin}WHEN {test} THEN CASE", *inner, f"{margin}END"]
+                        found += [
+                            f"{when(test)} CASE",
+                            *lines(child, depth + 1, []),
+                            f"{margin}END",
+                        ]
                 node = largest
-            return [*found, f"{margin}ELSE {results[node]}"]
+            return [*found, f"{when() if given else f'{margin}ELSE'} {results[node]}"]
 
-        return results[0] if settled[0] else "\n".join(["CASE", *lines(0, "  "), "END"])
+        return results[0] if settled[0] else "\n".join(["CASE", *lines(0, 1, []), "END"])
 
     def _blend(self, tree: Tree, values: np.ndarray) -> str:
         """A node's value is the sum of its children's, each times the part of the row it gets."""

@@ -114,7 +114,8 @@ def _held_out(deck: Deck, assessment: Any, nodes: list[int]) -> list[HeldOut]:
 
 def _pictures(deck: Deck, listed: list[int], max_leaves: int | None) -> list[Drawing]:
     """The top of the tree and then, unless they are too many, the subtrees that complete it."""
-    tree, parts, roots = deck.tree, [], [0]
+    tree, roots = deck.tree, [0]
+    parts: list[list[int]] = []
     most = min(max_leaves or tree.n_nodes, _PICTURED_LEAVES)
     while roots and len(parts) <= _MOST_SEQUELS:
         parts.append(nodes := visible_nodes(tree, roots.pop(), None, most))

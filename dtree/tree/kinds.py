@@ -21,6 +21,8 @@ _KINDS = {
     "dot": _Kind("DOT", (".dot", ".gv", ".txt"), rb"digraph\b"),
     "rules": _Kind("rules", (".rules", ".txt", ".md"), rb"\[\d+\] .*\n   if "),
     "sql": _Kind("SQL", (".sql", ".txt"), rb"\(*(CASE\s|CAST\(|1 / \(|[-\d.e]+\n\+ )"),
+    "python": _Kind("Python", (".py", ".txt"), rb'"""A dtree model\.'),
+    "pmml": _Kind("PMML", (".pmml", ".xml"), rb"\s*(<\?xml[^>]*>\s*)?<PMML"),
     "csv": _Kind("CSV", (".csv", ".tsv", ".txt", ".gz", ".bz2", ".zst"), rb"(?!)"),
 }
 _SHARED_SUFFIXES = (".txt", ".zip", ".md", ".xml", ".pb")  # These do not say what a file holds.
@@ -57,7 +59,7 @@ def check_replaceable(name: str, kind: str, existing: IO[bytes]) -> None:
     found = next((other for other, own in _KINDS.items() if re.match(own.start, start)), None)
     if found == "model" and zipfile.is_zipfile(existing):
         found = "model" if "model.json" in zipfile.ZipFile(existing).namelist() else "archive"
-    if found is None and (kind == "csv" or not name.lower().endswith(_SHARED_SUFFIXES)):
+    if found is None and (kind == "csv" or not name.lower().endswith((*_SHARED_SUFFIXES, ".py"))):
         found = kind if PurePath(name).suffix.lower() in _KINDS[kind].suffixes else None
     if found != kind:
         held = _KINDS[found].noun if found in _KINDS else "something else"

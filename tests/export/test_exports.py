@@ -1,9 +1,10 @@
-"""SQL in real databases, and ONNX in onnxruntime, against `predict` on every row."""
+"""SQL, ONNX, PMML and Python, each run by another program, against `predict` on every row."""
 
 from dataclasses import dataclass
 
 import dask.dataframe as dd
 import databases
+import evaluators
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -29,6 +30,7 @@ from dtree.predict.predictor import Predictor
 from dtree.tree.tree import SPREAD
 
 LACKING = {"sqlite": ["wait"], "snowflake": ["wait"], "spark": ["clock"]}
+LACKING |= {"pmml": ["wide"], "tsql": ["wait", "double"], "oracle": ["clock", AWKWARD]}
 
 
 @dataclass
@@ -53,6 +55,14 @@ class Runtime:
             )
             prediction, *shares, leaf = session.run(None, model.onnx_inputs(table))
             return prediction, shares[0] if shares else None, leaf
+        if self.name == "python":
+            found = evaluators.run_python(model.to_python(), evaluators.plain_rows(table))
+            shares = [[own[label] for label in labels] for own in found.get("predict_proba", ())]
+            return found["predict"], np.array(shares) if labels else None, found.get("apply")
+        if self.name == "pmml":
+            found = self.query(model.to_pmml(), table)
+            shares = found.filter(regex=r"^probability\(").to_numpy() if labels else None
+            return found.iloc[:, 0], shares, found["leaf"].astype(int) if "leaf" in found else None
         sql = [model.to_sql(self.name)]
         sql += [model.to_sql(self.name, "probability", label=label) for label in labels]
         single = not model._predictor.is_ensemble
@@ -73,12 +83,13 @@ class Runtime:
             assert list(prediction) == model.predict(table).tolist()
 
 
-@pytest.fixture(scope="module", params=["duckdb", "sqlite", "postgres", "spark", "onnx"])
+@pytest.fixture(scope="module", params="duckdb sqlite postgres spark onnx python pmml".split())
 def runtime(request):
-    if request.param == "onnx":
-        yield Runtime("onnx")
+    if request.param in ("onnx", "python"):
+        yield Runtime(request.param)
         return
-    with getattr(databases, request.param)() as query:
+    start = evaluators.jpmml if request.param == "pmml" else getattr(databases, request.param)
+    with start() as query:
         yield Runtime(request.param, query)
 
 
@@ -154,8 +165,26 @@ def test_multiway_trees(runtime, model):
     runtime.check(model, make_loans(400, seed=1))
 
 
+@pytest.mark.parametrize("kind", ["DecisionTree", "RandomForest", "GradientBoosting"])
+def test_default_models_with_derived_features(runtime, kind):
+    rng = np.random.default_rng(0)
+    shops, days = rng.integers(0, 500, 3000), rng.integers(18_000, 20_000, 3000)
+    y = rng.random(3000) < 0.1 + 0.4 * (shops % 2) + 0.4 * ((days + 3) % 7 > 4)
+    table = pa.table(
+        {
+            "id": [f"r{i}" for i in range(3000)],
+            "shop": pa.array([f"s{shop}" for shop in shops], mask=shops < 9),
+            "day": pa.array(days.astype("M8[D]"), mask=days < 18_050),
+        }
+    )
+    options = {} if kind == "DecisionTree" else {"n_estimators": 3, "max_depth": 3}
+    model = getattr(dtree, f"{kind}Classifier")(**options).fit(table[:2700], y[:2700])
+    runtime.check(model, table[2700:])
+
+
 def test_a_tree_deeper_than_any_parser(runtime):
-    runtime.check(chain_model(1500), pa.table({"x": [None, *range(-1, 1502)]}))
+    n_leaves = 200 if runtime.name == "pmml" else 1500
+    runtime.check(chain_model(n_leaves), pa.table({"x": [None, *range(-1, n_leaves + 2)]}))
     runtime.check(chain_model(61, SPREAD), pa.table({"x": [None, *range(-1, 63)]}))
 
 
@@ -182,21 +211,32 @@ def test_thresholds_and_values_are_read_to_the_last_bit(runtime):
 @pytest.mark.parametrize(
     ("values", "able"),
     [
-        (pa.array([10**18, 10**18 + 1, 10**18 + 2], pa.timestamp("ns")), "duckdb sqlite onnx"),
-        (pa.array([5, 2**63, 2**63 + 1], pa.uint64()), "duckdb postgres spark onnx"),
+        (
+            pa.array([10**18, 10**18 + 1, 10**18 + 2], pa.timestamp("ns")),
+            "duckdb sqlite onnx python pmml",
+        ),
+        (
+            pa.array([5, 2**63, 2**63 + 1], pa.uint64()),
+            "duckdb postgres spark onnx python",
+        ),
     ],
 )
 def test_types_that_only_some_databases_have(runtime, values, able):
     table = pa.table({"x": values})
     model = dtree.DecisionTreeRegressor().fit(table, [1.0, 2.0, 3.0])
-    if runtime.name in able:
+    if runtime.name == "python":  # Only pandas' values have nanoseconds.
+        exec(model.to_python(), names := {})
+        assert list(map(names["predict"], table.to_pylist())) == model.predict(table).tolist()
+    elif runtime.name in able:
         runtime.check(model, table)
     else:
-        with pytest.raises(ExportError, match=r"between microseconds|integers stop short"):
-            model.to_sql(runtime.name)
+        with pytest.raises(
+            ExportError, match=r"between microseconds|integers stop short|tell apart"
+        ):
+            runtime.results(model, table)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", sorted({*DIALECTS} - {"tsql", "oracle"}))
 def test_each_dialect_parses_with_names_and_levels_intact(dialect):
     names = [name for name in COLUMNS if name not in LACKING.get(dialect, [])]
     for spread in (False, True):
@@ -204,6 +244,18 @@ def test_each_dialect_parses_with_names_and_levels_intact(dialect):
         columns = {column.name for column in parsed.find_all(sqlglot.exp.Column)}
         assert AWKWARD in columns <= set(names)
         assert set(LABELS[:2]) <= {text.this for text in parsed.find_all(sqlglot.exp.Literal)}
+
+
+@pytest.mark.parametrize("dialect", ["tsql", "oracle"])
+def test_dialects_with_no_booleans_route_rightly_once_translated(dialect):
+    with getattr(databases, dialect)() as query:
+        runtime = Runtime(dialect, query)
+        rows = rows_for(runtime.features)
+        for seed in range(4):
+            runtime.check(random_model(seed, runtime.features, 0, spread=seed == 3), rows)
+        boosted = dtree.GradientBoostingClassifier(n_estimators=2, max_depth=2)
+        boosted.fit(awkward_table(1, n_classes=3), "y")
+        runtime.check(boosted, pa.Table.from_pandas(awkward_table(2, 300, n_classes=3)))
 
 
 def test_columns_can_be_renamed_and_qualified():
@@ -223,7 +275,7 @@ def test_refusals_give_the_reason():
     waits = dtree.DecisionTreeRegressor().fit({"w": pa.array([1, 5], pa.duration("s"))}, [1.0, 2])
     nul = dtree.DecisionTreeClassifier().fit({"x": [1, 2]}, ["a\0b", "c"])
     for export, reason in [
-        (lambda: model.to_sql("oracle"), "dialect must be one of"),
+        (lambda: model.to_sql("db2"), "dialect must be one of"),
         (lambda: model.to_sql(output="score"), "output must be one of"),
         (lambda: model.to_sql(output="probability"), "Give the label"),
         (lambda: model.to_sql(output="probability", label="late"), "not one of the classes"),

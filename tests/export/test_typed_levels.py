@@ -4,6 +4,7 @@ import datetime
 from decimal import Decimal
 
 import databases
+import evaluators
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -49,3 +50,19 @@ def test_exports_give_each_class(kind):
     session = runtime.InferenceSession(model.to_onnx().SerializeToString())
     found = session.run(["prediction"], {"x": np.arange(4.0)})[0]
     assert found.tolist() == list(map(str, COLUMNS[kind].to_pandas()))
+
+
+def test_python_and_pmml_find_each_level():
+    with evaluators.jpmml() as evaluate:
+        for kind, values in COLUMNS.items():
+            table = pa.table({"x": values})
+            model = Classifier(max_depth=3, categorical_features=["x"]).fit(table, np.arange(4))
+            exec(model.to_python(), names := {})
+            assert list(map(names["predict"], table.to_pylist())) == [0, 1, 2, 3]
+            if kind == "instant":
+                table = pa.table({"x": values.cast(pa.timestamp("us"))})
+            if kind != "decimal":
+                assert evaluate(model.to_pmml(), table).iloc[:, 0].tolist() == [0, 1, 2, 3]
+            model = Classifier(max_depth=3).fit({"x": range(4)}, values)
+            exec(model.to_python(), names := {})
+            assert [names["predict"]({"x": x}) for x in range(4)] == values.to_pylist()

@@ -226,7 +226,7 @@ def test_the_commands(tmp_path):
         (["report", path, data, "-o", data], "is an input"),
         (["export", path, "-f", "onnx"], "give --output"),
         (["export", path, "-f", "dot", "--dialect", "spark"], "are for SQL"),
-        (["export", path, "--dialect", "oracle"], "must be one of"),
+        (["export", path, "--dialect", "db2"], "must be one of"),
         (["report", path, "--pos-label", "late"], "not one of the classes"),
     ]:
         result = run(*arguments)

@@ -115,7 +115,7 @@ def _without_margins(rows: list[Row]) -> list[Row]:
     needed = len(used) if len(used) < 3 else max(len(used) - 1, len(used) * 4 // 5)
     wide = [i for i in first if sum(rows[i][j] != "" for j in used) >= needed] or first
     start = wide[0]
-    if len(wide) > 2 and _is_title(*(rows[i] for i in wide[:3]), wide[1] - start > 1):
+    if len(wide) > 2 and _is_title(rows[start], rows[wide[1]], rows[wide[2]], wide[1] > start + 1):
         start = wide[1]
     elif len(used) == 2 and start - 1 in first and not _is_words(rows[start]):
         start -= rows[start - 1][min(used)] == ""  # A frame's index has no name.

@@ -63,7 +63,8 @@ def _formatted_types(
     file: File, encoding: str | None, names: list[str], n_rows: int
 ) -> dict[str, pa.DataType]:
     """By the first value of each column, however far down that is."""
-    types, start, step = {}, 0, 100
+    types: dict[str, pa.DataType] = {}
+    start, step = 0, 100
     while names and start < n_rows:
         columns, _ = _read(file, encoding, usecols=names, row_offset=start, row_limit=step)
         found = {name: pa.array(columns[name], from_pandas=True) for name in names}

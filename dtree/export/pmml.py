@@ -1,0 +1,256 @@
+"""A model as a PMML 4.4 document.
+
+A tree in which each row ends at one node is a `TreeModel`. Any other model is a chain: a sum of
+trees for each score, and then a small tree that chooses the class from those.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+import dtree
+from dtree.export.decisions import class_merits
+from dtree.export.pmml_fields import (
+    Expressions,
+    Predicates,
+    apply,
+    data_field,
+    data_type,
+    expression,
+    refusal,
+    spelled,
+    tag,
+)
+from dtree.predict.classes import as_feature
+from dtree.predict.links import logistic
+from dtree.predict.predictor import Predictor
+from dtree.tree.branches import branch_shares, last_resort
+from dtree.tree.features import Feature
+from dtree.tree.leaf_labels import FIELDS, LeafLabels
+from dtree.tree.tree import SPREAD, Tree
+
+_DEEPEST = 200  # Elements nest as nodes do, and parsers stop at about 256.
+
+
+def to_pmml(predictor: Predictor, target: str, labels: LeafLabels) -> str:
+    if (depth := max(tree.depth.max() for tree in predictor.trees)) > _DEEPEST:
+        raise refusal(f"a tree is {depth} deep, and XML's readers stop at about {_DEEPEST}.")
+    writer = _Writer(predictor, target)
+    model = writer.single_tree(labels) if predictor.ends_in_one_node else writer.chain()
+    fields = [*map(data_field, predictor.used), writer.target_field()]
+    document = tag(
+        "PMML",
+        tag("Header", tag("Application", name="dtree", version=dtree.__version__)),
+        tag("DataDictionary", *fields),
+        *[tag("TransformationDictionary", *writer.derived)] * bool(writer.derived),
+        model,
+        xmlns="http://www.dmg.org/PMML-4_4",
+        version="4.4",
+    )
+    ElementTree.indent(document, " ")
+    # A parser would read a carriage return in an element's text as a line feed.
+    text = ElementTree.tostring(document, "unicode").replace("\r", "&#13;")
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}'
+
+
+def _sum(terms: Sequence[Any]) -> Element:
+    return apply("sum", *terms) if len(terms) > 1 else expression(terms[0] if terms else 0.0)
+
+
+def _output(name: str, *value: Element, dataType: str = "double", **attributes: Any) -> Element:
+    optype = "continuous" if dataType == "double" else "categorical"
+    attributes = {"feature": "transformedValue"} | attributes
+    return tag("OutputField", *value, name=name, optype=optype, dataType=dataType, **attributes)
+
+
+class _Writer:
+    def __init__(self, predictor: Predictor, target: str) -> None:
+        self.predictor, features = predictor, predictor.trees[0].features
+        self.predicates, self.expressions = Predicates(features), Expressions(features)
+        self.inputs = [feature.name for feature in predictor.used]
+        self._names = {feature.name for feature in features}
+        self.target = self._name(target or "target")
+        self.derived: list[Element] = []
+        self.function = "regression" if predictor.classes is None else "classification"
+        self.classes: tuple[Any, ...] = ()
+        if predictor.classes is not None:
+            self.classes = as_feature(predictor.classes, target).levels
+
+    def _name(self, wanted: str) -> str:
+        while wanted in self._names:
+            wanted += "_"
+        self._names.add(wanted)
+        return wanted
+
+    def target_field(self) -> Element:
+        if not self.classes:
+            return tag("DataField", name=self.target, optype="continuous", dataType="double")
+        kind = data_type(Feature(self.target, "nominal", levels=self.classes))
+        if type(self.classes[0]) is int and 2**31 <= max(map(abs, self.classes)) <= 2**53:
+            kind = "double"
+        values = [tag("Value", value=label) for label in self.classes]
+        return tag("DataField", *values, name=self.target, optype="categorical", dataType=kind)
+
+    def _schema(self, names: Sequence[str], has_target: bool, is_top: bool = False) -> Element:
+        # A level that the data dictionary does not list goes as missing.
+        treatment = {"invalidValueTreatment": "asMissing"} if is_top else {}
+        fields = [tag("MiningField", name=name, **treatment) for name in names]
+        fields += [tag("MiningField", name=self.target, usageType="target")] * has_target
+        return tag("MiningSchema", *fields)
+
+    def _nodes(self, tree: Tree, make: Callable[[int, Element], Element]) -> Element:
+        nodes = [make(0, tag("True"))]
+        for node, parent in enumerate(tree.parent[1:].tolist(), 1):
+            is_fallback = last_resort(tree, parent) == node
+            test = self.predicates.takes(tree, parent, int(tree.branch[node]), is_fallback)
+            nodes.append(make(node, test))
+            nodes[parent].append(nodes[node])
+        return nodes[0]
+
+    def _tree_model(self, function: str, *parts: Element) -> Element:
+        rules = {"missingValueStrategy": "none", "noTrueChildStrategy": "returnLastPrediction"}
+        return tag("TreeModel", *parts, functionName=function, **rules)
+
+    def single_tree(self, labels: LeafLabels) -> Element:
+        tree, values = self.predictor.trees[0], self.predictor.values[0]
+        chosen = self.predictor.decide(values) if self.classes else None
+
+        def make(node: int, test: Element) -> Element:
+            rows, own = int(tree.rows[node]), values[node].tolist()
+            shares = [
+                tag("ScoreDistribution", value=label, recordCount=rows * p, probability=p)
+                for label, p in zip(self.classes, own, strict=False)
+            ]
+            score = own[0] if chosen is None else self.classes[chosen[node]]
+            return tag("Node", test, *shares, id=node, score=score, recordCount=rows)
+
+        outputs = [
+            _output(self._probability(label), feature="probability", value=label)
+            for label in self.classes
+        ]
+        leaf = self._name("leaf")
+        outputs.append(_output(leaf, dataType="string", feature="entityId"))
+        for field in FIELDS:
+            if texts := {node: own[field] for node, own in labels.items() if own.get(field)}:
+                name = self._name(f"leaf_{field}")
+                outputs.append(_output(name, _mapping(leaf, texts), dataType="string"))
+        schema = self._schema(self.inputs, True, is_top=True)
+        return self._tree_model(
+            self.function, schema, tag("Output", *outputs), self._nodes(tree, make)
+        )
+
+    def _probability(self, label: Any) -> str:
+        return self._name(f"probability({spelled(label)})")
+
+    def chain(self) -> Element:
+        scores = [self._name(f"score({k})") for k in range(len(self.predictor.base_scores))]
+        models = [self._score(k, name) for k, name in enumerate(scores)]
+        link = self.predictor.link
+        if self.classes:
+            models += self._choice(scores)
+        else:
+            method = {None: "none", "exponential": "exp"}[link and link.__name__]  # type: ignore[index]
+            models.append(_regression(self._schema(scores, True), scores, 0.0, method))
+        schema = self._schema(self.inputs, True, is_top=True)
+        return tag(
+            "MiningModel", schema, _segments("modelChain", models), functionName=self.function
+        )
+
+    def _score(self, output: int, name: str) -> Element:
+        """One of a row's sums before the link."""
+        predictor, models, blends = self.predictor, [], []
+        for tree, values, first in zip(
+            predictor.trees, predictor.values, predictor.first_outputs, strict=True
+        ):
+            if first <= output < first + values.shape[1]:
+                own = values[:, output - first].tolist()
+                if tree.spreads:
+                    blends.append(self._blend(tree, own))
+                else:
+                    models.append(self._scoring_tree(tree, own))
+        base = float(predictor.base_scores[output])
+        if blends or base or not models:
+            models.append(_regression(self._schema(self.inputs, False), blends, base, "none"))
+        result = tag("Output", _output(name, feature="predictedValue", isFinalResult=False))
+        parts = self._schema(self.inputs, False), result, _segments("sum", models)
+        return tag("MiningModel", *parts, functionName="regression")
+
+    def _scoring_tree(self, tree: Tree, values: list[float]) -> Element:
+        root = self._nodes(tree, lambda node, test: tag("Node", test, score=values[node]))
+        return self._tree_model("regression", self._schema(self.inputs, False), root)
+
+    def _blend(self, tree: Tree, values: list[float]) -> str:
+        """PMML's trees cannot share a row as dtree's do, so each inner node is a derived field."""
+        worth: list[Any] = list(values)
+        shares, tests = branch_shares(tree).tolist(), self.expressions
+        for node in np.flatnonzero(~tree.is_leaf)[::-1].tolist():
+            children, terms = tree.children(node), []
+            unrouted = worth[last_resort(tree, node)]
+            if tree.splits["missing"][tree.split_start[node]] == SPREAD:
+                unrouted = _sum([apply("*", shares[child], worth[child]) for child in children])
+            for branch, child in enumerate(children):
+                terms.append(apply("if", tests.takes(tree, node, branch, False), worth[child], 0.0))
+            value = apply("if", tests.unrouted(tree, node), unrouted, _sum(terms))
+            worth[node] = self._name(f"value({len(self.derived)})")
+            kind = {"optype": "continuous", "dataType": "double"}
+            self.derived.append(tag("DerivedField", value, name=worth[node], **kind))
+        return worth[0]
+
+    def _choice(self, scores: list[str]) -> list[Element]:
+        """A model that gives how far each class lags the best, and one that picks by that."""
+        earlier, steps = _regression(self._schema(scores, False), [], 0.0, "none"), tag("Output")
+        earlier.insert(1, steps)
+        matrix, handicaps = class_merits(self.predictor)
+
+        def step(name: str, value: Element) -> str:
+            steps.append(_output(name := self._name(name), value, isFinalResult=False))
+            return name
+
+        merits = []
+        for k, factors in enumerate(matrix.T.tolist()):
+            terms = [apply("*", f, score) for f, score in zip(factors, scores, strict=True) if f]
+            merits.append(step(f"merit({k})", _sum([*terms, -float(handicaps[k])])))
+        best, nodes = step("best", apply("max", *merits, merits[0])), []
+        for k, label in enumerate(self.classes):
+            lag = step(f"lag({k})", apply("-", best, merits[k]))
+            test = tag("SimplePredicate", field=lag, operator="lessOrEqual", value=0)
+            nodes.append(tag("Node", test, score=label))
+        outputs = [
+            _output(self._probability(label), share)
+            for label, share in zip(self.classes, self._shares(scores), strict=True)
+        ]
+        schema = self._schema([*scores, *(node[0].attrib["field"] for node in nodes)], True)
+        root = tag("Node", tag("True"), *nodes, score=self.classes[0])
+        return [earlier, self._tree_model(self.function, schema, tag("Output", *outputs), root)]
+
+    def _shares(self, scores: list[str]) -> list[Element]:
+        if self.predictor.link is None:
+            return list(map(expression, scores))
+        # p = 1 / the sum of exp(each class's score - this one's).
+        sums: list[Any] = [0.0, *scores] if self.predictor.link is logistic else scores
+        return [
+            apply("/", 1, _sum([apply("exp", apply("-", other, own)) for other in sums]))
+            for own in sums
+        ]
+
+
+def _regression(schema: Element, terms: Sequence[str], constant: float, link: str) -> Element:
+    predictors = [tag("NumericPredictor", name=name, coefficient=1) for name in terms]
+    table = tag("RegressionTable", *predictors, intercept=constant)
+    return tag(
+        "RegressionModel", schema, table, functionName="regression", normalizationMethod=link
+    )
+
+
+def _segments(method: str, models: Sequence[Element]) -> Element:
+    segments = [tag("Segment", tag("True"), model, id=i) for i, model in enumerate(models, 1)]
+    return tag("Segmentation", *segments, multipleModelMethod=method)
+
+
+def _mapping(field: str, texts: dict[int, str]) -> Element:
+    rows = [tag("row", tag("key", text=key), tag("text", text=text)) for key, text in texts.items()]
+    pair = tag("FieldColumnPair", field=field, column="key")
+    return tag("MapValues", pair, tag("InlineTable", *rows), outputColumn="text", dataType="string")

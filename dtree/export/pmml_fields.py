@@ -1,0 +1,156 @@
+"""A model's features as PMML's fields, and its branches as predicates and expressions."""
+
+import math
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from dtree.export import ExportError
+from dtree.export.conditions import Conditions, bound
+from dtree.report.conditions import threshold_text
+from dtree.tree.branches import Cut, has_levels, levels_of
+from dtree.tree.features import Feature
+
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_TIME_TYPES = {"date": "date", "time": "time", "timestamp": "dateTime", "duration": "double"}
+_EXACT_BELOW = {"integer": 2**52, "duration": 2**50}
+_SIGNS = {"<": "lessThan", "<=": "lessOrEqual", ">": "greaterThan", ">=": "greaterOrEqual"}
+
+
+def refusal(reason: str) -> ExportError:
+    return ExportError(f"This model cannot be written exactly in PMML: {reason}")
+
+
+def spelled(value: Any) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if _NOT_IN_XML.search(text):
+        raise refusal(f"XML cannot hold a character of {text!r}.")
+    return text
+
+
+def tag(element: str, *children: Element, text: Any = None, **attributes: Any) -> Element:
+    made = Element(element, {key: spelled(value) for key, value in attributes.items()})
+    made.extend(children)
+    made.text = None if text is None else spelled(text)
+    return made
+
+
+def apply(function: str, *arguments: Any, **attributes: Any) -> Element:
+    """Text among the arguments names a field, and a number is a constant."""
+    return tag("Apply", *map(expression, arguments), function=function, **attributes)
+
+
+def expression(value: Element | str | float) -> Element:
+    if isinstance(value, Element):
+        return value
+    if isinstance(value, str):
+        return tag("FieldRef", field=value)
+    return tag("Constant", text=float(value), dataType="double")
+
+
+def data_type(feature: Feature) -> str:
+    if (kind := feature.unit if feature.is_category else feature.kind) in _TIME_TYPES:
+        return _TIME_TYPES[kind]
+    if not has_levels(feature):
+        return "double"
+    levels = levels_of(feature)
+    if type(levels[0]) is int:  # Evaluators' integers have 32 bits, and text holds any code.
+        return "integer" if max(map(abs, levels)) < 2**31 else "string"
+    return {bool: "boolean", str: "string"}.get(type(levels[0]), "double")
+
+
+def _moment(kind: str, text: str) -> str:
+    """From dtree's spelling. An instant is a clock reading in UTC, and a duration is in seconds."""
+    text = text.removesuffix(" UTC").removesuffix(" s").replace(" ", "T")
+    return f"{text}T00:00:00" if kind == "timestamp" and "T" not in text else text
+
+
+def level_value(feature: Feature, level: Any) -> Any:
+    if feature.unit in _TIME_TYPES:
+        return _moment(feature.unit, level)
+    if feature.unit in ("binary", "decimal") or level in (math.inf, -math.inf):
+        raise refusal(f"{feature.name!r} has the level {level}, for which it has no type.")
+    return level
+
+
+def data_field(feature: Feature) -> Element:
+    kind = data_type(feature)
+    values = [tag("Value", value=level_value(feature, level)) for level in feature.levels]
+    values += [tag("Value", value="NaN", property="missing")] * (kind == "double")
+    optype = "categorical" if has_levels(feature) else "continuous"
+    return tag("DataField", *values, name=feature.name, optype=optype, dataType=kind)
+
+
+class Predicates(Conditions[Element]):
+    """A comparison with a missing value is unknown, and so leads nowhere."""
+
+    def constant(self, holds: bool) -> Element:
+        return tag(str(holds))
+
+    def join(self, every: bool, tests: Sequence[Element]) -> Element:
+        return tag("CompoundPredicate", *tests, booleanOperator="and" if every else "or")
+
+    def missing(self, index: int, is_missing: bool = True) -> Element:
+        operator = "isMissing" if is_missing else "isNotMissing"
+        return tag("SimplePredicate", field=self.features[index].name, operator=operator)
+
+    def among(self, index: int, levels: list[int], negated: bool) -> Element:
+        feature = self.features[index]
+        values = [spelled(level_value(feature, levels_of(feature)[level])) for level in levels]
+        kind = {"string": "string", "integer": "int"}.get(data_type(feature))
+        # An array has no way to write a backslash before a quote, and readers trim its blanks.
+        if (
+            len(values) > 1
+            and kind
+            and all(re.fullmatch(r'[^\s"\\]+( [^\s"\\]+)*', v) for v in values)
+        ):
+            text = " ".join(f'"{value}"' if kind == "string" else value for value in values)
+            array, operator = tag("Array", text=text, type=kind), "isNotIn" if negated else "isIn"
+            return tag("SimpleSetPredicate", array, field=feature.name, booleanOperator=operator)
+        tests = [self._test(feature, "notEqual" if negated else "equal", value) for value in values]
+        return self._written(self._all(tests, every=negated))
+
+    def compare(self, index: int, cut: Cut, below: bool) -> Element:
+        feature = self.features[index]
+        sign, threshold = bound(feature, cut, below)
+        if abs(threshold) >= _EXACT_BELOW.get(feature.kind, math.nan):
+            raise refusal(
+                f"{feature.name!r} is cut between values that a double cannot tell apart."
+            )
+        if feature.kind in _TIME_TYPES:
+            text = threshold_text(feature, int(threshold), False)
+            return self._test(feature, _SIGNS[sign], _moment(feature.kind, text))
+        if math.isinf(threshold):  # Evaluators spell infinity in different ways.
+            if sign in (("<=", ">") if threshold > 0 else (">=", "<")):
+                return self.missing(index, False) if "=" in sign else self.constant(False)
+            sign = sign[0] if "=" in sign else f"{sign}="
+            threshold = math.copysign(sys.float_info.max, threshold)
+        return self._test(feature, _SIGNS[sign], threshold)
+
+    def _test(self, feature: Feature, operator: str, value: Any) -> Element:
+        return tag("SimplePredicate", field=feature.name, operator=operator, value=value)
+
+
+class Expressions(Predicates):
+    """The same tests for a derived field, in which they are false for a missing value."""
+
+    def constant(self, holds: bool) -> Element:
+        return tag("Constant", text=holds, dataType="boolean")
+
+    def join(self, every: bool, tests: Sequence[Element]) -> Element:
+        return apply("and" if every else "or", *tests)
+
+    def missing(self, index: int, is_missing: bool = True) -> Element:
+        return apply("isMissing" if is_missing else "isNotMissing", self.features[index].name)
+
+    def among(self, index: int, levels: list[int], negated: bool) -> Element:
+        feature = self.features[index]
+        values = [level_value(feature, levels_of(feature)[level]) for level in levels]
+        return self._test(feature, "isNotIn" if negated else "isIn", *values)
+
+    def _test(self, feature: Feature, operator: str, *values: Any) -> Element:
+        constants = [tag("Constant", text=value, dataType=data_type(feature)) for value in values]
+        test = apply(operator, feature.name, *constants)
+        return apply("if", apply("isMissing", feature.name), self.constant(False), test)
