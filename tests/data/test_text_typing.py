@@ -84,3 +84,12 @@ def test_text_that_shows_no_reading_is_refused():
         Classifier().fit({"x": ["01/02/2024", "03/04/2024"]}, [0, 1])
     with pytest.raises(ValueError, match="holds text, but the model was fitted on integers"):
         Classifier().fit({"x": ["1", "2"]}, [0, 1]).predict({"x": ["1", "two"]})
+
+
+def test_a_word_among_numbers_is_named_when_predicting():
+    table = {"x": list(map(str, range(20))), "y": [0] * 10 + [1] * 10}
+    model, rows = dtree.DecisionTreeClassifier(max_depth=1).fit(table, "y"), {"x": ["15", "other"]}
+    with pytest.raises(ValueError, match=r"fitted on integers.*Correct 'other'"):
+        model.predict(rows)
+    with dask.config.set({"dtree.csv.missing": ["other"]}):
+        assert model.predict(rows)[0] == 1

@@ -9,7 +9,7 @@ import pyarrow as pa
 from dtree.data.columns.column import Column, is_missing, is_text, look_up, missing_value
 from dtree.data.columns.level_types import PERIOD, extension_name
 from dtree.data.columns.matching import family, match_levels
-from dtree.data.columns.text_values import as_values
+from dtree.data.columns.text_values import as_values, first_word, holds_text
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import LARGEST
 
@@ -120,9 +120,12 @@ def _convert(values: np.ndarray, column: Column, feature: Feature) -> tuple[np.n
     expected = describe(Column(values, replace(feature, levels=()), "", levels))
     kinds = {own.kind, feature.kind}
     serials = bool(kinds & {"date", "timestamp"} and kinds & {"integer", "float"})
+    advice = ""
+    if serials:
+        advice = " If the numbers are a spreadsheet's dates, format them as dates and save again."
+    elif holds_text(column) and not feature.is_category and (word := first_word(column)):
+        advice = f" Correct {word!r:.60}, or add it to the Dask config key dtree.csv.missing."
     raise ValueError(
         f"Column {own.name!r} in {column.origin} holds {describe(column)}, but the model was "
-        f"fitted on {expected}."
-        + serials
-        * " If the numbers are a spreadsheet's dates, format them as dates and save again."
+        f"fitted on {expected}.{advice}"
     )

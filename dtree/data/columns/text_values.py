@@ -47,6 +47,12 @@ def _used_levels(column: Column) -> pa.Array:
     return column.dictionary.take(pa.array(np.arange(len(used)), mask=~used))  # type: ignore[union-attr]
 
 
+def first_word(column: Column) -> str | None:
+    """A value of a column of text that spells no number or date."""
+    text = Text(_used_levels(column), Options.configured().missing)
+    return next(iter(take_census(text, column.origin).words), None)
+
+
 def choose_types(
     found: dict[str, Census], options: Options, quantities: set[str]
 ) -> dict[str, Feature]:
