@@ -87,6 +87,9 @@ def value_texts(column: Column, feature: Feature) -> list[str]:
         # By way of text, a float32 keeps only the digits that it has.
         numbers = known.astype(str).astype(float) if known.itemsize < 8 else known
         texts = list(map(_number_text, numbers.tolist()))
+    elif own.kind == "duration":
+        spans = known.astype(f"m8[{own.unit}]").astype("m8[us]").tolist()
+        texts = [f"{'-' * (span.days < 0)}{abs(span)}".removesuffix(", 0:00:00") for span in spans]
     else:
         texts = [threshold_text(own, key, False) for key in known.tolist()]
         if own.kind == "timestamp":

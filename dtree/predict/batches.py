@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.data.columns.column import to_arrow, to_column
+from dtree.data.files.parquet import ParquetSource
 from dtree.data.sources.source import Piece, Source, add_receipts
 from dtree.engine.pool import interruptibly
 from dtree.engine.progress import Progress
 from dtree.engine.runner import Runner
 from dtree.predict.kept import kept_types, with_types
 from dtree.predict.predictor import Predictor
-from dtree.predict.sizing import rows_to_read
+from dtree.predict.sizing import cut_pieces, rows_to_read, rows_to_share
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ def stream_predictions(
     job, types = _Job(names, keep, methods, max_rows), kept_types(source, keep)
 
     def attempt(pieces: Sequence[Piece]) -> int:
+        if isinstance(source, ParquetSource):  # Part of another's piece would lose its receipt.
+            pieces = list(cut_pieces(pieces, rows_to_share(predictor)))
         tables = _in_waves(predictor, source, pieces, job, runner, progress)
         return consume(with_types(table, types) for table in tables)
 

@@ -19,7 +19,13 @@ from dtree.engine.memory import Budget
 from dtree.engine.runner import Runner, task_key
 from dtree.predict.eager import run_piece, run_table
 from dtree.predict.predictor import Predictor
-from dtree.predict.sizing import cut_pieces, result_bytes, rows_to_read, rows_to_score
+from dtree.predict.sizing import (
+    cut_pieces,
+    result_bytes,
+    rows_to_read,
+    rows_to_score,
+    rows_to_share,
+)
 
 # Gives a method's results for some rows of the files, and their stored index if they have one.
 _Part = Callable[[Predictor, str], tuple[np.ndarray, Any]]
@@ -34,11 +40,15 @@ def run_lazily(predictor: Predictor, method: str, source: Source, runner: Runner
     if runner.is_local:  # The collection will be computed on Dask's threads, whatever n_jobs is.
         budget = Budget(budget.limit, dask.config.get("num_workers", None) or CPU_COUNT)
     max_rows = rows_to_read(predictor, [method], source, names, budget)
-    if isinstance(source, CsvSource) and runner.is_local:
+    if (
+        isinstance(source, CsvSource)
+        and runner.is_local
+        and source.likely_rows <= rows_to_share(predictor)
+    ):
         if source.likely_rows * result_bytes(predictor, method) <= runner.budget.working // 4:
             return _while_counting(predictor, method, source, max_rows, runner)
     # A piece is cut only if it is far too large, since its parts each read it from the start.
-    most = 2 * rows_to_score(predictor, [method], budget)
+    most = min(2 * rows_to_score(predictor, [method], budget), rows_to_share(predictor))
     pieces = list(cut_pieces(source.pieces(max_rows, len(runner.threads())), most))
     return _over_files(predictor, method, source, pieces, max_rows)
 

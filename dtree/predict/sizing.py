@@ -10,6 +10,8 @@ from dtree.engine.memory import Budget
 from dtree.engine.scanning import chunk_rows
 from dtree.predict.predictor import Predictor
 
+_MOST_WORK = 2**29  # For one task, in `Predictor.row_work`: a few seconds.
+
 
 def result_bytes(predictor: Predictor, method: str) -> int:
     """The size of a method's result for one row."""
@@ -25,6 +27,11 @@ def rows_to_score(predictor: Predictor, methods: Sequence[str], budget: Budget) 
     return max(budget.working // 4 // max(row_bytes, 1), 1)
 
 
+def rows_to_share(predictor: Predictor) -> int:
+    """The most rows to leave to one thread. Only explanations are slow enough to reach it."""
+    return max(_MOST_WORK // predictor.row_work, 256)
+
+
 def rows_to_read(
     predictor: Predictor,
     methods: Sequence[str],
@@ -32,7 +39,8 @@ def rows_to_read(
     names: Sequence[str],
     budget: Budget,
 ) -> int:
-    return min(chunk_rows(source, names, budget), rows_to_score(predictor, methods, budget))
+    fitting = min(chunk_rows(source, names, budget), rows_to_score(predictor, methods, budget))
+    return min(fitting, rows_to_share(predictor))
 
 
 @dataclass

@@ -49,6 +49,7 @@ def test_reasons_are_the_largest_shapley_values(model, direction):
         ("car", "missing", None, '"missing"'),
         (datetime.date(2020, 1, 1), datetime.date(2021, 3, 4), None, "2021-03-04"),
         (datetime.datetime(2020, 1, 1), datetime.datetime(2021, 3, 4), None, "2021-03-04"),
+        (datetime.timedelta(1), datetime.timedelta(9), None, "9 days"),
         (datetime.time(1), datetime.time(9, 30), None, "09:30:00"),
     ],
 )

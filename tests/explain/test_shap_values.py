@@ -10,9 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 from random_trees import AWKWARD, LABELS, chain_model, random_model, rows_for
 
 import dtree
+from dtree.cli import main
 from dtree.data.columns.column import is_missing, to_column
 from dtree.data.columns.conforming import conform
 from dtree.datasets import make_loans
@@ -282,6 +284,18 @@ def test_two_classes_are_not_taken_for_each_other_in_one_graph(boosted, client, 
     first, second = dask.compute(*lazy)
     np.testing.assert_array_equal(first, boosted.shap_values(LOANS))
     np.testing.assert_array_equal(first, -second)
+
+
+def test_slow_work_on_one_row_group_is_shared_out(boosted, tmp_path, monkeypatch):
+    monkeypatch.setattr("dtree.predict.sizing._MOST_WORK", 1)
+    monkeypatch.chdir(tmp_path)
+    pq.write_table(LOANS, "rows.parquet")
+    lazy, expected = boosted.shap_values("rows.parquet"), boosted.shap_values(LOANS)
+    assert lazy.npartitions == 6
+    np.testing.assert_array_equal(lazy.compute(), expected)
+    boosted.save("model")
+    CliRunner().invoke(main, "predict model rows.parquet --shap -o out.parquet".split())
+    np.testing.assert_array_equal(pd.read_parquet("out.parquet").iloc[:, 1:], expected)
 
 
 def test_a_dask_array():
