@@ -192,6 +192,21 @@ def test_ranked_levels_count_as_their_column(model, shops):
     assert f"shop is {table['shop'][0]}," in " ".join(model.reasons(table, 2).loc[0])
 
 
+def test_parts_of_a_date_count_as_the_date():
+    rng = np.random.default_rng(0)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, 3000), "D")
+    frame = pd.DataFrame({"day": days, "x": rng.normal(size=3000)})
+    y = 3.0 * (days.weekday > 4) + (days.month == 3) + 0.3 * frame["x"].to_numpy()
+    model = dtree.GradientBoostingRegressor(n_estimators=30, max_depth=3).fit(frame, y)
+    found = model.shap_values(frame)
+    assert list(found) == ["day", "x", "base_value"]
+    np.testing.assert_allclose(found.sum(axis=1), model.predict(frame), atol=1e-9)
+    assert np.corrcoef(found["day"], days.weekday > 4)[0, 1] > 0.9
+    saturday = frame[days.weekday == 5][:1]
+    assert model.reasons(saturday).iloc[0, 0].startswith(f"day is {saturday.iloc[0, 0].date()},")
+    assert "<h3>weekday of day</h3>" in model.to_html()
+
+
 @dataclass(frozen=True)
 class Total(Recipe):
     def values(self, columns):
