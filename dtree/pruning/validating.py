@@ -82,7 +82,14 @@ class Validator:
                 least_shrinkage(self.dataset.schema) if self.shrinkage is None else self.shrinkage
             )
             return [_finished(own, self._cut_back([own.own])[0], least) for own in grown]
-        return [self._with_folds(sample) for sample in samples]
+        schema, rivals = self.dataset.schema, [self]
+        if self.pruning == "size" and schema.dated and schema.is_small:
+            # On few rows, a date's parts can draw a greedy tree away from its trend.
+            undated = replace(self.dataset, schema=replace(schema, dated=()))
+            rivals.append(replace(self, dataset=undated))
+        return [
+            min((own._with_folds(sample) for own in rivals), key=_least_error) for sample in samples
+        ]
 
     def _grow(self, table: Derived, samples: Sequence[Sample], **changes: Any) -> list[_Grown]:
         trees = grow(
@@ -206,6 +213,11 @@ class Validator:
         if self.pruning != "size" or np.isnan(table.xerror).all():
             return choose_row(table, self.pruning or "min")
         return first_within(table.xerror, _NEAR_BEST * (table.xerror[0] - table.xerror.min()))
+
+
+def _least_error(fitted: Fitted) -> float:
+    assert fitted.tree.table is not None
+    return fitted.tree.table.xerror.min()
 
 
 def _cuts_perfectly(tree: Tree) -> bool:
