@@ -1,23 +1,37 @@
 """Some of a table's rows, the same whatever its partitions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dtree.data.blocks import Encoded
 from dtree.engine.dataset import Dataset, Shard
 from dtree.native.numerics import hashes
+
+
+class Drawn(NamedTuple):
+    positions: np.ndarray
+    encoded: Encoded
+    values: list[np.ndarray]  # Of the features asked for.
+
+
+def draw_rows(dataset: Dataset, n_rows: int, features: Sequence[int] = ()) -> Drawn:
+    """At most so many of the rows that count, in a random order."""
+    stride = -(-dataset.schema.n_rows // n_rows)
+    lots, *arrays = dataset.reduce(_sample, _join, stride, tuple(features))
+    order, n_fields = np.argsort(lots), len(Encoded._fields)
+    positions, *arrays = (array[order] if len(array) else array for array in arrays)
+    return Drawn(positions, Encoded(*arrays[:n_fields]), arrays[n_fields:])
 
 
 def sample_rows(
     dataset: Dataset, n_rows: int, features: Sequence[int] = ()
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """The codes, targets and these features' values, of at most so many rows in a random order."""
-    stride = -(-dataset.schema.n_rows // n_rows)
-    lots, *arrays = dataset.reduce(_sample, _join, stride, tuple(features))
-    order = np.argsort(lots)
-    codes, targets, *values = (array[order] for array in arrays)
-    return codes, targets.astype(float), values
+    """The codes, targets and these features' values of `draw_rows`."""
+    _, encoded, values = draw_rows(dataset, n_rows, features)
+    targets = encoded.labels if len(encoded.labels) else encoded.targets
+    return encoded.codes, targets.astype(float), values
 
 
 def _join(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
@@ -34,7 +48,6 @@ def _sample(shard: Shard, stride: int, features: Sequence[int]) -> list[np.ndarr
         rows = stretches * stride + lots % stride - start
         kept = (rows >= 0) & (rows < len(encoded.used))
         kept[kept] = encoded.used[rows[kept]]
-        targets = encoded.labels if len(encoded.labels) else encoded.targets
-        arrays = [encoded.codes, targets, *(raw[i] for i in features)]
-        parts.append([lots[kept], *(array[rows[kept]] for array in arrays)])
+        arrays, rows = [*encoded, *(raw[i] for i in features)], rows[kept]
+        parts.append([lots[kept], start + rows, *(a[rows] if len(a) else a for a in arrays)])
     return _join(parts)

@@ -8,10 +8,20 @@ from dtree import losses
 from dtree.criteria.newton import Newton
 from dtree.data.sources.roles import Roles
 from dtree.derive.preparing import prepare
+from dtree.derive.stage import Derived
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.ensemble.boosting.rounds import Boosting, boost
-from dtree.estimators.ensemble import Ensemble
+from dtree.ensemble.boosting.rounds import Boosted, Boosting, boost
+from dtree.ensemble.boosting.stopping import (
+    MOST_ROUNDS,
+    PLAIN_ROUNDS,
+    Trial,
+    find_rounds,
+    held_out_share,
+    trial_folds,
+    usual_parameters,
+)
+from dtree.estimators.ensemble import AUTO, Ensemble
 from dtree.estimators.growth import Growth
 from dtree.estimators.parameters import (
     FRACTION,
@@ -29,7 +39,7 @@ from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.losses.base import Loss
 from dtree.predict.predictor import Predictor
-from dtree.pruning.folds import Training, validation_fold
+from dtree.pruning.folds import Fold, Training, validation_fold
 from dtree.splits.settings import Settings
 
 # Of a leaf, in rows: below it, a Newton step is mostly noise.
@@ -37,10 +47,22 @@ _LEAST_CURVATURE = 1e-3
 
 
 class GradientBoosting(Ensemble):
-    n_estimators: int = param(100, integer(1, 100_000), "The most rounds of boosting.")
-    learning_rate: float = param(0.1, number(0, 1), "The share of each tree's step that is taken.")
-    l2_regularization: float = param(
-        1.0, number(0), "The penalty on the square of a leaf's step, in rows."
+    n_estimators: Any = param(
+        "auto",
+        AUTO | integer(1, 100_000),
+        "The most rounds of boosting. With 'auto', held-out rows choose the number.",
+    )
+    learning_rate: Any = param(
+        "auto",
+        AUTO | number(0, 1),
+        "The share of each tree's step that is taken. 'auto' is from 0.05 to 0.2 as the rows grow, "
+        "or 0.1 if n_estimators is given.",
+    )
+    l2_regularization: Any = param(
+        "auto",
+        AUTO | number(0),
+        "The penalty on the square of a leaf's step, in rows. 'auto' is 10, or 1 if n_estimators "
+        "is given.",
     )
     subsample: float = param(
         1.0, FRACTION | one_of(1), "The share of the rows drawn for each round."
@@ -50,16 +72,26 @@ class GradientBoosting(Ensemble):
         HELD_OUT,
         "Rows to hold out and stop early by: a fraction, or where a column is true.",
     )
-    n_iter_no_change: int | str | None = param(
+    n_iter_no_change: Any = param(
         "auto",
         integer(1) | one_of("auto") | NONE,
         "Stop after this many rounds without improvement on the validation rows, by default a "
-        "tenth of all, and keep the best. 'auto' is 10 if validation is given, and otherwise None.",
+        "tenth of all, and keep the best. 'auto' is 30; if n_estimators is given, it is 10 with "
+        "validation and None without. With None, n_estimators='auto' is 100.",
     )
     tol: float = param(1e-7, number(0, 1), "The relative drop in loss that counts as improvement.")
     max_depth: int = param(6, integer(1, 30), "The most splits from a tree's root to a leaf.")
-    min_samples_leaf: int = param(20, integer(1), "The fewest rows in a leaf.")
-    max_features: Any = Growth._parameters["max_features"]
+    min_samples_leaf: Any = param(
+        "auto",
+        AUTO | integer(1),
+        "The fewest rows in a leaf. 'auto' is at most 5, or 20 if n_estimators is given.",
+    )
+    max_features: Any = param(
+        "auto",
+        AUTO | Growth._parameters["max_features"].rule,
+        "How many features, drawn at random, each node tries. 'auto' is half, or all if "
+        "n_estimators is given.",
+    )
     max_bins: int = param(
         256, integer(3, 2**16), "The bins whose edges are searched, one being for missing values."
     )
@@ -87,10 +119,40 @@ class GradientBoosting(Ensemble):
         return losses.CLASSIFICATION[self.loss].for_classes(len(self.classes_))
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
-        seed, validation = self._seed(), self.validation
+        seed, validation, schema = self._seed(), self.validation, dataset.schema
+        finds_rounds = self.n_estimators == "auto" and self.n_iter_no_change is not None
+        usual = usual_parameters(schema, finds_rounds)
+        chosen = self._choose(
+            usual | {"n_estimators": MOST_ROUNDS if finds_rounds else PLAIN_ROUNDS}
+        )
         if validation is None and self.n_iter_no_change not in ("auto", None):
             validation = 0.1
-        fold = validation_fold(validation, dataset, seed)
+        elif validation is None and finds_rounds:
+            validation = held_out_share(schema)
+        fold, trial = validation_fold(validation, dataset, seed), None
+
+        def run(fold: Fold) -> Trial | None:
+            try:
+                base, trees, losses = chosen._boost(dataset, fold, seed, progress)[1]
+            except ValueError:  # The fold left no rows. Any other cause recurs in the last fit.
+                return None
+            return Trial(len(trees) // len(base), losses)
+
+        if finds_rounds and fold is None:
+            trial = find_rounds(trial_folds(dataset, seed), run)
+            chosen.n_estimators = trial.n_rounds
+        table, (self.base_, self.trees_, losses) = chosen._boost(dataset, fold, seed, progress)
+        self._restore(table)
+        self.validation_loss_ = trial.losses if trial else losses
+        self.n_estimators_ = len(self.trees_) // len(self.base_)
+        self.chosen_params_.pop("n_iter_no_change", None)
+        if "n_estimators" in self.chosen_params_:
+            self.chosen_params_["n_estimators"] = self.n_estimators_
+
+    def _boost(
+        self, dataset: Dataset, fold: Fold | None, seed: int, progress: Progress
+    ) -> tuple[Derived, Boosted]:
+        """With no parameter left at "auto". The fold's rows shape no derived column."""
         table = prepare(
             dataset, Training(seed, fold=fold) if fold else Sample(seed), for_ensemble=True
         )
@@ -109,13 +171,11 @@ class GradientBoosting(Ensemble):
             self.learning_rate,
             float(self.subsample),
             fold,
-            10 if self.n_iter_no_change == "auto" else self.n_iter_no_change,  # type: ignore[arg-type]
+            self.n_iter_no_change,
             self.tol,
             seed,
         )
-        self.base_, self.trees_, self.validation_loss_ = boost(dataset, settings, options, progress)
-        self._restore(table)
-        self.n_estimators_ = len(self.trees_) // len(self.base_)
+        return table, boost(dataset, settings, options, progress)
 
     def _make_predictor(self) -> Predictor:
         classes, n_outputs = getattr(self, "classes_", None), len(self.base_)

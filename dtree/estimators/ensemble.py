@@ -1,6 +1,6 @@
 """A model that is many trees."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -14,9 +14,19 @@ from dtree.estimators.parameters import fixed, integer, one_of
 from dtree.predict.inputs import by_input, feature_positions
 from dtree.tree.tree import Tree
 
+AUTO = one_of("auto")
+
 
 class Ensemble(Model):
     trees_: list[Tree] = fixed()
+    chosen_params_: dict[str, Any] = fixed()  # What the fit made of those that were "auto".
+
+    def _choose(self, usual: dict[str, Any]) -> Self:
+        """A copy of this model as fitted so far, with these parameters in place of "auto"."""
+        self.chosen_params_ = {
+            name: value for name, value in usual.items() if AUTO.accepts(getattr(self, name))
+        }
+        return self._with_state().set_params(**self.chosen_params_)
 
     def _restore(self, table: Derived) -> None:
         """Put trees that grew on a derived table in the model's terms."""

@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -16,11 +16,21 @@ from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.ensemble.forest.bootstrap import Bootstrap, class_strides, draw_samples
 from dtree.ensemble.forest.out_of_bag import out_of_bag
-from dtree.ensemble.forest.sizing import TreeLimits, check_size
+from dtree.ensemble.forest.shrinking import best_shrinkage, trial_samples
+from dtree.ensemble.forest.sizing import TreeLimits, check_size, usual_parameters
 from dtree.estimators.base import Model
-from dtree.estimators.ensemble import Ensemble
+from dtree.estimators.ensemble import AUTO, Ensemble
 from dtree.estimators.growth import CLASS_CRITERION, NUMBER_CRITERION, Growth
-from dtree.estimators.parameters import BOOLEAN, FRACTION, NONE, fixed, instance, integer, param
+from dtree.estimators.parameters import (
+    BOOLEAN,
+    FRACTION,
+    NONE,
+    fixed,
+    instance,
+    integer,
+    number,
+    param,
+)
 from dtree.estimators.single import SingleTree
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
@@ -45,6 +55,12 @@ _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
 # The best of all a category's subsets fits noise so well that it crowds out every other feature.
 # A tree with depth to spare does better to cut a random order of the levels, and cut again later.
 _ROWS_TO_RANK_LEVEL = 1000
+_CLASS_CRITERION = param(
+    "auto",
+    AUTO | CLASS_CRITERION.rule,
+    CLASS_CRITERION.doc + " 'auto' is 'entropy' up to 100,000 rows, and 'gini' above that or if "
+    "max_depth or max_leaf_nodes is given.",
+)
 _MEMBERS: "weakref.WeakKeyDictionary[Model, _Members]" = weakref.WeakKeyDictionary()
 
 
@@ -120,9 +136,21 @@ class Forest(Ensemble):
         return {"keep_raw": True} if self.oob_score else {}
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
-        n_rows, member = dataset.schema.n_used, self._member({})
         table = prepare(dataset, Sample(self._seed()), for_ensemble=True)
-        dataset = table.dataset
+        chosen = self._chosen_for(table.dataset)
+        chosen._fit_trees(table.dataset, progress)
+        self._set_state(chosen._state())
+        self._restore(table)
+
+    def _chosen_for(self, dataset: Dataset) -> Self:
+        """This forest with values in place of "auto", as far as they precede growth."""
+        return self
+
+    def _shrink(self, dataset: Dataset, samples: Sequence[Bootstrap], progress: Progress) -> None:
+        """Set how far the grown trees' values are drawn toward their ancestors'."""
+
+    def _fit_trees(self, dataset: Dataset, progress: Progress) -> None:
+        n_rows, member = dataset.schema.n_used, self._member({})
         leaf = getattr(member, "min_samples_leaf", 1)
         limits = TreeLimits(
             max(leaf * n_rows if FRACTION.accepts(leaf) else leaf, 1),
@@ -139,10 +167,10 @@ class Forest(Ensemble):
         )
         self.tree_states_ = self._grow(dataset, samples, progress)
         self.trees_ = [state.pop("tree_") for state in self.tree_states_]
+        self._shrink(dataset, samples, progress)
         if self.oob_score:
             progress.stage("Scoring out of bag")
             self._score_out_of_bag(dataset, samples)
-        self._restore(table)
 
     def _draw_samples(self, dataset: Dataset, limits: TreeLimits) -> list[Bootstrap]:
         n_rows, size = dataset.schema.n_used, None
@@ -320,7 +348,58 @@ class BaggingRegressor(Bagging, Regressor):
 
 class RandomForest(Forest, Growth):
     max_depth: int | None = None
+    min_samples_leaf: Any = param(
+        "auto",
+        AUTO | Growth._parameters["min_samples_leaf"].rule,
+        "The fewest rows in a leaf, or their share of all. 'auto' is 1 for every 50,000 rows, or 1 "
+        "if max_depth or max_leaf_nodes is given.",
+    )
+    max_features: Any = param(
+        "auto",
+        AUTO | Growth._parameters["max_features"].rule,
+        "How many features, drawn at random, each node tries. 'auto' is half, and for classes at "
+        "most three times the square root. If max_depth or max_leaf_nodes is given, it is 'sqrt' "
+        "for classes and all for numbers.",
+    )
+    shrinkage: Any = param(
+        "auto",
+        AUTO | number(0),
+        "Draws each node's value toward its ancestors', most where nodes have fewer rows than "
+        "this. 'auto' is chosen out of bag, and is 0 if max_depth or max_leaf_nodes is given.",
+    )
     _balances_weights, _random_cuts = True, False
+
+    @property
+    def _is_sized(self) -> bool:
+        return self.max_depth is not None or self.max_leaf_nodes is not None
+
+    def _chosen_for(self, dataset: Dataset) -> Self:
+        return self._choose(usual_parameters(dataset.schema, self._is_sized))
+
+    def _shrink(self, dataset: Dataset, samples: Sequence[Bootstrap], progress: Progress) -> None:
+        if (strength := self.shrinkage) == "auto":
+            strength = self._best_shrinkage(dataset, samples, progress)
+            self.chosen_params_["shrinkage"] = strength
+        for state in self.tree_states_ if strength else ():
+            state["shrinkage_"] = float(strength)
+
+    def _best_shrinkage(
+        self, dataset: Dataset, samples: Sequence[Bootstrap], progress: Progress
+    ) -> float:
+        settings, member = self._settings(dataset), self._member(self.tree_states_[0])
+        alike = samples[0].share_drawn == 1 and not self._random_cuts
+        alike = alike and settings.max_features >= len(dataset.schema.features)
+        if self._is_sized or alike or settings.criterion.uses_medians:
+            return 0.0
+        trials = trial_samples(dataset, samples)
+        return best_shrinkage(
+            dataset,
+            grow(dataset, settings, trials, progress) if trials else self.trees_,
+            trials or samples,
+            lambda tree, strength: member._assess(tree, strength).predictor.values[0],
+            settings.class_weights,
+            len(samples),
+        )
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -336,12 +415,12 @@ class RandomForest(Forest, Growth):
         shared = {
             name: getattr(self, name) for name in type(self)._parameters.keys() & kind._parameters
         }
-        return kind(**shared, max_competitors=0)
+        return kind(**shared | getattr(self, "chosen_params_", {}), max_competitors=0)
 
     def _settings(self, dataset: Dataset) -> Settings:
         settings = super()._settings(dataset).replace(random_cuts=self._random_cuts)
         is_random = self.bootstrap or settings.max_features != len(dataset.schema.features)
-        if is_random and self.max_depth is None and self.max_leaf_nodes is None:
+        if is_random and not self._is_sized:
             return settings.replace(rows_to_rank_level=_ROWS_TO_RANK_LEVEL)
         return settings
 
@@ -368,12 +447,11 @@ class RandomForestClassifier(Classifier, RandomForest):
     ['yes', 'no']
     """
 
-    max_features: Any = "sqrt"
-    criterion: str = CLASS_CRITERION
+    criterion: str = _CLASS_CRITERION
 
 
 class RandomForestRegressor(Regressor, RandomForest):
-    """The mean prediction of trees that draw their rows and, given `max_features`, their features.
+    """The mean prediction of trees that draw their rows, and at each node their features.
 
     {parameters}
     """
@@ -387,14 +465,13 @@ class ExtraTreesClassifier(Classifier, RandomForest):
     {parameters}
     """
 
-    max_features: Any = "sqrt"
-    criterion: str = CLASS_CRITERION
+    criterion: str = _CLASS_CRITERION
     bootstrap: bool = False
     _random_cuts = True
 
 
 class ExtraTreesRegressor(Regressor, RandomForest):
-    """The mean prediction of trees that try one random threshold for each feature.
+    """The mean prediction of trees that try one random threshold for each feature they draw.
 
     {parameters}
     """

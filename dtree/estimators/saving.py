@@ -14,7 +14,7 @@ _MODEL = "dtree model"
 _BY_ROW = ("oob_decision_function_", "oob_prediction_")
 # A reader of format 1 would ignore these, and predict otherwise.
 _NEWER_STATE = ("feature_positions_", "threshold_", "shrinkage_")
-# It would refuse these, so they are left out while they have their defaults.
+# It would refuse these, and "auto" for others, so they are left out while they have their defaults.
 _NEWER_PARAMETERS = ("exclude", "max_exact_levels", "date_parts", "shrinkage")
 
 
@@ -45,8 +45,9 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _describe(model: Any) -> dict[str, Any]:
     public: Any = next(kind for kind in type(model).__mro__ if kind.__name__ in dtree.__all__)
     parameters = {name: _plain(getattr(model, name)) for name in public._parameters}
-    for name in parameters.keys() & set(_NEWER_PARAMETERS):
-        if parameters[name] == public._parameters[name].default:
+    for name, declared in public._parameters.items():
+        is_newer = name in _NEWER_PARAMETERS or declared.default == "auto"
+        if is_newer and parameters[name] == declared.default:
             del parameters[name]
     if not isinstance(getattr(model, "cv", None), str | Integral | None):
         parameters["cv"] = []  # The folds mattered only while fitting, and may list every row.

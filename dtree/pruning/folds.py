@@ -15,6 +15,7 @@ from dtree.native.jit import kernel
 from dtree.native.machine import signed
 from dtree.native.numerics import hashes, mix, uniform
 
+FEWEST_VALIDATED = 20  # Fewer rows cannot tell a model's best size, so it is kept whole.
 _AUTO_FOLDS = 10
 _AUTO_FRACTION = 0.25
 _MANY_FOLDS_UP_TO, _MOST_SIZING_ROWS = 2000, 1_000_000

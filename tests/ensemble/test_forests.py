@@ -46,8 +46,12 @@ def expected_failures(model):
     return reasons
 
 
+# Shrinkage counts rows, so only without it is a weight of 2 the same as a repeated row.
 @parametrize_with_checks(
-    [getattr(dtree, name)(n_estimators=5) for name in NAMES],
+    [
+        getattr(dtree, name)(n_estimators=5, **({"shrinkage": 0} if "Extra" in name else {}))
+        for name in NAMES
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
@@ -260,7 +264,8 @@ def test_command_line(options, tmp_path):
 def test_extra_trees_cut_anywhere_in_a_gap():
     # Below a split on the second column, the first has a gap from 0 to 10.
     X = np.array([[0, 0], [10, 0], *([i, 1] for i in range(1, 10))])
-    forest = dtree.ExtraTreesRegressor(n_estimators=400).fit(X, [0, 10] + [1000] * 9)
+    forest = dtree.ExtraTreesRegressor(n_estimators=400, max_features=None)
+    forest.fit(X, [0, 10] + [1000] * 9)
     np.testing.assert_allclose(forest.predict([[2, 0], [8, 0]]), [2, 8], atol=0.8)
 
 

@@ -33,6 +33,7 @@ def test_both_growers_agree(family, n_classes, case):
     options, weights = dict(OPTIONS[case // 2]), [None, rng.exponential(size=len(frame))][case % 2]
     if n_classes and case % 4 == 2:
         options["class_weight"] = "balanced"
+    options |= {"shrinkage": 0, "criterion": "gini" if n_classes else "squared_error"}
     kind = getattr(dtree, family + ("Classifier" if n_classes else "Regressor"))
     with mock.patch.object(simd, "_plant", wraps=simd._plant) as planted:
         quick = kind(n_estimators=2, n_jobs=1, **options).fit(frame, "y", weights)

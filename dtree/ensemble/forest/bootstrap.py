@@ -60,6 +60,14 @@ class Bootstrap(Sample):
         limits[0] = limits[0] if self.first_limit is None else self.first_limit
         return limits
 
+    def lots(self, positions: np.ndarray) -> np.ndarray:
+        """The hashes of the rows at these positions."""
+        return hashes(int(hashes(self.seed, np.array([_ROW_DRAWS]))[0]), positions)
+
+    def leaves_out(self, positions: np.ndarray) -> np.ndarray:
+        """Which rows it never draws. Those that thinning drops are not a fair sample."""
+        return self.lots(positions) >= self.limits()[0]
+
     def factors(self, encoded: Encoded, start: int) -> np.ndarray | None:
         every_row = not self.with_replacement and self.rate == 1
         if every_row and not self.strides:
@@ -168,7 +176,7 @@ def _hashes_within(
         parts.append([])
         for sample in samples:
             _draw(sample.seed, start, replace(sample, first_limit=window[0]).limits(), counts)
-            lots = hashes(int(hashes(sample.seed, np.array([_ROW_DRAWS]))[0]), positions)
+            lots = sample.lots(positions)
             within = lots[(window[0] <= lots) & (lots < window[1])]
             parts[-1].append((int(counts.sum(where=used)), within))
     return _join_hashes(parts)

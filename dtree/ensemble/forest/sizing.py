@@ -1,9 +1,9 @@
-"""Refuses a forest that would outgrow memory, before it is grown."""
+"""Chooses a forest's size, and refuses one that would outgrow memory before it is grown."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dask.utils import format_bytes
 
@@ -17,6 +17,22 @@ _TRIAL_ROWS = 50_000
 # No leaf, with the split above it, takes more than this many times its share of a plain tree,
 # whatever levels, competitors and surrogates come with it, in any ordinary forest.
 _SURELY_FITS = 4
+_MOST_LEAVES = 50_000  # Of a tree that is given no size.
+
+
+def usual_parameters(schema: Schema, is_sized: bool) -> dict[str, Any]:
+    """What "auto" stands for. A forest whose size is given has Breiman's settings."""
+    if is_sized:
+        drawn = "sqrt" if schema.n_classes else None
+        return {"criterion": "gini", "max_features": drawn, "min_samples_leaf": 1}
+    n_features = len(schema.features)
+    most_drawn = 3 * math.sqrt(n_features) if schema.n_classes else n_features
+    return {
+        # Entropy gives slightly better probabilities, and Gini has the faster search.
+        "criterion": "entropy" if schema.is_small else "gini",
+        "max_features": math.ceil(min(n_features / 2, most_drawn)),
+        "min_samples_leaf": math.ceil(schema.n_used / _MOST_LEAVES),
+    }
 
 
 class TreeLimits(NamedTuple):

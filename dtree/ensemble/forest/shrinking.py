@@ -1,0 +1,105 @@
+"""Chooses how far a forest's values are drawn toward their ancestors', from out-of-bag rows."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from dtree.data.groups import count_codes
+from dtree.derive.sampling import draw_rows
+from dtree.engine.dataset import Dataset
+from dtree.ensemble.forest.bootstrap import Bootstrap
+from dtree.grow.plan import Sample
+from dtree.pruning.folds import FEWEST_VALIDATED, Training, make_folds
+from dtree.tree.keys import key_floats
+from dtree.tree.routing import add_predictions, build_router, used_features
+from dtree.tree.tree import Tree
+
+_STRENGTHS = (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)  # In rows.
+_LEAST_FOR_CLASSES = 0.25  # Keeps a probability from 0 and 1.
+_MOST_ROWS, _MOST_CELLS = 30_000, 2**21
+_FEWEST_TREES, _MOST_NODES = 20, 500_000  # Past both, further trees are not asked.
+_N_FOLDS, _MOST_DRAWN = 4, 0.75
+
+
+def trial_samples(dataset: Dataset, samples: Sequence[Bootstrap]) -> list[Sample] | None:
+    """The rows of some further trees, if the forest's own leave out too few, or split up groups."""
+    extras, some = dataset.schema.extras, samples[:_FEWEST_TREES]
+    if "group" in extras and (n_groups := count_codes(extras["group"])) > 1:
+        folds = cycle(make_folds(min(n_groups, _N_FOLDS), dataset, samples[0].seed))
+        return [Training(own.seed, own, next(folds)) for own in some]
+    if samples[0].share_drawn > _MOST_DRAWN:
+        return [own.at_rate(_MOST_DRAWN) for own in some]
+    return None
+
+
+class JudgedRows:
+    """A sample of a table's rows, as trees route them and as their values are compared with."""
+
+    def __init__(self, dataset: Dataset, class_weights: np.ndarray | None, n_views: int) -> None:
+        schema, bins = dataset.schema, dataset.schema.bins
+        places = range(len(schema.features))
+        n_rows = _MOST_CELLS // (len(places) + n_views * max(schema.n_classes, 1))
+        self.positions, encoded, self.columns = draw_rows(
+            dataset, min(max(n_rows, 100), _MOST_ROWS), places if schema.is_exact else ()
+        )
+        self.encoded = encoded
+        # Where cuts lie on the edges of bins, a bin's lowest value goes as all of its values do.
+        for i in places[len(self.columns) :]:
+            low, high = encoded.codes[:, bins.byte[i] : bins.byte[i] + 2].T.astype(np.int64)
+            keys = bins.low[bins.start[i] + ((low + 256 * high) & bins.mask[i])]
+            self.columns.append(key_floats(keys) if bins.is_float[i] else keys)
+        self.weights = encoded.row_weights() / schema.largest_weight
+        self.targets, self.unit = encoded.targets[:, None], 1.0
+        if schema.n_classes:
+            self.targets = encoded.labels[:, None] == np.arange(schema.n_classes)
+            self.weights *= 1 if class_weights is None else class_weights[encoded.labels]
+        else:  # In units of the target's range, squares cannot overflow.
+            self.unit = max(abs(end - schema.target_centre) for end in schema.target_range) or 1
+
+    def unseen_by(self, sample: Any) -> np.ndarray:
+        if isinstance(sample, Training):  # Of groups, which go by no position.
+            return np.flatnonzero(sample.fold.tested(self.encoded, 0))
+        return np.flatnonzero(sample.leaves_out(self.positions))
+
+    def residuals(self, tree: Tree, views: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """(rows, views, outputs), for each view of the nodes' values."""
+        found = np.zeros((len(rows), len(views), self.targets.shape[1]))
+        columns = [self.columns[i][rows] for i in used_features([tree])]
+        router = build_router([tree], [np.hstack(views)])
+        add_predictions(router, columns, found.reshape(len(rows), -1))
+        return (found - self.targets[rows, None]) / self.unit
+
+
+def best_shrinkage(
+    dataset: Dataset,
+    trees: Sequence[Tree],
+    samples: Sequence[Sample],
+    values: Callable[[Tree, float], np.ndarray],
+    class_weights: np.ndarray | None,
+    n_trees: int,
+) -> float:
+    """The strength at which a forest of `n_trees` like these has the least squared error.
+
+    A row is judged by only m trees. The mean product of two of their residuals estimates the error
+    of an endless forest, to which n trees add 1 / n of what a single tree adds.
+    """
+    strengths = [_LEAST_FOR_CLASSES if dataset.schema.n_classes else 0.0, *_STRENGTHS]
+    if dataset.schema.n_used < FEWEST_VALIDATED:
+        return strengths[0]
+    judged = JudgedRows(dataset, class_weights, len(strengths))
+    sums = np.zeros((len(judged.weights), len(strengths), judged.targets.shape[1]))
+    squares, votes = np.zeros(sums.shape[:2]), np.zeros(len(sums))
+    n_asked = max(_FEWEST_TREES, _MOST_NODES // trees[0].n_nodes)
+    for tree, sample in zip(trees[:n_asked], samples, strict=False):
+        if len(rows := judged.unseen_by(sample)) and tree.weight[0]:
+            residuals = judged.residuals(tree, [values(tree, own) for own in strengths], rows)
+            sums[rows] += residuals
+            squares[rows] += np.einsum("ijk,ijk->ij", residuals, residuals)
+            votes[rows] += 1
+    enough = votes > 1
+    m, squares = votes[enough, None], squares[enough]
+    endless = ((sums[enough] ** 2).sum(axis=2) - squares) / (m * (m - 1))
+    errors = endless + (squares / m - endless) / n_trees
+    return strengths[(judged.weights[enough, None] * errors).sum(axis=0).argmin()]
