@@ -19,6 +19,7 @@ from dtree.export.pmml_fields import (
     apply,
     data_field,
     data_type,
+    derived_field,
     expression,
     refusal,
     spelled,
@@ -30,6 +31,7 @@ from dtree.predict.predictor import Predictor
 from dtree.tree.branches import branch_shares, last_resort
 from dtree.tree.features import Feature
 from dtree.tree.leaf_labels import FIELDS, LeafLabels
+from dtree.tree.routing import used_features
 from dtree.tree.tree import SPREAD, Tree
 
 _DEEPEST = 200  # Elements nest as nodes do, and parsers stop at about 256.
@@ -73,7 +75,8 @@ class _Writer:
         self.inputs = [feature.name for feature in predictor.used]
         self._names = {feature.name for feature in features}
         self.target = self._name(target or "target")
-        self.derived: list[Element] = []
+        used = [features[i] for i in used_features(predictor.trees)]
+        self.derived = [derived_field(own, features) for own in used if own.recipe]
         self.function = "regression" if predictor.classes is None else "classification"
         self.classes: tuple[Any, ...] = ()
         if predictor.classes is not None:

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -12,6 +13,8 @@ from dtree.export.conditions import Conditions, bound
 from dtree.report.conditions import threshold_text
 from dtree.tree.branches import Cut, has_levels, levels_of
 from dtree.tree.features import Feature
+from dtree.tree.formulas import evaluate
+from dtree.tree.recipes import DatePart
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _TIME_TYPES = {"date": "date", "time": "time", "timestamp": "dateTime", "duration": "double"}
@@ -81,6 +84,29 @@ def data_field(feature: Feature) -> Element:
     values += [tag("Value", value="NaN", property="missing")] * (kind == "double")
     optype = "categorical" if has_levels(feature) else "continuous"
     return tag("DataField", *values, name=feature.name, optype=optype, dataType=kind)
+
+
+def derived_field(feature: Feature, features: Sequence[Feature]) -> Element:
+    recipe = feature.recipe
+    assert recipe is not None
+    sources: list[Any] = [features[i].name for i in recipe.sources]
+    if isinstance(recipe, DatePart):  # In days or seconds, which a double holds exactly.
+        if recipe.part == "hour":
+            ticks, count = 86_400, apply("dateSecondsSinceMidnight", *sources)
+        else:
+            epoch = tag("Constant", text=1970, dataType="integer")
+            ticks, count = 1, apply("dateDaysSinceYear", *sources, epoch)
+        recipe, sources = replace(recipe, ticks=ticks), [count]
+
+    def step(sign: str, left: Any, right: Any) -> Element:
+        if sign == "//":
+            return apply("floor", apply("/", left, right))
+        return apply("modulo" if sign == "%" else sign, left, right)
+
+    value = evaluate(recipe.formula, sources.__getitem__, expression, step)
+    for i in recipe.sources:  # Most functions refuse a missing value.
+        value = apply("if", apply("isNotMissing", features[i].name), value)
+    return tag("DerivedField", value, name=feature.name, optype="continuous", dataType="double")
 
 
 class Predicates(Conditions[Element]):

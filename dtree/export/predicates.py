@@ -6,6 +6,7 @@ import numpy as np
 
 from dtree.export.conditions import TextConditions, bound
 from dtree.export.dialects import Dialect
+from dtree.export.sql_recipes import recipe_sql
 from dtree.tree.branches import (
     UNKNOWN,
     Cut,
@@ -80,8 +81,14 @@ class Predicates(TextConditions):
         return f"{self._operand(index)} {sign} {threshold}"
 
     def _operand(self, index: int) -> str:
+        feature = self.features[index]
+        if index not in self._operands and feature.recipe:
+            text = recipe_sql(self.dialect, feature.recipe, self.features)
+            # Infinities can cancel, and leave NaN.
+            self._operands[index] = (
+                self.dialect.as_double(text) if feature.recipe.is_float else text
+            )
         if index not in self._operands:
-            feature = self.features[index]
             column = self.dialect.column(feature)
             # An integer feature may arrive as floats, with NaN, as it may in `predict`.
             is_number = feature.kind in ("float", "integer") and index not in self._wide

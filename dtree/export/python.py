@@ -23,7 +23,10 @@ from dtree.tree.branches import (
     wide_integers,
 )
 from dtree.tree.features import Feature
+from dtree.tree.formulas import evaluate
 from dtree.tree.leaf_labels import LeafLabels
+from dtree.tree.recipes import Recipe
+from dtree.tree.routing import used_features
 from dtree.tree.tree import SPREAD, Tree
 
 _DAY = 86_400 * 10**9
@@ -109,6 +112,23 @@ def _reader(feature: Feature) -> tuple[str, str]:
         return "_decimal", ""
     kind = type(levels_of(feature)[0]) if feature.levels or feature.kind == "boolean" else float
     return {bool: "_boolean", str: "_text"}.get(kind, "_number"), ""
+
+
+def _derived(predictor: Predictor) -> list[str]:
+    """Lines that add the derived features to `x`. A missing source's NaN carries through."""
+    features = predictor.trees[0].features
+
+    def text(recipe: Recipe) -> str:
+        held = "float(x[{!r}])" if recipe.is_float else "x[{!r}]"
+        return evaluate(
+            recipe.formula,
+            lambda place: held.format(features[recipe.sources[place]].name),
+            _literal,
+            lambda sign, left, right: f"({left} {sign} {right})",
+        )
+
+    used = [features[i] for i in used_features(predictor.trees)]
+    return [f"x[{own.name!r}] = {text(own.recipe)}" for own in used if own.recipe]
 
 
 def _walk(conditions: _Conditions, tree: Tree, node: int, margin: str) -> list[str]:
@@ -225,7 +245,7 @@ def to_python(predictor: Predictor, labels: LeafLabels) -> str:
         '"""A dtree model. `predict(row)` takes a dict of values by column name."""\n\n'
         "import datetime\nimport decimal\nimport math\nfrom typing import Any\n\nNAN = math.nan",
         *(inspect.getsource(getattr(python_readers, name)).rstrip() for name in needed),
-        _function("_read(row)", "", "return {", *entries, "}"),
+        _function("_read(row)", "", "x = {", *entries, "}", *_derived(predictor), "return x"),
         *_trees(predictor),
         *_answers(predictor),
     ]

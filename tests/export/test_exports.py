@@ -1,5 +1,6 @@
 """SQL, ONNX, PMML and Python, each run by another program, against `predict` on every row."""
 
+import re
 from dataclasses import dataclass
 
 import dask.dataframe as dd
@@ -98,6 +99,35 @@ def test_every_kind_of_node_and_feature(runtime, spread):
     rows = rows_for(runtime.features)
     for seed in range(2 if spread else 9):
         runtime.check(random_model(seed, runtime.features, [3, 0, 2][seed % 3], spread), rows)
+
+
+def dated_model(kind):
+    """A tree that asks for every part of a date, and rows at the very ends of days and hours."""
+    rng = np.random.default_rng(0)
+    ticks = rng.integers(-30_000, 40_000, 600) * 3600 * 10**6 - rng.integers(0, 2, 600)
+    when = pa.array(ticks, pa.timestamp("us"), mask=np.arange(600) % 40 == 0)
+    table = pa.table({"when": when.cast(kind, safe=False)})
+    model = dtree.DecisionTreeRegressor(max_depth=8, date_parts=True, max_features=1)
+    text = model.fit(table, rng.normal(size=600)).to_text()
+    assert all(f"{part} of when" in text for part in ("weekday", "month", "day"))
+    assert ("hour of when" in text) == (kind != pa.date32())
+    return model, table
+
+
+DATED = [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")]
+
+
+@pytest.mark.parametrize("kind", DATED, ids=str)
+def test_parts_of_dates(runtime, kind):
+    runtime.check(*dated_model(kind))
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_parts_of_dates_parse(dialect):
+    for kind in DATED:
+        sql = dated_model(kind)[0].to_sql(dialect)
+        parsed = sqlglot.parse_one(re.sub(r"(?<=\d)d\b", "", sql), dialect)  # It lacks Oracle's 1d.
+        assert {own.name for own in parsed.find_all(sqlglot.exp.Column)} == {"when"}
 
 
 @pytest.mark.parametrize("spread", [False, True])
