@@ -11,6 +11,7 @@ from dtree.data.files.credentials import without_secrets
 from dtree.data.sources.inputs import open_source
 from dtree.engine.choosing import choose_runner
 from dtree.engine.progress import reporting
+from dtree.predict.exposure import with_exposure
 from dtree.predict.inputs import match_columns
 from dtree.predict.writing import check_predictions_output, refuse_overwriting, write_predictions
 
@@ -60,6 +61,7 @@ def command(
 
         predictor = reasoner(loaded, predictor, label, reasons or 1)
         methods += [*["reasons"] * bool(reasons), *["shap_values"] * shap]
+    predictor = with_exposure(predictor, source)
     with reporting(None) as progress:
         n_rows = write_predictions(
             predictor,

@@ -5,7 +5,8 @@ from dtree.criteria.chi_square import ChiSquare
 from dtree.criteria.entropy import Entropy, GainRatio
 from dtree.criteria.gini import Gini
 from dtree.criteria.majority import Misclassification
-from dtree.criteria.squared_error import AbsoluteError, FTest, SquaredError
+from dtree.criteria.squared_error import AbsoluteError, FTest, Pinball, SquaredError
+from dtree.criteria.tweedie import Tweedie
 
 CLASSIFICATION: dict[str, type[Criterion]] = {
     "gini": Gini,
@@ -18,4 +19,8 @@ REGRESSION: dict[str, type[Criterion]] = {
     "squared_error": SquaredError,
     "absolute_error": AbsoluteError,
     "logworth": FTest,
+    "poisson": Tweedie,
+    "gamma": Tweedie,
+    "tweedie": Tweedie,
+    "quantile": Pinball,
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 from dtree.data.csv.types import Options
 from dtree.data.levels import LevelCounts, is_ranked
+from dtree.data.objective import Objective
 from dtree.tree.features import Feature
 
 
@@ -16,7 +17,10 @@ class Request:
     features: tuple[str, ...]
     target: str
     classify: bool
-    weight: str | None = None
+    weight: str | None = None  # With an exposure and no other weights, this is the exposure.
+    objective: Objective = field(default_factory=Objective)
+    target_label: str | None = None  # The target's own name, if it was given apart.
+    monotonic: frozenset[str] = frozenset()  # Constrained features, from which nothing is derived.
     # Other columns that are not features, such as folds, by role. They are read as categories.
     extras: dict[str, str] = field(default_factory=dict)
     categorical: frozenset[str] = frozenset()
@@ -35,12 +39,15 @@ class Request:
     read_as: dict[str, Feature] = field(default_factory=dict)
     text_options: Options = field(default_factory=Options.configured)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weight", self.weight or self.objective.exposure)
+
     def ranks(self, name: str, levels: LevelCounts) -> bool:
         return name in self.features and is_ranked(levels, self.max_exact_levels)
 
     @property
     def names(self) -> list[str]:
-        others = [self.target, self.weight, *self.extras.values()]
+        others = [self.target, self.weight, self.objective.exposure, *self.extras.values()]
         return list(dict.fromkeys([*self.features, *filter(None, others)]))
 
     @property

@@ -74,6 +74,9 @@ def check_survey(survey: Survey, request: Request, origin: str) -> None:
     if survey.n_used == 0:
         cause = "a missing value, " * (request.missing == "drop")
         raise ValueError(f"No rows are left: each has {cause}no target or a weight of 0.")
+    if request.objective.power and not survey.target_range[1] > 0:
+        name = request.target_label or request.target
+        raise ValueError(f"The target {name!r} is 0 in every row, so there is no rate to learn.")
     if request.weight and not 1 / _WEIGHT_RANGE <= survey.largest_weight <= _WEIGHT_RANGE:
         raise ValueError(
             f"The largest weight is {survey.largest_weight:g}, and must be between "
@@ -154,6 +157,7 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
         i
         for i, own in enumerate(features)
         if own.kind in ("date", "timestamp") and own.name in request.date_parts
+        if own.name not in request.monotonic
     )
     request = replace(request, keep_raw=True) if ranked or codes or dated else request
     fills = {}

@@ -9,6 +9,7 @@ import dask
 import numpy as np
 import pyarrow as pa
 
+from dtree.data.amounts import as_rates
 from dtree.data.blocks import (
     DataChangedError,
     KeptChunk,
@@ -52,10 +53,12 @@ class Reading:
     n_rows: int | None  # In all, if known before the scan.
 
     def chunks(self, piece: Piece) -> Iterator[Chunk]:
-        request = self.request
+        request, objective = self.request, self.request.objective
+        weight = None if request.weight == objective.exposure else request.weight
         for chunk in piece.chunks(request.names, request.categories, self.max_rows):
             for name, feature in request.read_as.items():
                 chunk[name] = as_values(chunk[name], feature, request.text_options)
+            chunk = as_rates(chunk, objective, request.target, weight, request.target_label)
             yield chunk
             del chunk
 

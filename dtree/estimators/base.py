@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from dtree.data.blocks import DataChangedError
 from dtree.data.files.paths import is_path
 from dtree.data.levels import MAX_LEVELS
+from dtree.data.objective import Objective
 from dtree.data.request import Request
 from dtree.data.sources.inputs import is_lazy, open_source
 from dtree.data.sources.roles import Roles
@@ -30,6 +31,7 @@ from dtree.engine.progress import Progress, reporting
 from dtree.engine.runner import Runner
 from dtree.estimators.bases import BaseEstimator
 from dtree.estimators.by_class import class_priors
+from dtree.estimators.constraints import check_constraints, read_constraints
 from dtree.estimators.labels import as_column, assign_labels, class_labels
 from dtree.estimators.parameters import (
     ANYTHING,
@@ -53,6 +55,7 @@ from dtree.grow.planning import weigh
 from dtree.predict.checking import check_predictor
 from dtree.predict.classes import class_index, has_rare_class, rarest_class
 from dtree.predict.eager import run_table
+from dtree.predict.exposure import with_exposure
 from dtree.predict.inputs import feature_positions, input_names, input_state, match_columns
 from dtree.predict.labelled import Summarise, summarise_rows
 from dtree.predict.lazy import run_lazily
@@ -98,6 +101,12 @@ class Model(BaseEstimator, metaclass=Declared):
     categorical_features: Any = param(
         None, LIST | NONE, "Columns to treat as categories although their type is not one."
     )
+    monotonic_cst: Any = param(
+        None,
+        instance(dict, "a dict by name") | LIST | NONE,
+        "1 for a feature that the prediction may only rise with, -1 for one that it may only fall "
+        "with, and 0 for a free one. For two classes, it is the second's probability.",
+    )
     missing: str = param(
         "learn",
         one_of("learn", "surrogate", "fractional", "majority", "stop", "impute", "drop"),
@@ -136,6 +145,7 @@ class Model(BaseEstimator, metaclass=Declared):
     classes_: np.ndarray = fixed()
     class_shares_: np.ndarray = fixed()  # The priors, or of the weight before `class_weight`.
     positive_class_: int = fixed()  # Among `classes_`: the one that rates are about by default.
+    monotonic_: dict[str, int] = fixed()  # By name, if any feature is constrained.
     weight_name_: str = fixed()  # If the weights were a column of X.
     set_aside_: list[str] = fixed()  # The categories that were ids or noise, if any.
     group_name_: str | None = fixed()  # If the fit had groups; None if they were values.
@@ -464,7 +474,9 @@ class Model(BaseEstimator, metaclass=Declared):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
         target, weight = assign_labels(roles, y, sample_weight)
-        options = self._request_options(roles)
+        options, objective = self._request_options(roles), self._objective
+        if roles.assign("exposure", objective.exposure) and not source.named:
+            raise ValueError("exposure is a column's name, so X must have names.")
         if (group := roles.assign("group", as_column(groups))) is not None:
             self._check_groups()
             options["extras"] = options.get("extras", {}) | {"group": group}
@@ -472,11 +484,16 @@ class Model(BaseEstimator, metaclass=Declared):
         listed = self.categorical_features
         categorical = roles.resolve([] if listed is None else listed, "categorical")
         features = roles.features(self.features, self.exclude)
+        if constraints := read_constraints(self.monotonic_cst, roles, features):
+            self.monotonic_ = constraints
         request = Request(
             features,
             target,
             is_classifier(self),
             weight,
+            objective,
+            roles.own_names.get("target"),
+            frozenset(constraints),
             categorical=frozenset(categorical) & set(features),
             max_bins=self.max_bins,
             missing=self.missing,
@@ -486,13 +503,13 @@ class Model(BaseEstimator, metaclass=Declared):
             **options,
         )
         dataset = load(source, request, runner, progress)
-        if codes := find_codes(dataset):
+        if codes := find_codes(dataset) - request.monotonic:
             del dataset
             request = replace(request, categorical=request.categorical | codes)
             dataset = load(source, request, runner, progress)
         if group is not None and isinstance(source, TableSource):
             dataset.groups = source.array(group)
-        schema = dataset.schema
+        check_constraints(schema := dataset.schema)
         if schema.n_without_target:
             counts = f"{schema.n_without_target:,} of {schema.n_rows:,}"
             warnings.warn(f"{counts} rows have no target and are left out.", stacklevel=3)
@@ -531,6 +548,14 @@ class Model(BaseEstimator, metaclass=Declared):
         self.class_shares_ = views[-1]
         # Any of the three may have been evened out, so the least share in any of them decides.
         self.positive_class_ = rarest_class(np.min(views, axis=0))
+
+    @property
+    def _objective(self) -> Objective:
+        return Objective()
+
+    @property
+    def _constraints(self) -> dict[str, int]:
+        return getattr(self, "monotonic_", {})
 
     def _priors(self) -> np.ndarray | None:
         """The classes' shares of the population, if the model was told them."""
@@ -604,6 +629,7 @@ class Model(BaseEstimator, metaclass=Declared):
             require(integer(0, len(self.classes_) - 1).accepts(self.positive_class_), "classes")
         if hasattr(self, "class_shares_"):
             require(self.class_shares_.shape == self.classes_.shape, "classes")
+        require([n in names and own in (1, -1) for n, own in self._constraints.items()], "names")
         check_predictor(predictor)
 
     @property
@@ -636,6 +662,7 @@ class Model(BaseEstimator, metaclass=Declared):
 
     def _run(self, method: str, X: Any, storage_options: StorageOptions) -> Any:
         source, runner, predictor = self._open(X, storage_options)
+        predictor = with_exposure(predictor, source) if method == "predict" else predictor
         if isinstance(source, TableSource):
             return run_table(predictor, method, source, self.n_jobs)
         return run_lazily(predictor, method, source, runner)

@@ -41,6 +41,7 @@ from dtree.losses.base import Loss
 from dtree.predict.predictor import Predictor
 from dtree.pruning.folds import Fold, Training, validation_fold
 from dtree.splits.settings import Settings
+from dtree.tree.monotonic import directions_of
 
 # Of a leaf, in rows: below it, a Newton step is mostly noise.
 _LEAST_CURVATURE = 1e-3
@@ -159,6 +160,7 @@ class GradientBoosting(Ensemble):
         dataset = table.dataset
         settings = Settings(
             criterion=Newton(l2=self.l2_regularization),
+            directions=directions_of(dataset.schema.features, self._constraints),
             max_depth=self.max_depth,
             min_samples_leaf=min(self.min_samples_leaf, dataset.schema.n_used + 1),
             max_features=features_to_draw(self.max_features, len(dataset.schema.features)),
@@ -166,7 +168,7 @@ class GradientBoosting(Ensemble):
             min_weight_leaf=_LEAST_CURVATURE,
         )
         options = Boosting(
-            self._loss()(),
+            self._loss()(power=self._objective.power, quantile=self._objective.quantile),
             self.n_estimators,
             self.learning_rate,
             float(self.subsample),
@@ -187,6 +189,7 @@ class GradientBoosting(Ensemble):
             first_output=[i % n_outputs for i in range(len(self.trees_))],
             link=self._loss().link,
             is_ensemble=True,
+            objective=self._objective,
         )
 
 
@@ -206,11 +209,14 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
 
 
 class GradientBoostingRegressor(Regressor, GradientBoosting):
-    """Boosted trees that lower the squared or the absolute error.
+    """Boosted trees that lower an error, the deviance of counts or costs, or a pinball loss.
 
     {parameters}
     """
 
     loss: str = param(
-        "squared_error", named_in(losses.REGRESSION), "The loss that boosting lowers."
+        "squared_error",
+        named_in(losses.REGRESSION),
+        "The loss that boosting lowers. 'poisson' is for counts, 'gamma' for costs, 'tweedie' for "
+        "costs with zeros, and 'quantile' is the pinball loss.",
     )

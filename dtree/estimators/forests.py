@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 import dtree
+from dtree.data.objective import Objective
 from dtree.data.sources.roles import Roles
 from dtree.derive.preparing import prepare
 from dtree.engine.dataset import Dataset
@@ -43,13 +44,13 @@ from dtree.tree.level_sets import with_level_sets
 
 _READING = (
     "features", "exclude", "max_exact_levels", "date_parts", "categorical_features", "missing",
-    "fill_value", "max_bins",
+    "fill_value", "monotonic_cst", "max_bins",
 )  # fmt: skip
 # A tree that lacks one of these has no use for it.
 _MOOT = ("max_bins", "max_exact_levels", "date_parts", "random_state", "n_jobs", "verbose")
 _SHARED_STATE = (
     "target_name_", "weight_name_", "n_features_in_", "feature_names_in_", "classes_",
-    "feature_positions_", "class_shares_", "positive_class_", "group_name_",
+    "feature_positions_", "class_shares_", "positive_class_", "group_name_", "monotonic_",
 )  # fmt: skip
 _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
 # The best of all a category's subsets fits noise so well that it crowds out every other feature.
@@ -133,7 +134,7 @@ class Forest(Ensemble):
             )
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
-        return {"keep_raw": True} if self.oob_score else {}
+        return {"keep_raw": True} if self.oob_score or self._objective.uses_medians else {}
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
         table = prepare(dataset, Sample(self._seed()), for_ensemble=True)
@@ -244,7 +245,9 @@ class Forest(Ensemble):
         for member in self._members():
             own = member._make_predictor()
             values.append(own.values[0] * share)
-        return Predictor(self.trees_, values, own.classes, own.losses, is_ensemble=True)
+        return Predictor(
+            self.trees_, values, own.classes, own.losses, is_ensemble=True, objective=own.objective
+        )
 
     def _tree_gains(self) -> np.ndarray:
         """Every tree has an equal say."""
@@ -277,6 +280,10 @@ class Bagging(Forest):
         for unknown in given.keys() - kind._parameters.keys():
             raise ValueError(f"estimator names {unknown!r}, which is no parameter of {name}.")
         return kind(**defaults | given)
+
+    @property
+    def _objective(self) -> Objective:
+        return self._new_member()._objective
 
     def _overrides(self) -> dict[str, Any]:
         """The parameters that a tree has too, where they are not at their defaults here."""
@@ -403,11 +410,11 @@ class RandomForest(Forest, Growth):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        unsuited = self.max_branches > 2 or self.criterion in ("gain_ratio", "absolute_error")
-        if self._random_cuts and unsuited:
+        unsuited = self.max_branches > 2 or self.criterion == "gain_ratio"
+        if self._random_cuts and (unsuited or self._objective.uses_medians):
             raise ValueError(
-                "Random cuts need max_branches=2, and a criterion other than 'gain_ratio' or "
-                "'absolute_error'. Use a random forest for those."
+                "Random cuts need max_branches=2, and a criterion other than 'gain_ratio', "
+                "'absolute_error' or 'quantile'. Use a random forest for those."
             )
 
     def _new_member(self) -> SingleTree:

@@ -25,6 +25,7 @@ from dtree.grow.kinds.multiway import with_multiway_search
 from dtree.grow.plan import Sample
 from dtree.grow.planning import warn_unless_frequencies, weigh
 from dtree.splits.settings import UNLIMITED, Settings
+from dtree.tree.monotonic import directions_of
 
 CLASS_CRITERION = param(
     "gini",
@@ -35,7 +36,9 @@ CLASS_CRITERION = param(
 NUMBER_CRITERION = param(
     "squared_error",
     named_in(criteria.REGRESSION),
-    "What a split is judged by: the error that it removes, or the logworth of the F test.",
+    "What a split is judged by: the error that it removes, or the logworth of the F test. "
+    "'poisson' is for counts, 'gamma' for costs, 'tweedie' for costs with zeros, and 'quantile' "
+    "is the pinball loss.",
 )
 
 
@@ -89,16 +92,18 @@ class Growth(Model):
             raise ValueError(
                 "Surrogates imitate two-way splits. Use max_branches=2, or change missing."
             )
-        if self.criterion == "absolute_error" and self.max_branches > 2:
-            raise ValueError("criterion='absolute_error' makes two-way splits. Use max_branches=2.")
-        if self.criterion == "absolute_error" and self.missing == "fractional":
+        if self._objective.uses_medians and self.max_branches > 2:
             raise ValueError(
-                "criterion='absolute_error' cannot take missing='fractional': an average of "
+                f"criterion={self.criterion!r} makes two-way splits. Use max_branches=2."
+            )
+        if self._objective.uses_medians and self.missing == "fractional":
+            raise ValueError(
+                f"criterion={self.criterion!r} cannot take missing='fractional': an average of "
                 "medians is no median. Use another rule for missing."
             )
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
-        medians = {"keep_raw": True} if self.criterion == "absolute_error" else {}
+        medians = {"keep_raw": True} if self._objective.uses_medians else {}
         return super()._request_options(roles) | medians
 
     def _depth(self) -> int | None:
@@ -120,8 +125,14 @@ class Growth(Model):
             totals = totals if class_weights is None else totals * class_weights
             least_weight = self.min_weight_fraction_leaf * totals.sum()
         named = criteria.CLASSIFICATION if dataset.schema.n_classes else criteria.REGRESSION
+        objective = self._objective
+        options: dict[str, Any] = {"allows_zero": True} if objective.prior_events else {}
+        criterion = named[self.criterion](
+            power=objective.power, quantile=objective.quantile, **options
+        )
         settings = Settings(
-            criterion=(criterion := named[self.criterion]()),
+            criterion=criterion,
+            directions=directions_of(dataset.schema.features, self._constraints),
             max_depth=min(self._depth() or UNLIMITED, UNLIMITED),
             min_samples_split=rows(self.min_samples_split),
             min_samples_leaf=rows(self.min_samples_leaf),

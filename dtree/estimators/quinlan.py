@@ -36,6 +36,7 @@ class QuinlanTree(Classifier, SingleTree):
     max_bins: int | None = fixed(None)
     max_exact_levels: int | None = fixed(None)
     date_parts: bool = fixed(False)
+    monotonic_cst: Any = fixed(None)
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         return super()._request_options(roles) | {"keep_unused_levels": True}

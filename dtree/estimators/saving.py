@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import dtree
+from dtree.data.objective import MEASURES
 from dtree.estimators.parameters import Declared
 from dtree.tree import file_format
 from dtree.tree.checking import require
@@ -13,14 +14,25 @@ _MODEL = "dtree model"
 # A file is passed around, and must not tell of any one training row.
 _BY_ROW = ("oob_decision_function_", "oob_prediction_")
 # A reader of format 1 would ignore these, and predict otherwise.
-_NEWER_STATE = ("feature_positions_", "threshold_", "shrinkage_")
+_NEWER_STATE = ("feature_positions_", "threshold_", "shrinkage_", "monotonic_")
 # It would refuse these, and "auto" for others, so they are left out while they have their defaults.
-_NEWER_PARAMETERS = ("exclude", "max_exact_levels", "date_parts", "shrinkage")
+_NEWER_PARAMETERS = (
+    "exclude",
+    "max_exact_levels",
+    "date_parts",
+    "shrinkage",
+    "monotonic_cst",
+    "power",
+    "quantile",
+    "exposure",
+    "prior_events",
+)
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     content = _describe(model)
-    file_format.write(path, content, 2 if _is_newer(content) else 1)
+    newer = _is_newer(content) or model._objective.name in MEASURES
+    file_format.write(path, content, 2 if newer else 1)
 
 
 def _is_newer(content: dict[str, Any]) -> bool:

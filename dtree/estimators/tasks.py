@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from dtree.data.objective import POWERS, Objective
 from dtree.engine.dataset import Dataset
 from dtree.estimators.base import Model, StorageOptions
 from dtree.estimators.bases import ClassifierMixin, RegressorMixin
 from dtree.estimators.by_class import class_weights
-from dtree.estimators.parameters import BY_CLASS, NONE, one_of, param
+from dtree.estimators.parameters import BY_CLASS, COLUMN, NONE, Rule, number, one_of, param
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
 from dtree.predict.labelled import count_hits, summarise_rows
@@ -80,6 +81,40 @@ class Classifier(ClassifierMixin, Model):
 
 
 class Regressor(RegressorMixin, Model):
+    power: float = param(
+        1.5, number(1, 2), "For 'tweedie': 1 is the Poisson deviance, and 2 the Gamma."
+    )
+    quantile: float = param(
+        0.5,
+        Rule(lambda v: number(0, 1).accepts(v) and 0 < v < 1, "a number between 0 and 1"),
+        "For 'quantile': the share of the targets that a prediction is to be above.",
+    )
+    exposure: str | None = param(
+        None,
+        COLUMN | NONE,
+        "For 'poisson', 'gamma' and 'tweedie': the column, such as years insured, that the target "
+        "is in proportion to. The model learns a rate, and predicts it times the row's exposure.",
+    )
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on labelled rows, given as for `fit`."""
-        return self.evaluate(X, y, sample_weight).r2
+        """R² on labelled rows, given as for `fit`; with an exposure, the deviance's D²."""
+        assessment = self.evaluate(X, y, sample_weight)
+        return assessment.d2 if self._objective.exposure else assessment.r2
+
+    def _check_state(self) -> None:
+        for name in ("power", "quantile", "exposure", "prior_events"):  # Predictions read these.
+            if parameter := type(self)._parameters.get(name):
+                parameter.rule.check(name, getattr(self, name))
+        super()._check_state()
+
+    @property
+    def _objective(self) -> Objective:
+        name = getattr(self, "loss", None) or getattr(self, "criterion", "")
+        power, events = POWERS.get(name, 0.0), getattr(self, "prior_events", 0.0)
+        if self.exposure is not None and name not in POWERS:
+            raise ValueError(f"exposure needs 'poisson', 'gamma' or 'tweedie', not {name!r}.")
+        if events and name != "poisson":
+            raise ValueError(f"prior_events needs criterion='poisson', not {name!r}.")
+        quantile = float(self.quantile) if name == "quantile" else 0.5
+        power = float(self.power) if power is None else power
+        return Objective(name, power, quantile, self.exposure, float(events))

@@ -27,12 +27,15 @@ from dtree.estimators.single import SingleTree
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
+from dtree.predict.single import regression_predictor
 from dtree.pruning.cp_table import impurity_path
 from dtree.pruning.folds import Training, validation_fold
-from dtree.pruning.measures import regrets
+from dtree.pruning.measures import Assessor, regrets
 from dtree.pruning.validating import Validator
 from dtree.splits.settings import Settings
 from dtree.tree.labels import plain_labels
+from dtree.tree.monotonic import made_monotonic
+from dtree.tree.tree import Tree
 
 _SPLITTER = Rule(lambda v: hasattr(v, "split") or isinstance(v, Iterable), "a splitter")
 
@@ -140,7 +143,7 @@ class DecisionTree(Growth, SingleTree):
         settings, state = self._weighing(dataset, self._settings(dataset), weighed)
         if self.cp is not None:
             settings = settings.replace(needs_gain=True)
-        if self.cp and plain and not self.max_leaf_nodes and self.criterion != "absolute_error":
+        if self.cp and plain and not self.max_leaf_nodes and not self._objective.uses_medians:
             settings = self._stop_early(dataset, settings, state, weighed)
         if sizing := self._pruning == "size":
             depth = _DEEPEST[dataset.schema.is_small]
@@ -149,7 +152,9 @@ class DecisionTree(Growth, SingleTree):
         def settings_for(table: Dataset) -> Settings:
             own = settings if table.schema.bins is dataset.schema.bins else self._settings(table)
             return settings.replace(
-                max_features=own.max_features, search_options=own.search_options
+                max_features=own.max_features,
+                search_options=own.search_options,
+                directions=own.directions,
             )
 
         chosen = sizing and not settings.criterion.uses_medians
@@ -166,12 +171,21 @@ class DecisionTree(Growth, SingleTree):
             for own, sample in zip(fitted, samples, strict=True)
         ]
 
+    def _assess(self, tree: Tree, shrinkage: float | None = None) -> Assessor:
+        if not hasattr(self, "classes_"):
+            shrinkage = getattr(self, "shrinkage_", 0.0) if shrinkage is None else shrinkage
+            rules = self._objective, shrinkage, self._constraints
+            return Assessor(regression_predictor(tree, *rules), None)
+        predictor = (assessor := super()._assess(tree, shrinkage)).predictor
+        predictor.values = [made_monotonic(tree, predictor.values[0], self._constraints)]
+        return assessor
+
     def _stop_early(
         self, dataset: Dataset, settings: Settings, state: dict[str, Any], sample: Sample
     ) -> Settings:
         """No split can pay for itself in a node whose whole risk is below the price of a leaf."""
         assert self.cp is not None
-        totals, n_classes = weigh(dataset, sample), dataset.schema.n_classes
+        totals, n_classes = weigh(dataset, sample, self._objective.power), dataset.schema.n_classes
         if not n_classes:
             return settings.replace(min_risk=self.cp * totals[1] / (totals[0] or 1))
         totals = totals * state.get("class_weights_", 1)
@@ -241,3 +255,9 @@ class DecisionTreeRegressor(Regressor, DecisionTree):
     """
 
     criterion: str = NUMBER_CRITERION
+    prior_events: float = param(
+        0.0,
+        number(0),
+        "For 'poisson': each node's rate is as if it had this many more events, at the overall "
+        "rate, and a split may then leave a branch with none of its own. rpart's default is 1.",
+    )

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dtree.data.objective import MEASURES
 from dtree.data.sources.source import Source
 from dtree.engine.runner import Runner
-from dtree.evaluation import measures, tally
+from dtree.evaluation import amounts, measures, tally
 from dtree.predict.classes import factors_to
 from dtree.predict.labelled import summarise_rows
 from dtree.predict.predictor import Predictor
@@ -25,7 +26,10 @@ def assess(
     """Given the classes' `shares` of the population, the rows are reweighted to them."""
     summarise = partial(summarise_rows, predictor, *rows)
     result: Any
-    if positive is None:
+    if predictor.objective.name in MEASURES:
+        found = summarise(amounts.tally_losses, amounts.merge_losses)
+        result = amounts.assess_losses(predictor, found, target)
+    elif positive is None:
         sums = summarise(tally.tally_errors, tally.merge_errors)
         result = measures.assess_errors(predictor, sums, target)
     else:

@@ -50,7 +50,7 @@ def null_scores(predictor: Predictor) -> np.ndarray:
     return (predictor.link(scores) if predictor.link else scores)[0]
 
 
-def _nodes(predictor: Predictor, rows: Labelled) -> tuple[np.ndarray, int]:
+def end_nodes(predictor: Predictor, rows: Labelled) -> tuple[np.ndarray, int]:
     """The node where each row ends, and the number of nodes."""
     if predictor.is_ensemble:
         return np.zeros(len(rows.target), np.int64), 1
@@ -65,8 +65,17 @@ def _readonly(values: np.ndarray | None) -> np.ndarray:
 
 
 def tally_errors(predictor: Predictor, rows: Labelled) -> ErrorTally:
-    (nodes, n_nodes), by_node = _nodes(predictor, rows), predictor.ends_in_one_node
-    predicted = predictor.node_predictions if by_node else predictor.predict(rows.chunk, len(nodes))
+    predicted = (
+        None if predictor.ends_in_one_node else predictor.predict(rows.chunk, len(rows.target))
+    )
+    return sum_errors(predictor, rows, *end_nodes(predictor, rows), predicted)
+
+
+def sum_errors(
+    predictor: Predictor, rows: Labelled, nodes: np.ndarray, n_nodes: int, by_row: np.ndarray | None
+) -> ErrorTally:
+    """With no predictions `by_row`, they are those of the rows' nodes."""
+    predicted, by_node = predictor.node_predictions if by_row is None else by_row, by_row is None
     sums, null = np.zeros((n_nodes, adding.N_SUMS)), float(null_scores(predictor)[0])
     target, weights = _readonly(rows.target.astype(float, copy=False)), _readonly(rows.weights)
     products = np.zeros((adding.N_TERMS, adding.N_TERMS))
@@ -86,7 +95,7 @@ def tally_classes(
     if factors is not None:
         own = factors[rows.target]
         rows = rows._replace(weights=own if rows.weights is None else own * rows.weights)
-    n_classes, (nodes, n_nodes) = len(predictor.classes), _nodes(predictor, rows)
+    n_classes, (nodes, n_nodes) = len(predictor.classes), end_nodes(predictor, rows)
     counts, sums = _cross(nodes, rows, (n_nodes, n_classes))
     tally = ClassTally(counts, sums, sums)
     if rows.weights is not None:

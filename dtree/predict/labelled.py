@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
+from dtree.data.amounts import as_rates
 from dtree.data.columns.column import is_missing
 from dtree.data.columns.conforming import conform
 from dtree.data.sources.collections import CollectionSource
@@ -60,7 +61,13 @@ def label_rows(
     weight: str | None,
     unseen_classes: bool = False,
 ) -> Labelled:
-    """Those of a chunk's rows that have some weight, and a value for the target of this name."""
+    """Those of a chunk's rows that have some weight, and a value for the target of this name.
+
+    With an exposure they are as a fit has them: the targets are rates, weighted by it.
+    """
+    if name is not None:
+        chunk = as_rates(chunk, predictor.objective, name, weight)
+        weight = weight or predictor.objective.exposure
     weights, n_rows = weights_of(chunk, weight), len(next(iter(chunk.values())).values)
     used = np.ones(n_rows, bool) if name is None else ~is_missing(chunk[name].values)
     if weights is not None:
@@ -104,6 +111,9 @@ def summarise_rows(
     kinds = {**(others or {}), **kinds, **({weight: kinds.get(weight, False)} if weight else {})}
     if target:
         kinds[target] = kinds.get(target, False) or predictor.classes is not None
+    if target and (exposure := predictor.objective.exposure):
+        source.require([exposure], "exposure")
+        kinds[exposure] = False
     names = list(kinds) or source.names[:1]  # Any column will do to count the rows.
     categories = frozenset(name for name in kinds if kinds[name])
     max_rows = rows_to_read(predictor, ["apply"], source, names, runner.budget)

@@ -12,6 +12,7 @@ import numpy as np
 from dtree.data.columns.column import Column
 from dtree.data.columns.conforming import conform
 from dtree.data.columns.text_values import as_values
+from dtree.data.objective import Objective
 from dtree.data.sources.source import Chunk
 from dtree.tree.features import Feature
 from dtree.tree.labels import plain_labels, typed_array
@@ -41,6 +42,7 @@ class Predictor:
     first_output: Sequence[int] | None = None  # The score that each tree's first output adds to.
     link: Callable[[np.ndarray], np.ndarray] | None = None
     is_ensemble: bool = False
+    objective: Objective = field(default_factory=Objective)  # With an exposure, scores are rates.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __post_init__(self) -> None:

@@ -1,11 +1,18 @@
 """What a single tree's nodes predict."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dtree.data.objective import Objective
+from dtree.histogram.deviance import deviances
 from dtree.predict.predictor import Predictor
+from dtree.tree.monotonic import made_monotonic
+from dtree.tree.shrinkage import shrunk
 from dtree.tree.tree import Tree
+
+_LEAST_RATE = 1e-100  # Of a tree whose sample of the rows has no event.
 
 
 @dataclass(eq=False)
@@ -36,6 +43,38 @@ def _inherit(tree: Tree, values: np.ndarray) -> np.ndarray:
 
 def node_means(tree: Tree) -> np.ndarray:
     return _inherit(tree, tree.value.copy())
+
+
+def regression_predictor(
+    tree: Tree, objective: Objective, shrinkage: float, constraints: Mapping[str, int]
+) -> Predictor:
+    """In its tree, a node's value is what it predicts, and its impurity is the error about that."""
+    values = node_means(tree)
+    if not (shrinkage or constraints or objective.power):
+        return Predictor([tree], [values], objective=objective)
+    if events := objective.prior_events:
+        weights, overall = tree.weight[:, None], max(values[0, 0], _LEAST_RATE)
+        values = _inherit(tree, (values * weights + events) / (weights + events / overall))
+    values = shrunk(tree, values, shrinkage)
+    values = _above_zero(tree, values, objective.power) if objective.power else values
+    values, impurity = made_monotonic(tree, values, constraints), tree.impurity
+    if not objective.uses_medians:
+        bias = deviances(objective.power, tree.value[:, 0], values[:, 0])
+        impurity = impurity + np.where(tree.weight > 0, bias, 0)
+    return Predictor(
+        [replace(tree, value=values, impurity=impurity)], [values], objective=objective
+    )
+
+
+def _above_zero(tree: Tree, rates: np.ndarray, power: float) -> np.ndarray:
+    """A node of zeros gets its parent's rate over 1 + the events that this rate would have led
+    one to expect there. A row's share of an event is about rate^(2 - power) / its deviance."""
+    for node in np.flatnonzero(rates[:, 0] <= 0):
+        above = tree.parent[node]
+        rate = rates[above, 0] if node else _LEAST_RATE
+        spread = tree.impurity[above] if node else 0.0
+        rates[node] = rate / (1 + tree.rows[node] * rate ** (2 - power) / (spread or np.inf))
+    return rates
 
 
 def class_shares(tree: Tree, factors: np.ndarray | None = None) -> np.ndarray:

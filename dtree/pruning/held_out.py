@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dtree.data.objective import Objective
 from dtree.engine.dataset import Dataset, Shard
 from dtree.pruning.folds import Training
 from dtree.pruning.statistics import Statistics, add_rows, new_tally, read_tally
@@ -19,12 +20,19 @@ def held_out_statistics(
     class_weights: np.ndarray | None,
 ) -> list[Statistics]:
     """One pass that sends each tree the rows that its fold tests."""
-    tallies = dataset.reduce(_tally_shard, _merge, trees, samples, dataset.schema.request.classify)
+    request = dataset.schema.request
+    tallies = dataset.reduce(
+        _tally_shard, _merge, trees, samples, request.classify, request.objective
+    )
     return [read_tally(own, tree, class_weights) for own, tree in zip(tallies, trees, strict=True)]
 
 
 def _tally_shard(
-    shard: Shard, trees: Sequence[Tree], samples: Sequence[Training], classify: bool
+    shard: Shard,
+    trees: Sequence[Tree],
+    samples: Sequence[Training],
+    classify: bool,
+    objective: Objective,
 ) -> list[np.ndarray]:
     weighted = len(shard.block.encoded.weights) > 0 or samples[0].largest_factor > 1
     tallies = [new_tally(tree, classify, weighted) for tree in trees]
@@ -38,7 +46,7 @@ def _tally_shard(
                 weights *= factors[rows]
             ends = np.empty((len(rows), 1), np.int64)
             find_nodes(router, [columns[i].take(rows) for i in used_features([tree])], ends)
-            add_rows(tally, tree, ends[:, 0], targets[rows], weights)
+            add_rows(tally, tree, ends[:, 0], targets[rows], weights, objective)
     return tallies
 
 

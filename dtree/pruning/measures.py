@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtree.data.objective import MEASURES, Objective
 from dtree.predict.classes import has_rare_class
 from dtree.predict.predictor import Predictor
 from dtree.pruning.statistics import (
@@ -20,7 +21,8 @@ from dtree.tree.tree import Tree
 
 RANKINGS = ("lift", "concordance")
 CLASS_MEASURES = ("misclassification", "squared_error", "loss", "profit", *RANKINGS)
-NUMBER_MEASURES = ("squared_error", "absolute_error")
+_PLAIN_MEASURES = ("squared_error", "absolute_error")
+NUMBER_MEASURES = (*_PLAIN_MEASURES, *MEASURES.values())
 HIGHER_IS_BETTER = ("profit", *RANKINGS)
 # What `cp` works on: the risk measure, less the loss that no decision could avoid.
 RISK = "risk"
@@ -55,7 +57,11 @@ class Assessor:
 
     predictor: Predictor
     prior_factors: np.ndarray | None  # Each class's prior over its share of the training weight.
-    absolute: bool  # Whether the tree's impurity is absolute error.
+    absolute: bool = False
+
+    @property
+    def objective(self) -> Objective:
+        return self.predictor.objective
 
     @property
     def tree(self) -> Tree:
@@ -76,7 +82,7 @@ class Assessor:
     def risk_measure(self) -> str:
         if self.classify:
             return "misclassification" if self.predictor.losses is None else "loss"
-        return "absolute_error" if self.absolute else "squared_error"
+        return self.objective.measure
 
     @property
     def smooth_measure(self) -> str:
@@ -85,10 +91,11 @@ class Assessor:
 
     @cached_property
     def training(self) -> Statistics:
-        return training_statistics(self.tree, self.classify, self.absolute)
+        return training_statistics(self.tree, self.classify, self.objective)
 
     def check_measure(self, measure: str) -> None:
-        known = CLASS_MEASURES if self.classify else NUMBER_MEASURES
+        numbers = (self.risk_measure,) if self.objective.name in MEASURES else _PLAIN_MEASURES
+        known = CLASS_MEASURES if self.classify else numbers
         if measure not in known:
             raise ValueError(f"measure must be {' or '.join(map(repr, known))}, not {measure!r}.")
         if measure in ("loss", "profit") and self.predictor.losses is None:
@@ -105,7 +112,8 @@ class Assessor:
     def costs(self, rows: Statistics, measure: str, power: int = 1) -> Costs:
         """The weighted sums of the rows' errors or, with power 2, of their squares."""
         if not self.classify:
-            absolute = self.absolute if measure == RISK else measure == "absolute_error"
+            own = self.risk_measure if measure == RISK else measure
+            absolute = own in ("absolute_error", "pinball_loss")
             column = ((SQUARED, FOURTH), (ABSOLUTE, SQUARED))[absolute][power - 1]
             return Costs(rows.reached[:, column], rows.stayed[:, column])
         errors = self.with_priors(self._errors(measure)) ** power

@@ -25,17 +25,18 @@ def best_shrinkage(
     tested: Sequence[Statistics],
     schema: Schema,
 ) -> float:
-    """The strength at which the best size of tree has the least held-out squared error."""
+    """The strength at which the best size of tree has the least held-out error."""
     strengths = [least_shrinkage(schema), *_STRENGTHS]
     gains = np.zeros((len(strengths), len(_PRICES)))
     for tree, rows in zip(trees, tested, strict=True):
         if not tree.weight[0]:
             continue
+        unshrunk = assess(tree, shrinkage=0.0).tree
         for total, strength in zip(gains, strengths, strict=True):
             own = assess(tree, shrinkage=strength)
             trained, held = (
                 own.costs(sums, own.smooth_measure)
-                for sums in (own.training, rows.about(tree, own.tree))
+                for sums in (own.training, rows.about(unshrunk, own.tree, own.objective.power))
             )
             prices = complexities(tree, trained.gains(tree))
             total += sums_above(prices, held.gains(tree), _PRICES * trained.leaf[0])

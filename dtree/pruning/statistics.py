@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtree.data.objective import Objective
+from dtree.histogram.deviance import deviance, deviances
 from dtree.native.jit import kernel
 from dtree.predict.labelled import Labelled
 from dtree.predict.predictor import Predictor
@@ -12,6 +14,8 @@ from dtree.pruning.sums import add_to_sum, new_sums, read_sums
 from dtree.tree.tree import Tree
 
 # For regression, the weighted sums of these powers of the distance from the node's prediction.
+# For a quantile the distance is the pinball loss, and for counts and costs its square is the
+# deviance.
 WEIGHT, ABSOLUTE, SQUARED, FOURTH = range(4)
 _ABOVE = 4  # While tallying: the part of ABSOLUTE from rows above the prediction.
 _ENDED, _PASSED = range(2)
@@ -31,13 +35,22 @@ class Statistics(NamedTuple):
         squares = self.squares and self.squares.map(change)
         return Statistics(change(self.reached), change(self.stayed), squares)
 
-    def about(self, old: Tree, new: Tree) -> "Statistics":
-        """For the same nodes with other predictions. Only the squared errors follow exactly."""
+    def about(self, old: Tree, new: Tree, power: float) -> "Statistics":
+        """For the same nodes with other predictions. Only the column SQUARED follows exactly."""
         if self.excess is None:
             return self
         moved, shift = np.stack([self.reached, self.stayed]), new.value[:, 0] - old.value[:, 0]
-        moved[..., SQUARED] += shift * (shift * moved[..., WEIGHT] - 2 * self.excess)
-        return Statistics(moved[0], moved[1], self.squares and self.squares.about(old, new))
+        for sums, excess in zip(moved, self.excess, strict=True):
+            weight = sums[:, WEIGHT]
+            if power:
+                means = np.maximum(
+                    old.value[:, 0] + excess / np.where(weight > 0, weight, 1), 1e-300
+                )
+                before, after = (deviances(power, means, own.value[:, 0]) for own in (old, new))
+                sums[:, SQUARED] += weight * (after - before)
+            else:
+                sums[:, SQUARED] += shift * (shift * weight - 2 * excess)
+        return Statistics(moved[0], moved[1], self.squares and self.squares.about(old, new, power))
 
     def reweighted(self, factors: np.ndarray) -> "Statistics":
         """With the weights of each class's rows multiplied by its factor."""
@@ -45,20 +58,20 @@ class Statistics(NamedTuple):
         return Statistics(self.reached * factors, self.stayed * factors, squares)
 
 
-def training_statistics(tree: Tree, classify: bool, absolute: bool) -> Statistics:
+def training_statistics(tree: Tree, classify: bool, objective: Objective) -> Statistics:
     """Those that the tree itself records. Powers that it does not record are NaN."""
     keeps_rows = (tree.ending(tree.rows) > 0)[:, None] & ~tree.is_leaf[:, None]
     if classify:
         return Statistics(tree.value, tree.ending(tree.value) * keeps_rows)
     reached, stayed = np.full((2, tree.n_nodes, 4), np.nan)
-    error = tree.impurity * tree.weight
+    error, absolute = tree.impurity * tree.weight, objective.uses_medians
     reached[:, WEIGHT], reached[:, ABSOLUTE if absolute else SQUARED] = tree.weight, error
     stayed[:, WEIGHT] = tree.ending(tree.weight)
     if absolute:  # Not a function of the children's sums, so take the rows that stay as typical.
         stayed[:, ABSOLUTE] = stayed[:, WEIGHT] * tree.impurity
     else:
-        shifts = tree.value[:, 0] - tree.value[tree.parent, 0]
-        stayed[:, SQUARED] = error - tree.sum_of_children(error + tree.weight * shifts**2)
+        shifts = deviances(objective.power, tree.value[:, 0], tree.value[tree.parent, 0])
+        stayed[:, SQUARED] = error - tree.sum_of_children(error + tree.weight * shifts)
     return Statistics(reached, np.maximum(stayed, 0) * keeps_rows)
 
 
@@ -71,16 +84,25 @@ def new_tally(tree: Tree, classify: bool, weighted: bool = False) -> np.ndarray:
 
 
 def add_rows(
-    tally: np.ndarray, tree: Tree, ends: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    tally: np.ndarray,
+    tree: Tree,
+    ends: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    objective: Objective | None = None,
 ) -> None:
     """Add rows that end in these nodes. Targets are numbers, or indices of classes."""
+    own = objective or Objective()
+    slopes = (own.quantile, 1 - own.quantile) if own.name == "quantile" else (1.0, 1.0)
     for power, sums in enumerate(tally, 1):
         amounts = np.asarray(weights, float) ** power
         if sums.shape[1] == 1:
             _add_classes(sums, ends, targets.astype(np.int64), amounts)
         else:
             parent, centres = np.array(tree.parent), np.array(tree.value[:, 0])
-            _add_distances(sums, parent, centres, ends, np.array(targets), amounts)
+            _add_distances(
+                sums, parent, centres, ends, np.array(targets), amounts, own.power, slopes
+            )
 
 
 def tally_labelled(predictor: Predictor, rows: Labelled) -> np.ndarray:
@@ -89,7 +111,9 @@ def tally_labelled(predictor: Predictor, rows: Labelled) -> np.ndarray:
         raise ValueError("The target contains infinity. Remove those rows, or make them finite.")
     tally = new_tally(tree, predictor.classes is not None, rows.weights is not None)
     weights = np.ones(n_rows) if rows.weights is None else rows.weights
-    add_rows(tally, tree, predictor.apply(rows.chunk, n_rows), rows.target, weights)
+    add_rows(
+        tally, tree, predictor.apply(rows.chunk, n_rows), rows.target, weights, predictor.objective
+    )
     return tally
 
 
@@ -124,14 +148,20 @@ def _add_distances(
     ends: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
+    power: float,
+    slopes: tuple[float, float],
 ) -> None:
+    """`slopes` multiply the distances above a centre, and below it."""
     for row in range(len(ends)):
         node, weight = ends[row], weights[row]
         add_to_sum(tally[node, _ENDED, WEIGHT], weight)
         while node >= 0:
             sums = tally[node, _ENDED if node == ends[row] else _PASSED]
-            distance = abs(targets[row] - centres[node])
+            gap = targets[row] - centres[node]
+            distance = abs(gap) * (slopes[0] if gap > 0 else slopes[1])
             square = distance * distance
+            if power:
+                square = abs(deviance(power, targets[row], centres[node]))
             add_to_sum(sums[ABSOLUTE], weight * distance)
             add_to_sum(sums[_ABOVE], weight * distance * (targets[row] > centres[node]))
             add_to_sum(sums[SQUARED], weight * square)

@@ -184,7 +184,10 @@ class Validator:
             tree, *shrunk = (replace(own, assess=assess) for own in (tree, *cut))
             pairs = zip(tested, cut, shrunk, strict=True)
             tested, cut = (
-                [rows.about(old.tree, new.assessor.tree) for rows, old, new in pairs],
+                [
+                    rows.about(old.assessor.tree, new.assessor.tree, schema.request.objective.power)
+                    for rows, old, new in pairs
+                ],
                 shrunk,
             )
         return _finished(whole, self._by_table(tree, cut, tested), shrinkage)

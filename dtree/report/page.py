@@ -20,9 +20,11 @@ from dtree.report.tables import (
     class_table,
     confusion_table,
     figure_text,
+    frame_table,
     importance_bars,
     leaf_table,
     metric_table,
+    words,
 )
 from dtree.report.text import counted
 from dtree.tree.leaf_labels import LeafLabels
@@ -82,6 +84,7 @@ def report_html(findings: Findings, title: str | None, max_leaves: int | None) -
         metrics=main and metric_table(samples),
         confusion=classified and confusion_table(main.confusion),
         ranking_charts=list(filter(None, ranking_charts(samples))) if classified else [],
+        deciles=hasattr(given, "deciles") and frame_table(given.deciles),
         leaves=given and given.leaves is not None and leaf_table(given, HELD_OUT),
     )
 
@@ -97,12 +100,14 @@ def _facts(predictor: Predictor, given: Any) -> list[tuple[str, str]]:
         (f"{n_split:,} of {len(predictor.features):,}", "features split on"),
     ]
     if given is not None:
-        names = {"rmse": "RMSE", "r2": "R²"}
+        own = given.MEASURES[:2] if hasattr(given, "deciles") else ("rmse", "r2")
+        names = {name: words(name) for name in own}
         if predictor.classes is not None:
             of_class = f" of {quoted(given.pos_label)}" * (len(predictor.classes) > 2)
             names = {"accuracy": "accuracy", "auc": f"AUC{of_class}"}
         on = f"on {counted(given.rows, 'held-out row')}"
         on += f", weighted by {quoted(given.weight_name)}" if given.weight_name else ""
+        on += f", per unit of {quoted(name)}" if (name := predictor.objective.exposure) else ""
         on += ", reweighted to the priors" if getattr(given, "priors", None) else ""
         facts += [(figure_text(getattr(given, key)), f"{name} {on}") for key, name in names.items()]
     return facts

@@ -15,6 +15,11 @@ _WORDS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "d2": "D²",
+    "actual_to_expected": "actual / expected",
+    "poisson_deviance": "Poisson deviance",
+    "gamma_deviance": "Gamma deviance",
+    "tweedie_deviance": "Tweedie deviance",
     "f1": "F1",
 }
 # The measures that are of one class against the rest.

@@ -1,0 +1,50 @@
+"""Predicts counts and costs from a model of their rates."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dtree.data.amounts import exposures_of
+from dtree.data.sources.source import Chunk, Source
+from dtree.predict.predictor import Predictor
+from dtree.tree.features import Feature
+
+
+@dataclass(eq=False)
+class Exposed(Predictor):
+    """Reads the exposure too, and predicts the rate times that. Other results are `rates`' own."""
+
+    rates: Any = None
+
+    @cached_property
+    def used(self) -> list[Feature]:
+        return [*self.rates.used, Feature(str(self.objective.exposure), "float", "float64")]
+
+    def predict(self, chunk: Chunk, n_rows: int) -> np.ndarray:
+        return self.rates.predict(chunk, n_rows) * exposures_of(chunk[self.used[-1].name])
+
+    def empty(self, method: str) -> np.ndarray:
+        return self.rates.empty(method)
+
+    @property
+    def row_work(self) -> int:
+        return self.rates.row_work
+
+    @property
+    def held_bytes(self) -> int:
+        return self.rates.held_bytes
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.rates, name)
+
+
+def with_exposure(predictor: Predictor, source: Source) -> Predictor:
+    """What gives `predict`'s results for this source."""
+    if (name := predictor.objective.exposure) is None:
+        return predictor
+    source.require([name], "exposure")
+    shared = {own.name: getattr(predictor, own.name) for own in fields(Predictor)}
+    shared["token"] += "-exposed"
+    return Exposed(**shared, rates=predictor)
