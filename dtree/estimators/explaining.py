@@ -13,6 +13,7 @@ from dtree.explain.reasons import DIRECTIONS, Reasoner
 from dtree.explain.shapley import Explainer
 from dtree.predict.classes import class_index
 from dtree.predict.eager import run_table
+from dtree.predict.exposure import with_exposure
 from dtree.predict.lazy import as_pandas, run_lazily
 from dtree.predict.predictor import Predictor
 
@@ -56,6 +57,7 @@ def tabulate(
     """A method's results as a DataFrame with X's index: lazy, unless X is in memory."""
     import pandas as pd
 
+    predictor = with_exposure(predictor, source) if method == "shap_values" else predictor
     if not isinstance(source, TableSource):
         return run_lazily(predictor, method, source, runner)
     values = run_table(predictor, method, source, n_jobs)

@@ -88,10 +88,17 @@ class Explainer(Predictor):
     def empty(self, method: str) -> np.ndarray:
         return np.empty(0, self._table) if method == "shap_values" else super().empty(method)
 
-    def shap_values(self, chunk: Chunk, n_rows: int) -> np.ndarray:
+    def shap_values(
+        self, chunk: Chunk, n_rows: int, exposures: np.ndarray | None = None
+    ) -> np.ndarray:
         out = np.zeros((n_rows, len(self.names) + 1))
         for rows, _, values, base in self.slabs(chunk, n_rows):
             out[rows, self.shapley.columns], out[rows, -1] = values, base
+        if exposures is not None and self.link is None:
+            out *= exposures[:, None]
+        elif exposures is not None:  # The scores are logs.
+            with np.errstate(divide="ignore"):
+                out[:, -1] += np.log(exposures)
         return out.view(self._table)[:, 0]
 
     def slabs(self, chunk: Chunk, n_rows: int) -> Iterator[tuple[slice, Chunk, np.ndarray, Any]]:

@@ -14,7 +14,7 @@ from dtree.tree.features import Feature
 
 @dataclass(eq=False)
 class Exposed(Predictor):
-    """Reads the exposure too, and predicts the rate times that. Other results are `rates`' own."""
+    """Reads the exposure too, for predictions and their parts. Other results are `rates`' own."""
 
     rates: Any = None
 
@@ -24,6 +24,9 @@ class Exposed(Predictor):
 
     def predict(self, chunk: Chunk, n_rows: int) -> np.ndarray:
         return self.rates.predict(chunk, n_rows) * exposures_of(chunk[self.used[-1].name])
+
+    def shap_values(self, chunk: Chunk, n_rows: int) -> np.ndarray:
+        return self.rates.shap_values(chunk, n_rows, exposures_of(chunk[self.used[-1].name]))
 
     def empty(self, method: str) -> np.ndarray:
         return self.rates.empty(method)

@@ -51,7 +51,8 @@ def effect_figures(
 
 def _scale(predictor: Predictor, target: str, positive: int | None) -> str:
     if predictor.classes is None:
-        return f"{'log of ' * bool(predictor.link)}predicted {quoted(target)}"
+        per = f" per {quoted(name)}" if (name := predictor.objective.exposure) else ""
+        return f"{'log of ' * bool(predictor.link)}predicted {quoted(target)}{per}"
     unit = "log odds" if len(predictor.base_scores) == 1 else "softmax score"
     label = quoted(predictor.classes.tolist()[positive or 0])
     return f"{unit if predictor.link else 'probability'} of {label}"

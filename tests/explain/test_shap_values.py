@@ -229,6 +229,31 @@ def test_a_feature_of_several_columns_is_split_equally_among_them():
     pd.testing.assert_frame_equal(found, expected)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        dtree.DecisionTreeRegressor(criterion="poisson", max_depth=3, exposure="years"),
+        dtree.GradientBoostingRegressor(loss="poisson", n_estimators=5, exposure="years"),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_with_an_exposure_a_row_still_sums_to_its_prediction(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=400), "years": rng.uniform(0.1, 3, 400)})
+    model.fit(frame, rng.poisson(frame["years"] * np.exp(frame["x"]))).save("model")
+    found = model.shap_values(frame)
+    sums = np.exp(found.sum(axis=1)) if model._predictor.link else found.sum(axis=1)
+    np.testing.assert_allclose(sums, model.predict(frame))
+    frame.to_parquet("rows.parquet")
+    for rows in "rows.parquet", dd.from_pandas(frame, npartitions=2):
+        np.testing.assert_array_equal(model.shap_values(rows).compute(), found)
+    CliRunner().invoke(main, "predict model rows.parquet --reasons 1 --shap -o out.parquet".split())
+    written = pd.read_parquet("out.parquet")
+    np.testing.assert_array_equal(written.filter(like="shap_"), found)
+    assert list(written["reason_1"]) == list(model.reasons(frame[["x"]])["reason_1"])
+
+
 def as_shap_tree(tree, values):
     inner, ids = ~tree.is_leaf, np.arange(tree.n_nodes)
     left, thresholds = np.where(inner, ids + 1, -1), np.zeros(tree.n_nodes)
