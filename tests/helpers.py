@@ -7,6 +7,8 @@ import dask
 import numpy as np
 import pandas as pd
 
+from dtree.pruning.prunable import Prunable
+
 # Each way that the engine can grow the same tree.
 PATHS = ["one task", "levels", "levels then tasks", "spilled levels", "spilled tasks"]
 
@@ -85,3 +87,8 @@ def awkward_table(seed, n_rows=600, n_classes=2, nulls=True):
     for name in ["tails", "mostly_zero", "colour"] * nulls:
         frame[name] = frame[name].mask(rng.random(n_rows) < 0.1 + 0.1 * (signal > 1))
     return frame
+
+
+def with_tree(model, tree):
+    """The model with another tree, and none of the old one's held-out scores."""
+    return model._with_state(**Prunable(model._assess, tree).state())

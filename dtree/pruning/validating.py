@@ -12,6 +12,7 @@ from dtree.derive.stage import Derived
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.grow.plan import Sample
+from dtree.grow.planning import warn_unless_frequencies
 from dtree.grow.trees import grow
 from dtree.pruning.cp_table import (
     CpTable,
@@ -124,8 +125,9 @@ class Validator:
         dataset, trees = grown[0].table.dataset, [own.assessor.tree for own in cut]
         parts, weights = [own.sample for own in grown], self.settings(self.dataset).class_weights
         rows = held_out_statistics(dataset, trees, parts, weights)
-        # A fit by `cp` is rpart's, which takes a whole weight for that many rows.
-        counts = self.cp is not None and dataset.schema.whole_weights and weights is None
+        # A fit by `cp` is rpart's, whose standard errors take a weight for that many rows.
+        if counts := self.cp is not None and weights is None:
+            warn_unless_frequencies(self.dataset, "With cp, the standard error `xstd`")
         return [own._replace(squares=None) for own in rows] if counts else rows
 
     def _with_validation(self, samples: Sequence[Sample]) -> list[Fitted]:

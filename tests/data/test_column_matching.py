@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectFromModel
 import dtree
 from dtree import DecisionTreeClassifier as Classifier
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.* gives the target away")
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 4)), columns=list("abcd"))
 Y = (X["c"] > 0).to_numpy()
 KINDS = [Classifier, dtree.RandomForestClassifier, dtree.GradientBoostingClassifier]

@@ -150,7 +150,7 @@ def test_null_and_nan_are_both_missing():
 
 def test_columns_are_matched_by_name():
     frame = awkward_table(1)
-    model = Classifier().fit(frame, frame["y"])
+    model = Classifier(max_depth=10).fit(frame, frame["y"])
     assert "y" not in model.feature_names_in_
     shuffled = frame[frame.columns[::-1]].assign(extra=[[1]] * len(frame))
     np.testing.assert_array_equal(model.predict(shuffled), model.predict(frame))
@@ -221,8 +221,8 @@ def test_one_huge_target_leaves_the_other_means_right():
 def test_weights():
     frame = awkward_table(4, 300)
     repeats = np.random.default_rng(0).integers(0, 4, len(frame))
-    weighted = Classifier().fit(frame.assign(w=repeats), "y", "w")
-    repeated = Classifier().fit(frame.loc[frame.index.repeat(repeats)], "y")
+    weighted = Classifier(max_depth=10).fit(frame.assign(w=repeats), "y", "w")
+    repeated = Classifier(max_depth=10).fit(frame.loc[frame.index.repeat(repeats)], "y")
     assert conditions(weighted) == conditions(repeated)
     for bad, message in [(0, "all are zero"), (-1, "negative"), (np.nan, "missing in 300 rows")]:
         with pytest.raises(ValueError, match=message):
@@ -253,7 +253,8 @@ def test_hive_partitions_index_and_markers(tmp_path):
 def test_lazy_predictions_stay_on_their_rows(index):
     frame = pd.DataFrame({"x": [1, 9, 9, 1], "y": list("abba")}, index)
     lazy = dd.from_pandas(frame, npartitions=2, sort=False)
-    model, other = Classifier().fit(frame, "y"), Classifier().fit(frame[["x"]], list("cddc"))
+    model = Classifier(max_depth=1).fit(frame, "y")
+    other = Classifier().fit(frame[["x"]], list("cddc"))
     result = lazy.assign(p=model.predict(lazy), q=other.predict(lazy)).compute()
     assert (list(result["p"]), list(result["q"])) == (list("abba"), list("cddc"))
     assert list(model.predict_proba(lazy).compute()["b"]) == [0, 1, 1, 0]
@@ -295,7 +296,7 @@ def test_errors_name_the_cause(tmp_path):
     with pytest.raises(ValueError, match=r"'colour' .* must be a number"):
         Regressor().fit(path, "colour")
     with pytest.raises(
-        ValueError, match="max_depth must be an integer of at least 1 or None, not 0"
+        ValueError, match=r"max_depth must be .* an integer of at least 1 or None, not 0"
     ):
         Regressor(max_depth=0).fit(path, "y")
     with pytest.raises(TypeError, match=r"'tags' .* has type list"):

@@ -12,7 +12,7 @@ import pytest
 from helpers import assert_same_tree
 
 import dtree
-from dtree.data import bands
+from dtree.data.files import bands
 from dtree.data.store import Stored
 from dtree.engine.memory import MEGABYTE, bounding_mapped_pages, plan_budget
 from dtree.engine.runner import ThreadRunner

@@ -149,7 +149,7 @@ def test_exports_lead_to_the_probability_of_a_class_that_is_never_predicted(rare
         scored = duckdb.sql(f"SELECT {risk}, {sql} FROM given").df()
         np.testing.assert_allclose(scored.iloc[:, 0], model.predict_proba(given)[:, 0])
         assert (scored.iloc[:, 1] == 1).all()
-    deep = DecisionTreeClassifier().fit(train, "y")
+    deep = DecisionTreeClassifier(max_depth=10).fit(train, "y")
     assert deep._never_predicted() is None
     timid.save(tmp_path / "a.dtree")
     exported = CliRunner().invoke(main, ["export", str(tmp_path / "a.dtree")])

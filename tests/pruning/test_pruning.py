@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from helpers import PATHS, assert_same_tree, awkward_table, engine_path
+from helpers import PATHS, assert_same_tree, awkward_table, engine_path, with_tree
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 
@@ -37,7 +37,7 @@ def every_subtree(tree, node=0):
 
 
 def with_leaves(model, leaves):
-    return model._with_tree(model.tree_.collapse(np.isin(range(model.tree_.n_nodes), leaves)))
+    return with_tree(model, model.tree_.collapse(np.isin(range(model.tree_.n_nodes), leaves)))
 
 
 def errors_of(model, frame, measure):
@@ -153,7 +153,7 @@ def test_other_kinds_of_tree(kind, options, measure):
     frame = awkward_table(6, 400, nulls=False).drop(columns="twin")
     y = frame["smooth"] + frame["steps"] / 10 + np.random.default_rng(0).normal(size=400) / 2
     frame["y"], kind = (y > 0).astype(int) if "Classifier" in kind else y, getattr(dtree, kind)
-    model = kind(**options).fit(frame, "y")
+    model = kind(**options, max_depth=10).fit(frame, "y")
     table = model.subtrees(frame, "y", measure=measure)
     np.testing.assert_allclose(table["train"], table["validation"], atol=1e-9)
     for row in table[:8].itertuples():
@@ -296,7 +296,7 @@ def test_validation_rows_are_held_out_and_remembered(n_classes, tmp_path):
         == alone.prune(frame[held], "y").to_text()
     )
     assert 390 < estimator(n_classes, validation=0.3).fit(frame, "y").tree_.rows[0] < 450
-    edited = model._with_tree(small.tree_)
+    edited = with_tree(model, small.tree_)
     assert edited.subtrees()["validation"].isna().all()
     assert edited.cp_table()["xerror"].isna().all()
 
@@ -435,7 +435,7 @@ def test_bad_parameters(options, message):
 )
 def test_bad_requests_to_prune(options, message):
     with pytest.raises(ValueError, match=message):
-        DecisionTreeClassifier().fit(awkward_table(0, 50), "y").prune(**options)
+        DecisionTreeClassifier(max_depth=10).fit(awkward_table(0, 50), "y").prune(**options)
 
 
 def test_the_command_line(tmp_path):

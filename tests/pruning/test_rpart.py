@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import with_tree
 from sklearn.base import clone
 
 import dtree
@@ -152,14 +153,7 @@ def test_predictions(fit, name):
 def test_cp_table(fit, name):
     f = fit(name)
     ours, theirs = f.model.cp_table(), pd.DataFrame(f.case["cptable"])
-    if f.case["weights"] and f.case["folds"]:
-        # rpart takes a weight for that many rows. The root's errors are known, so check those.
-        w, y = f.frame[f.case["weights"]].to_numpy(float), f.y.to_numpy(int)
-        wrong = y != np.bincount(y, w).argmax()
-        spread = np.linalg.norm(w * (wrong - np.average(wrong, weights=w)))
-        assert ours["xstd"][0] == close(spread / (w @ wrong))
-    tested = ["xerror"] if f.case["weights"] else ["xerror", "xstd"]
-    for column in ["cp", "nsplit", "rel_error"] + tested * bool(f.case["folds"]):
+    for column in ["cp", "nsplit", "rel_error"] + ["xerror", "xstd"] * bool(f.case["folds"]):
         assert ours[column].tolist() == close(theirs[column].tolist()), column
 
 
@@ -222,7 +216,7 @@ def exactly(model, price, _):
 def approximately(model, price, alpha):
     tree = model.tree_
     prices = approximate_complexities(tree, tree.value.min(axis=1), alpha)
-    return model._with_tree(tree.collapse(prices <= price))
+    return with_tree(model, tree.collapse(prices <= price))
 
 
 @pytest.mark.parametrize("name", APPROXIMATED)

@@ -25,6 +25,7 @@ def test_a_picture_draws_a_long_condition_whole():
     name = "the average balance of all current accounts in the household " * 3 + "in pounds"
     levels = [f"department of {word}" for word in "abcdefghijklmnopqrst"]
     for values, expected in ([np.arange(20) / 1024, ["0.00927734375"]], [levels, levels]):
-        svg = Regressor(max_depth=1).fit({name: values}, np.arange(20.0)).to_svg()
+        model = Regressor(max_depth=1, max_exact_levels=None)
+        svg = model.fit({name: values}, np.arange(20.0)).to_svg()
         drawn = " ".join(own.text for own in ElementTree.fromstring(svg).findall(".//{*}text"))
         assert all(part in drawn for part in [name, *expected])

@@ -124,8 +124,8 @@ def test_imputing_is_filling_in_beforehand(fills):
 def test_dropping_fits_on_complete_rows_and_predicts_by_the_majority():
     X, y, _ = table(4, 2, 400)
     complete = X.notna().all(axis=1).to_numpy()
-    model = DecisionTreeClassifier(missing="drop").fit(X, y)
-    plain = DecisionTreeClassifier(missing="majority").fit(X[complete], y[complete])
+    model = DecisionTreeClassifier(max_depth=10, missing="drop").fit(X, y)
+    plain = DecisionTreeClassifier(max_depth=10, missing="majority").fit(X[complete], y[complete])
     assert_same_tree(model, plain)
     assert (model.predict(X) == plain.predict(X)).all()
 

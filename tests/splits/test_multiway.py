@@ -173,6 +173,7 @@ def test_kass_adjustment_removes_the_preference_for_many_values():
 
 def test_depth_adjustment_counts_the_ancestors_branches():
     frame, options = awkward_table(1, 3000), {"criterion": "logworth", "max_branches": 3}
+    options["max_depth"] = 10
     free = DecisionTreeClassifier(depth_adjustment=False, **options).fit(frame, "y").tree_
     paths = np.ones(free.n_nodes)
     for node in range(1, free.n_nodes):

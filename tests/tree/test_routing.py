@@ -25,7 +25,8 @@ def test_quick_steps_follow_the_general_rule(n_levels):
         return frame.mask(rng.random(frame.shape) < 0.1)
 
     train, test = rows(1500, n_levels), rows(3000, n_levels + 2)
-    forest = dtree.RandomForestRegressor(n_estimators=3).fit(train, rng.normal(size=len(train)))
+    forest = dtree.RandomForestRegressor(n_estimators=3, max_exact_levels=None)
+    forest.fit(train, rng.normal(size=len(train)))
     quick = forest.apply(test)
     (router,) = forest._predictor._routers.values()
     assert (router.needs == routing._LOOK_UPS).all()
