@@ -67,10 +67,12 @@ def takes_labels(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def command(target: str | None, sample_weight: str | None, **given: Any) -> Any:
         data, loaded = given["data"], dtree.load(given["model"])
-        if not data and (target or sample_weight):
+        if not (data or given.get("holdouts")) and (target or sample_weight):
             raise click.UsageError("--target and --sample-weight need DATA.")
         weights = False if sample_weight == "none" else sample_weight
         rows = (paths(data), target or loaded.target_name_, weights) if data else ()
+        if given.get("holdouts") and not data:
+            rows = (None, target, weights)
         return function(loaded=loaded, rows=rows, **given)
 
     return command

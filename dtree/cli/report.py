@@ -11,6 +11,15 @@ from dtree.predict.writing import refuse_overwriting
 from dtree.tree.atomic import check_output
 
 
+def _by_name(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    found: dict[str, list[str]] = {}
+    for name, _, path in (pair.partition("=") for pair in pairs):
+        if not (name and path):
+            raise click.BadParameter("must be NAME=PATH.")
+        found.setdefault(name, []).append(path)
+    return found
+
+
 @click.command()
 @model_argument
 @click.argument("data", nargs=-1)
@@ -19,6 +28,14 @@ from dtree.tree.atomic import check_output
     "-o",
     type=click.Path(dir_okay=False),
     help="The HTML file; by default, the model's name with .html.",
+)
+@click.option(
+    "--holdout",
+    "holdouts",
+    multiple=True,
+    metavar="NAME=PATH",
+    callback=_by_name,
+    help="Labelled rows to show side by side with others. May be repeated.",
 )
 @click.option("--title", help="The page's heading.")
 @click.option(
@@ -40,7 +57,8 @@ def command(
 ) -> None:
     """Write MODEL's report as one offline HTML file, judged on labelled DATA if given."""
     output = output or str(Path(model).with_suffix(".html"))
-    refuse_overwriting(output, [*data, model], options["storage_options"])
+    held_out = [path for paths in options["holdouts"].values() for path in paths]
+    refuse_overwriting(output, [*data, *held_out, model], options["storage_options"])
     check_output(output, "html")
     loaded.to_html(*rows, path=output, **options)
     click.echo(f"Wrote {output}.")

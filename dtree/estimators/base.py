@@ -415,6 +415,7 @@ class Model(BaseEstimator, metaclass=Declared):
         y: Any = None,
         sample_weight: Any = None,
         *,
+        holdouts: Mapping[str, Any] | None = None,
         path: str | os.PathLike[str] | None = None,
         pos_label: Any = None,
         title: str | None = None,
@@ -427,30 +428,19 @@ class Model(BaseEstimator, metaclass=Declared):
         ----------
         X, y, sample_weight, pos_label, storage_options
             Rows to judge the model on, as for `evaluate`. The page holds only their totals.
+        holdouts
+            Further rows, by name, to show side by side. Each is a table or path with the column
+            that `y` names, or else the model's target; or `(X, y)`; or `(X, y, sample_weight)`.
         max_leaves
             Only the top of a larger tree is listed, and its subtrees are plotted up to this size.
             None takes all of it.
         """
-        from dtree.report.page import Findings, report_html
+        from dtree.estimators.reporting import gather, named_rows
+        from dtree.report.page import report_html
 
-        if (X is None) != (y is None) or (X is None and sample_weight is not None):
-            raise ValueError("Give both X and y, or no rows at all. A file to write goes in path=.")
-        model: Any = self
-        chosen = {
-            name: value
-            for name, parameter in type(self)._parameters.items()
-            if repr(value := getattr(self, name)) != repr(parameter.default)
-        }
-        findings = Findings(
-            self._predictor, type(self).__name__, self.target_name_, chosen, model.importance()
-        )
-        rows = {"X": X, "y": y, "sample_weight": sample_weight, "storage_options": storage_options}
-        if X is not None:
-            findings.assessment = self.evaluate(**rows, pos_label=pos_label)
-        findings.positive = self._positive_class(pos_label)
-        if not self._predictor.is_ensemble:
-            findings.cp_table = model.cp_table()
-            findings.subtrees = model.subtrees(**rows, max_leaves=max_leaves)
+        check_is_fitted(self)
+        rows = named_rows(self, X, y, sample_weight, holdouts)
+        findings = gather(self, rows, pos_label, max_leaves, storage_options)
         page = report_html(findings, title, max_leaves)
         if path is not None:
             with replacing(path, "html") as draft:

@@ -11,11 +11,11 @@ from dtree.report.cards import PALETTE
 from dtree.report.charts import Chart, Series, line_chart
 from dtree.report.conditions import quoted
 from dtree.report.drawing import FAINT
+from dtree.report.findings import TRAINING
 from dtree.report.tables import words
 from dtree.report.text import counted
 from dtree.tree.tree import Tree
 
-TRAINING, HELD_OUT = "training", "held out"
 _VALIDATION = PALETTE[2]
 _ERRORS = {
     "misclassification": "share of rows misclassified",
@@ -73,6 +73,21 @@ def subtree_chart(table: pd.DataFrame, holdout: str | None) -> Chart | None:
     caption = f"The subtree of each size that is best on the {judged} rows."
     labels = "leaves", _ERRORS.get(measure := table.attrs["measure"], words(measure))
     return line_chart("Subtree assessment", caption, labels, series, counts=True)
+
+
+def calibration_chart(assessments: dict[str, Any]) -> Chart | None:
+    colours, series = sample_colours(assessments), []
+    for name, own in assessments.items():
+        bands = 100 * own.calibration
+        series.append(Series(name, bands["predicted"], bands["rate"], colours[name]))
+    top = max(own.x.max() for own in series)
+    return line_chart(
+        "Calibration",
+        "Each point is a band of rows, up to ten of about equal weight. Above the dashed line, the "
+        "model's probability is too low.",
+        (f"mean probability of {quoted(own.pos_label)}, %", "observed rate, %"),
+        [*series, Series("perfect", [0, top], [0, top], FAINT, dashed=True)],
+    )
 
 
 def ranking_charts(assessments: dict[str, Any]) -> list[Chart | None]:

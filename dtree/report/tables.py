@@ -11,6 +11,7 @@ from dtree.report.conditions import quoted
 _FEATURES_SHOWN, _CLASSES_SHOWN, _LEAVES_SHOWN = 30, 25, 200
 _WORDS = {
     "auc": "AUC",
+    "gini": "Gini",
     "ks": "Kolmogorov-Smirnov",
     "rmse": "RMSE",
     "mae": "MAE",
@@ -30,9 +31,15 @@ _OF_A_CLASS = (
 
 
 class Table(NamedTuple):
+    """In a cell or a heading, lines after the first are in small print."""
+
     head: list[str]
     rows: list[list[str]]
     fills: list[list[str]] | None = None
+
+    def without_empty_columns(self) -> "Table":
+        kept = [i for i in range(len(self.head)) if any(row[i].strip("-") for row in self.rows)]
+        return Table([self.head[i] for i in kept], [[row[i] for i in kept] for row in self.rows])
 
 
 def words(name: str) -> str:
@@ -59,15 +66,17 @@ def importance_bars(table: pd.DataFrame) -> list[tuple[str, float, float, int]]:
     ]
 
 
-def metric_table(assessments: dict[str, Any]) -> Table:
-    """The last of the assessments gives the null model."""
-    *_, main = assessments.values()
+def measure_name(measure: str, assessment: Any) -> str:
+    is_unclear = len(getattr(assessment, "by_class", ())) > 2 and measure in _OF_A_CLASS
+    return words(measure) + (f" of {quoted(assessment.pos_label)}" if is_unclear else "")
+
+
+def metric_table(assessments: dict[str, Any], main: Any) -> Table:
+    """The null model is judged on the rows of `main`."""
     columns = assessments | {"null model": main.null}
-    many = len(getattr(main, "by_class", ())) > 2
-    of_class = f" of {quoted(main.pos_label)}" if many else ""
     rows = [
         [
-            words(measure) + of_class * (measure in _OF_A_CLASS),
+            measure_name(measure, main),
             *(figure_text(getattr(own, measure)) for own in columns.values()),
         ]
         for measure in main.MEASURES

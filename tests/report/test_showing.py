@@ -136,7 +136,7 @@ def test_the_report_folds_finds_and_explains(opened, large, loans):
     page.locator(f'#leaf-map a[href="#node-{rule.node}"]').click()
     assert all(text in page.inner_text(f"#node-{rule.node} .about") for text in rule.conditions)
 
-    charts = ["Complexity", "Subtree assessment", "ROC", "Cumulative lift", "Gains"]
+    charts = ["Calibration", "Complexity", "Subtree assessment", "ROC", "Cumulative lift", "Gains"]
     assert page.locator(".chart h3").all_inner_texts() == charts
     assert f"held out, AUC {fit.auc:.3f}" in page.inner_text("#fit")
     cells = [int(text.replace(",", "")) for text in page.locator("#confusion td").all_inner_texts()]
