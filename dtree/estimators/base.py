@@ -216,9 +216,9 @@ class Model(BaseEstimator, metaclass=Declared):
         """Exact path-dependent Shapley values: a DataFrame of each feature's, then `base_value`.
 
         A row sums to the prediction, or for a classifier to the probability of the class `label`;
-        in boosting, to its log odds or softmax score. `label` is by default the rarer of two
-        classes, and of more each row's predicted one. A path or a Dask collection gives a lazy
-        Dask DataFrame.
+        in boosting, to its log odds or softmax score, or for counts and costs to the prediction's
+        log. `label` is by default the rarer of two classes, and of more each row's predicted one.
+        A path or a Dask collection gives a lazy Dask DataFrame.
         """
         from dtree.estimators.explaining import explainer, tabulate
 
