@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,7 @@ class Schema:
     ranked: tuple[int, ...] = ()  # The categories with too many levels for bins.
     possible_codes: tuple[int, ...] = ()  # Whole numbers that the table holds as text.
     dated: tuple[int, ...] = ()  # The dates and timestamps whose parts are to be derived.
+    missing_rows: dict[int, int] = field(default_factory=dict)  # Of categories and filled numbers.
 
     @property
     def n_classes(self) -> int:
@@ -219,6 +220,11 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
         ranked,
         codes,
         dated,
+        missing_rows={
+            i: survey.n_used - (own.levels.n_rows if own.levels else own.total[1])
+            for i, own in enumerate(survey.columns[name] for name in request.features)
+            if own.levels or i in fills
+        },
     )
 
 

@@ -14,7 +14,7 @@ from dtree.engine.choosing import choose_runner
 from dtree.engine.merging import add_up
 from dtree.engine.runner import Runner
 from dtree.estimators.labels import as_column
-from dtree.estimators.parameters import NONE, Rule, number
+from dtree.estimators.parameters import NONE, PROBABILITY, Rule, number
 from dtree.estimators.weights import default_weights
 from dtree.evaluation import cutoffs
 from dtree.evaluation.measures import assess_training, training_means
@@ -23,10 +23,6 @@ from dtree.predict.inputs import match_columns
 from dtree.predict.labelled import summarise_rows
 from dtree.report.segments import count_by_node, node_names, segment_table, unlabelled_leaves
 
-THRESHOLD = Rule(
-    lambda v: number(0, 1).accepts(v) or (isinstance(v, float) and v == math.inf),
-    "a probability from 0 to 1",
-)
 _AMOUNT = Rule(number(-math.inf).accepts, "a number") | NONE
 
 
@@ -57,7 +53,7 @@ def open_rows(
 def training_leaves(model: Any, positive: int | None) -> pd.DataFrame:
     """A single tree's leaf table, from its own totals."""
     if positive is None:
-        return training_means(model._predictor, model.criterion)
+        return training_means(model._predictor, model.tree_, model.criterion)
     return assess_training(model._predictor, model.target_name_, positive).leaves
 
 
@@ -104,7 +100,7 @@ def cutoff_table(
     _AMOUNT.check("loss", loss)
     if thresholds is not None:
         for threshold in (listed := np.ravel(thresholds).tolist()) or [thresholds]:
-            THRESHOLD.check("A threshold", threshold)
+            PROBABILITY.check("A threshold", threshold)
         thresholds = np.unique(np.array(listed, float))
     predictor, positive = model._predictor, model._positive_class(pos_label)
     profits = cutoffs.profit_matrix(gain, loss, predictor.losses, positive)

@@ -66,6 +66,8 @@ def instance(kind: Any, text: str) -> Rule:
 NONE = one_of(None)
 BOOLEAN = instance(bool | np.bool_, "True or False")
 FRACTION = Rule(lambda v: isinstance(v, float | np.floating) and 0 < float(v) <= 1, "a fraction")
+# As a threshold, infinity is one that not even a certain row reaches.
+PROBABILITY = Rule((number(0, 1) | one_of(math.inf)).accepts, "a probability from 0 to 1")
 LIST = Rule(lambda v: hasattr(v, "__len__") and not isinstance(v, str | dict), "a list")
 ANYTHING = Rule(lambda value: True, "any value")
 BY_CLASS = instance(dict, "a dict by label") | LIST

@@ -65,15 +65,18 @@ def assess_classes(
 
 def assess_training(predictor: Predictor, target: str, positive: int) -> ClassificationAssessment:
     """From a tree's own counts, which tell all if each row ends in one node."""
-    tree = predictor.trees[0]
     priors = predictor.values[0][0] if has_priors(predictor) else None
-    weights, rows = _training_weights(predictor, priors), tree.ending(tree.rows)[:, None]
-    # A tree keeps no squared weights, so each row is taken to have its node's mean weight.
-    own = _training_weights(predictor, None)
-    units = ratio(weights, own) * ratio(own.sum(axis=1, keepdims=True), rows)
-    tally = ClassTally(rows, weights, np.nan_to_num(weights * units))
+    tally = training_tally(predictor, priors)
     totals = tally.node_weights.sum(axis=0)
     return assess_classes(predictor, tally, target, positive, priors, totals / totals.sum())
+
+
+def training_tally(predictor: Predictor, priors: np.ndarray | None) -> ClassTally:
+    """A tree keeps no squared weights, so each row is taken to have its node's mean weight."""
+    tree, own = predictor.trees[0], _training_weights(predictor, None)
+    weights, rows = _training_weights(predictor, priors), tree.ending(tree.rows)[:, None]
+    units = ratio(weights, own) * ratio(own.sum(axis=1, keepdims=True), rows)
+    return ClassTally(rows, weights, np.nan_to_num(weights * units))
 
 
 def _training_weights(predictor: Predictor, priors: np.ndarray | None) -> np.ndarray:
@@ -326,17 +329,29 @@ def _regression_leaves(predictor: Predictor, sums: np.ndarray) -> pd.DataFrame:
     )
 
 
-def training_means(predictor: Predictor, criterion: str) -> pd.DataFrame:
-    """A regression tree's leaf table from its own totals, with NaN for what they do not tell."""
-    tree, sums = predictor.trees[0], np.full((predictor.trees[0].n_nodes, adding.N_SUMS), np.nan)
+def training_sums(predictor: Predictor, tree: Tree, criterion: str) -> np.ndarray:
+    """A regression's sums from the tree as it was grown, with NaN for what that does not tell."""
+    sums = np.full((tree.n_nodes, adding.N_SUMS), np.nan)
     rows, weight = tree.ending(tree.rows), tree.ending(tree.weight)
     sums[:, adding.ROWS], sums[:, adding.WEIGHT] = rows, weight
-    sums[:, adding.SQUARED_WEIGHT] = weight * ratio(weight, rows)
-    shifts = tree.value[:, 0] - null_scores(predictor)[0]
+    sums[:, adding.SQUARED_WEIGHT] = np.nan_to_num(weight * ratio(weight, rows))
     if criterion not in ("absolute_error", "quantile"):
-        sums[:, adding.DEVIATION] = tree.weight * shifts - tree.sum_of_children(
-            tree.weight * shifts
-        )
-    if criterion == "squared_error":
-        sums[:, adding.SQUARED_DEVIATION] = tree.ending(tree.weight * (tree.impurity + shifts**2))
-    return _regression_leaves(predictor, sums)
+        shifts = tree.value[:, 0] - null_scores(predictor)[0]
+        totals = tree.weight * shifts
+        sums[:, adding.DEVIATION] = totals - tree.sum_of_children(totals)
+        # A mean deviance is about the variance over the mean to its power. That of rare counts
+        # is far less, and theirs is taken to be at least Poisson's.
+        means, events = tree.value[:, 0], np.maximum(tree.weight * tree.value[:, 0], 1)
+        scatters = {
+            "squared_error": lambda: tree.weight * tree.impurity,
+            "gamma": lambda: tree.weight * tree.impurity * means**2,
+            "poisson": lambda: events * np.fmax(tree.impurity, ratio(tree.rows, tree.weight)),
+        }
+        if criterion in scatters:
+            sums[:, adding.SQUARED_DEVIATION] = tree.ending(scatters[criterion]() + totals * shifts)
+    return sums
+
+
+def training_means(predictor: Predictor, tree: Tree, criterion: str) -> pd.DataFrame:
+    """A regression tree's leaf table, from its own totals."""
+    return _regression_leaves(predictor, training_sums(predictor, tree, criterion))

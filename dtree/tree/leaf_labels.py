@@ -24,6 +24,12 @@ def path_ids(tree: Tree) -> list[str]:
     return ids
 
 
+def places_in(tree: Tree, subtree: Tree) -> list[int]:
+    """For each node of a pruned tree, the number that it had."""
+    places = {own: node for node, own in enumerate(path_ids(tree))}
+    return [places[own] for own in path_ids(subtree)]
+
+
 def with_label(tree: Tree, labels: LeafLabels, node: Any, **texts: str | None) -> LeafLabels:
     """The labels with some of a leaf's texts replaced. None keeps a text, and "" removes it."""
     given = node
@@ -47,11 +53,10 @@ def labels_after_pruning(tree: Tree, labels: LeafLabels, subtree: Tree) -> LeafL
     """The labels of the nodes where the same rows still end, by their new numbers."""
     if not labels:
         return {}
-    ids, places = path_ids(tree), {own: node for node, own in enumerate(path_ids(subtree))}
     return {
-        places[ids[node]]: label
-        for node, label in labels.items()
-        if ids[node] in places and subtree.is_leaf[places[ids[node]]] == tree.is_leaf[node]
+        node: labels[old]
+        for node, old in enumerate(places_in(tree, subtree))
+        if old in labels and subtree.is_leaf[node] == tree.is_leaf[old]
     }
 
 
@@ -61,6 +66,22 @@ def label_column(tree: Tree, labels: LeafLabels, field: str) -> np.ndarray:
     for node, label in labels.items():
         texts[node] = label.get(field) or None
     return texts
+
+
+def segment_records(tree: Tree, labels: LeafLabels) -> np.ndarray:
+    """For each node, the columns that predictions are written with."""
+    records = np.empty(
+        tree.n_nodes, [(f"segment{end}", object) for end in ("", "_name", "_action")]
+    )
+    records["segment"] = path_ids(tree)
+    for field in FIELDS:
+        records[f"segment_{field}"] = label_column(tree, labels, field)
+    return records
+
+
+def label_text(labels: LeafLabels, node: int) -> str:
+    """A leaf's name and action, for a line of text."""
+    return ", ".join(f"{k} {text!r}" for k, text in labels.get(node, {}).items() if text)
 
 
 def check_labels(tree: Tree, labels: LeafLabels) -> None:
