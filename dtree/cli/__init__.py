@@ -18,6 +18,7 @@ _COMMANDS = {
     "predict": "Write a model's predictions to parquet or CSV.",
     "show": "Print a model.",
     "prune": "Cut a tree back to a smaller one.",
+    "edit": "Build or change a tree by point and click, in a browser.",
     "evaluate": "Score models on labelled data.",
     "cutoffs": "Show what each threshold on a probability would do.",
     "report": "Write a model's report as one HTML file.",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import click
@@ -30,7 +31,7 @@ _FAMILIES = {
     "extra-trees": "ExtraTrees",
     "gradient-boosting": "GradientBoosting",
 }
-_TASKS = {"classification": "Classifier", "regression": "Regressor"}
+TASKS = {"classification": "Classifier", "regression": "Regressor"}
 _MOST_NUMBERED_CLASSES = 20
 _GLANCE_ROWS = 2**14
 
@@ -80,8 +81,8 @@ def _task_of(target: str, pieces: Sequence[Any]) -> str | None:
     return "regression" if _is_quantity(seen) else None
 
 
-def _estimator(model: str, task: str, given: dict[str, Any]) -> Any:
-    kind = getattr(dtree, _FAMILIES[model] + _TASKS[task], None)
+def estimator_for(model: str, task: str, given: dict[str, Any]) -> Any:
+    kind = getattr(dtree, _FAMILIES[model] + TASKS[task], None)
     if kind is None:
         raise click.UsageError(f"--model {model} does not do {task}.")
     for name in given.keys() - kind._parameters.keys():
@@ -89,10 +90,20 @@ def _estimator(model: str, task: str, given: dict[str, Any]) -> Any:
     return kind(**given)
 
 
-def _fit_few_numbers(fit: Callable[[str], Any]) -> Any:
-    """They look like classes, but only the fit sees all of them."""
+def fit_as_task(
+    fit: Callable[[str], Any],
+    task: str | None,
+    data: Any,
+    target: str,
+    storage_options: dict[str, Any] | None,
+    classes_of: Callable[[Any], np.ndarray] = attrgetter("classes_"),
+) -> Any:
+    """`fit(task)`, for the task that the target calls for if none is given."""
+    if task := task or _glance(data, target, storage_options):
+        return fit(task)
+    # A few numbers look like classes, but only the fit sees all of them.
     with suppress(NotClassesError):
-        if not _is_quantity((classifier := fit("classification")).classes_):
+        if not _is_quantity(classes_of(classifier := fit("classification"))):
             return classifier
     return fit("regression")
 
@@ -106,7 +117,7 @@ def _fit_few_numbers(fit: Callable[[str], Any]) -> Any:
 @click.option("--model", type=click.Choice(list(_FAMILIES)), default="tree", show_default=True)
 @click.option(
     "--task",
-    type=click.Choice(list(_TASKS)),
+    type=click.Choice(list(TASKS)),
     help=f"By default, regression for fractions or over {_MOST_NUMBERED_CLASSES} distinct numbers.",
 )
 @click.option("--sample-weight", metavar="COLUMN", help="The column of row weights.")
@@ -140,14 +151,13 @@ def command(
     }
 
     def fit(task: str) -> Any:
-        estimator = _estimator(model, task, given)
+        estimator = estimator_for(model, task, given)
         return estimator.fit(
             paths(data), target, sample_weight, groups=groups, storage_options=storage_options
         )
 
     if _FAMILIES[model] + "Regressor" not in dtree.__all__:
         task = task or "classification"
-    task = task or _glance(paths(data), target, storage_options)
-    fitted = fit(task) if task else _fit_few_numbers(fit)
+    fitted = fit_as_task(fit, task, paths(data), target, storage_options)
     fitted.save(output)
     click.echo(f"{summarise(fitted)}, in {time.perf_counter() - started:.1f} s. Saved to {output}.")

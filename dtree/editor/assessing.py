@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dtree.editor import surgery
 from dtree.editor.history import Version
 from dtree.editor.session import Session
 from dtree.evaluation.ranking import Ranking, ratio
@@ -72,9 +73,9 @@ class Assessment:
     version: Version
     model: Any
 
-    @property
+    @cached_property
     def tree(self) -> Tree:
-        return self.model.tree_
+        return surgery.routable(self.version.tree)
 
     @cached_property
     def assessor(self) -> Assessor:
@@ -110,7 +111,9 @@ class Assessment:
             return sides
         if session.medians:  # Absolute errors do not follow from sums.
             assert isinstance(session.sample, Training)
-            (rows,) = held_out_statistics(session.dataset, [tree], [session.sample], None)
+            (rows,) = held_out_statistics(
+                session.dataset, [self.assessor.tree], [session.sample], None
+            )
             return sides | {"validation": rows}
         stayed = reached.copy()
         np.subtract.at(stayed, tree.parent[1:], reached[1:])

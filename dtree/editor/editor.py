@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from dtree.editor.assessing import Assessment, Tally, rate_columns, tally_of
 from dtree.editor.fork import Fork
 from dtree.editor.history import Call, Version, replay_function
 from dtree.editor.profiles import profile
+from dtree.editor.searching import as_level_sets
 from dtree.editor.session import Session
 from dtree.editor.surgery import NEW
 from dtree.engine.progress import Progress, reporting
@@ -25,7 +27,7 @@ from dtree.grow.planning import Settings
 from dtree.report.conditions import branch_conditions, branch_texts, node_conditions
 from dtree.report.text import counted
 from dtree.tree.leaf_labels import LeafLabels, with_label
-from dtree.tree.tree import Tree
+from dtree.tree.tree import PRIMARY, Tree
 
 _LEVELS_LISTED = 8
 
@@ -57,6 +59,7 @@ class Editor:
         self._done = [Version(tree, np.arange(tree.n_nodes), labels)]
         self._undone: list[Version] = []
         self._progress: Progress | None = None  # In place of the terminal's, while a page asks.
+        self._workbenches: dict[Any, Any] = {}
         self._listeners: list[Callable[[], None]] = []
 
     @property
@@ -98,6 +101,35 @@ class Editor:
         """Python source that defines `replay(editor)`, which takes the steps of `history`."""
         return replay_function([version.call for version in self._done[1:]])
 
+    def serve(
+        self, path: str | os.PathLike[str] | None = None, *, port: int = 0, browser: bool = True
+    ) -> Any:
+        """Open the editor in a browser, and return the server, with `url`, `wait()` and `stop()`.
+
+        Save writes the model to `path`. Every step is kept in a draft beside it, from which a new
+        editor carries on. With no path, nothing is written, and Save is a download.
+        """
+        from dtree.editor.web.server import Server
+
+        server = Server(self._workbench(path), port)
+        if browser:
+            server.open_browser()
+        return server
+
+    def widget(self, path: str | os.PathLike[str] | None = None, *, height: int = 720) -> Any:
+        """The page of `serve` as a notebook widget, which opens no port. Needs anywidget."""
+        require_extra("anywidget", "notebook")
+        from dtree.editor.web.widget import EditorWidget
+
+        return EditorWidget(self._workbench(path), height)
+
+    def _workbench(self, path: str | os.PathLike[str] | None) -> Any:
+        from dtree.editor.web.workbench import Workbench
+
+        if (key := path and os.path.realpath(path)) not in self._workbenches:
+            self._workbenches[key] = Workbench(self, path)
+        return self._workbenches[key]
+
     def nodes(self, *, pos_label: Any = None) -> pd.DataFrame:
         """Each node's id, condition, lock and label, and its training and validation rates."""
         now, found, labels = self._now, self._assess(self._now), self._now.leaf_labels
@@ -114,7 +146,7 @@ class Editor:
     def scores(self, *, pos_label: Any = None) -> pd.DataFrame:
         """A row for each measure: `train` and `validation`, and the same for the starting tree."""
         positive = self._positive(pos_label)
-        columns = {}
+        columns: dict[str, Any] = {}
         for prefix, version in (("", self._now), ("start_", self._done[0])):
             found = self._assess(version)
             columns |= {prefix + side: found.scores(side, positive) for side in found.sides}
@@ -147,9 +179,9 @@ class Editor:
     ) -> pd.DataFrame:
         """The branches that `split` would make, with their rows and rates. It changes nothing."""
         node = self._node(node)
-        _, conditions, *sides = self._try(node, self._feature(feature), cuts, **rule)
+        _, conditions, train, held = self._try(node, self._feature(feature), cuts, **rule)
         return pd.DataFrame(
-            {"condition": conditions} | rate_columns(*sides, self._positive(pos_label))
+            {"condition": conditions} | rate_columns(train, held, self._positive(pos_label))
         )
 
     def candidates(
@@ -165,11 +197,25 @@ class Editor:
         settings = self._settings(branches, logworth)
         settings = settings.replace(n_ranked=len(tree.features), max_surrogates=0)
         stump = self._session.best_split(tree, node, None, settings)
-        splits = stump.splits
+        ranks = self._session.ranks
+        sources = [ranks.get(i, i) for i in stump.splits["feature"].tolist()]
+        firsts = np.sort(np.unique(sources, return_index=True)[1])
+        splits, loose, leaf = (
+            stump.splits[firsts],
+            surgery.loose_splits(stump, 0),
+            surgery.leaf(stump, 0),
+        )
+
+        def text(split: surgery.Split) -> str:
+            most = _LEVELS_LISTED if split.get("feature") in ranks else None
+            alone = [split.changed(role=PRIMARY)]
+            own = as_level_sets(surgery.join(leaf, alone, [leaf] * split.get("n_branches")))
+            return " | ".join(branch_texts(own, own.splits[0], most))
+
         return pd.DataFrame(
             {
                 "feature": [tree.features[i].name for i in splits["feature"]],
-                "split": [" | ".join(branch_texts(stump, split)) for split in splits],
+                "split": [text(loose[i]) for i in firsts],
                 "worth": splits["worth"],
                 "gain": splits["gain"],
                 "branches": splits["n_branches"].astype(int),
@@ -254,6 +300,7 @@ class Editor:
         """Make the best split that any leaf has: by gain or, if that is the criterion, logworth."""
         with self._reporting() as progress:
             node, stump = self._leaf_search.best(self._tree, progress)
+        stump = self._session.settle(self._tree, node, stump)
         step = f"split {node} on {self._tree.features[stump.split_feature[0]].name}"
         return self._replace(step, Call.of("split", node), node, stump)
 
@@ -312,6 +359,7 @@ class Editor:
                 settings = self._session.settings_below(tree, node, limits, start)
                 if settings is not None:
                     branch = self._session.grow(tree, start, chosen, settings, progress)
+                    branch = self._session.settle(tree, start, branch)
                     version = version.grafted(start, branch, self._fresh_ids)
         call = Call.of("grow", node, features=names, **limits)
         call.options.update({name: None for name in limits if limits[name] is None})  # No limit.
@@ -443,18 +491,16 @@ class Editor:
         tree = surgery.graft(self._tree, node, stump)
         return tree, branch_conditions(tree, node, _LEVELS_LISTED), train, held[0] if held else None
 
-    def _found_split(
-        self, node: int, feature: int | None, branches: int | None, logworth: bool = False
-    ) -> Tree:
+    def _found_split(self, node: int, feature: int | None, branches: int | None) -> Tree:
         tree, features = self._tree, None if feature is None else [feature]
-        stump = self._session.best_split(tree, node, features, self._settings(branches, logworth))
+        stump = self._session.best_split(tree, node, features, self._settings(branches, False))
         if stump.n_nodes == 1:
             on = "" if feature is None else f" on {tree.features[feature].name!r}"
             raise ValueError(
                 f"There is no split of node {node}{on}: its {tree.rows[node]:,} rows are too few, "
                 "or too alike, for the criterion. Give cuts or groups to split it anyway."
             )
-        return stump
+        return self._session.settle(tree, node, stump)
 
     def _settings(self, branches: int | None, logworth: bool) -> Settings:
         limits = {} if branches is None else {"max_branches": branches}

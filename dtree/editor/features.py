@@ -40,7 +40,9 @@ def _with_levels(known: Feature, scanned: Feature) -> Feature:
         and (kind in (str, float) or kind(level) == level)
     ]
     levels = tuple(sorted({*known.levels, *new}))
-    return replace(known, levels=levels, pooled_rows=scanned.pooled_rows)
+    # A scan lists only the commonest levels, and a category that was ranked has the others too.
+    pooled = known.pooled_rows if known.commonest else scanned.pooled_rows
+    return replace(known, levels=levels, pooled_rows=pooled)
 
 
 def _example(feature: Feature, origin: str, n_rows: int = 0) -> Column:
@@ -49,11 +51,21 @@ def _example(feature: Feature, origin: str, n_rows: int = 0) -> Column:
     return Column(np.arange(n_rows, dtype=feature.dtype), feature, origin, dictionary)
 
 
+def as_model_holds(tree: Tree, fitted: tuple[Feature, ...]) -> Tree:
+    """Without ranks, or the levels of an id that no split names, which tell of single rows."""
+    used = set(tree.splits["feature"].tolist())
+    features = tuple(
+        old if old.kind == "nominal" and not old.levels and i not in used else tree.features[i]
+        for i, old in enumerate(fitted)
+    )
+    return replace(tree, features=features)
+
+
 def retype(tree: Tree, features: tuple[Feature, ...]) -> Tree:
-    """The same tree, with its keys in terms of widened features."""
+    """The same tree, with its keys in terms of widened features, which may be more."""
     keys, tags = tree.keys.copy(), tree.tags.copy()
     owner = np.repeat(tree.splits["feature"], tree.splits["size"])
-    for i, (old, new) in enumerate(zip(tree.features, features, strict=True)):
+    for i, (old, new) in enumerate(zip(tree.features, features, strict=False)):
         if old == new or old.kind in ("float", "ordered") or not (own := owner == i).any():
             continue
         if old.kind == "nominal":

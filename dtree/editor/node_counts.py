@@ -79,6 +79,11 @@ def sweep(frontier: Frontier, plan: Plan, tree: Tree) -> Counts:
     return Counts(totals, totals - sums.strayed, np.column_stack([least, greatest]), sums.routed)
 
 
+def without_codes(bins: Bins) -> np.ndarray:
+    """A mask of the categories that have too many levels for a code each."""
+    return (bins.nominal > 0) & (bins.lossy > 0)
+
+
 def map_of(tree: Tree, bins: Bins) -> CodeMap:
     child_start, children = tree.child_runs
     laid = CodeMap(
@@ -149,7 +154,7 @@ def _branch_of_bin(laid: CodeMap, split: Any, code: int) -> int:
     branch = branch_of(split, laid.keys, laid.tags, nominal, bins.low[at])
     if bins.low[at] < bins.high[at]:
         highest = branch_of(split, laid.keys, laid.tags, nominal, bins.high[at])
-        return choose(branch == highest, branch, _UNSURE)
+        return choose((branch == highest) & (nominal == 0), branch, _UNSURE)
     return branch
 
 
@@ -177,7 +182,8 @@ def _branch_of_row(laid: CodeMap, rows: Rows, split: Any, codes: int, position: 
     if branch != _UNSURE:
         return branch
     address, storage = locate(rows.raw, feature, position)
-    return branch_of(split, laid.keys, laid.tags, signed(0), read_key(address, storage))
+    nominal = signed(bins.nominal[feature])
+    return branch_of(split, laid.keys, laid.tags, nominal, read_key(address, storage))
 
 
 @subroutine

@@ -7,6 +7,7 @@ import numpy as np
 
 from dtree.editor import surgery
 from dtree.editor.assessing import Tally, tally_of
+from dtree.editor.node_counts import without_codes
 from dtree.editor.rounding import numbers_at, round_keys
 from dtree.editor.session import Session
 from dtree.editor.surgery import Split
@@ -14,7 +15,7 @@ from dtree.histogram.layout import decode
 from dtree.tree.tree import Tree
 
 _MOST_BINS = 24
-_TAIL = 0.005  # Of the rows, at each end, that need not be told apart.
+_TAIL = 0.02  # Of the rows, at each end, that need not be told apart.
 
 
 class Profile(NamedTuple):
@@ -30,7 +31,20 @@ def profile(session: Session, tree: Tree, node: int, feature: int) -> Profile:
     plan, bins, own = session.plan, session.plan.schema.bins, tree.features[feature]
     first, stop = bins.start[feature : feature + 2]
     sides = [False, True] if session.held_out else [False]
-    if own.kind == "nominal":
+
+    def by_branch(split: Split, n: int) -> list[np.ndarray]:
+        leaf = surgery.leaf(tree, node)
+        stump = surgery.join(leaf, [split.changed(n_branches=n)], [leaf] * n)
+        return [session.totals(tree, node, stump, held)[1:] for held in sides]
+
+    if without_codes(bins)[feature]:  # Only its commonest levels are listed.
+        common = set(own.commonest)
+        keys, span = np.flatnonzero([level in common for level in own.levels]), (0, 0)
+        tags = np.full(len(own.levels), len(keys))
+        tags[keys] = np.arange(len(keys))
+        split = Split.new(feature, np.arange(len(tags)), tags, len(keys) + 1)
+        totals = [np.delete(side, -2, axis=0) for side in by_branch(split, len(keys) + 2)]
+    elif own.kind == "nominal":
         counted = [session.histogram(tree, node, held)[first:stop] for held in sides]
         keys = np.flatnonzero(sum(decode(plan.layout, side[1:])[0] for side in counted))
         totals, span = [side[np.r_[keys + 1, 0]] for side in counted], (0, 0)
@@ -39,9 +53,7 @@ def profile(session: Session, tree: Tree, node: int, feature: int) -> Profile:
         filled = first + 1 + np.flatnonzero(rows)
         keys, span = _edges(tree, feature, bins.low[filled], bins.high[filled], rows[rows > 0])
         split = Split.new(feature, keys, np.zeros(len(keys)), len(keys) + 1)
-        leaf, n = surgery.leaf(tree, node), len(keys) + 2
-        stump = surgery.join(leaf, [split.changed(n_branches=n)], [leaf] * n)
-        totals = [session.totals(tree, node, stump, held)[1:] for held in sides]
+        totals = by_branch(split, len(keys) + 2)
     train, *held = (tally_of(plan, side) for side in totals)
     return Profile(keys, train, held[0] if held else None, span)
 
@@ -65,7 +77,7 @@ def _edges(
     if np.sort(shares)[-3:].sum() < 0.6 or len(rows) <= _MOST_BINS:
         return even, span
     marks = np.unique(np.r_[span, low[np.searchsorted(below, np.linspace(0, 1, 17)[1:-1])]])
-    cuts = []
+    cuts: list[int] = []
     for start, stop in pairwise(marks.tolist()):
         found = (round_keys(feature, start, stop, most) for most in (1, 2, 4, 10))
         cuts += next((own[:1].tolist() for own in found if len(own)), [])

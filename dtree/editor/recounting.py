@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dtree.editor import surgery
-from dtree.editor.node_counts import Counts, sweep
+from dtree.editor.node_counts import Counts, sweep, without_codes
 from dtree.editor.scoring import best_missing_branch, score_splits, weights_of
 from dtree.editor.searching import primary_moves
 from dtree.editor.spreading import count_by_route
@@ -51,9 +51,15 @@ def count_rows(
     if not tree.spreads:
         return sweep(frontier, plan, tree)
     # Passes over a small table cost little, and round each row's share just as a fit does.
-    if not plan.schema.is_small:
+    uncoded = without_codes(plan.schema.bins)[tree.splits["feature"][tree.primaries]].any()
+    if uncoded or not plan.schema.is_small:
         if (counts := count_by_route(frontier, plan, tree, whole_rows, shares)) is not None:
             return counts
+    if uncoded:
+        raise ValueError(
+            "This tree shares rows out in too many ways to be counted with a split on over 65,535 "
+            "levels. Prune it, or use another rule for missing."
+        )
     return count_by_level(frontier, plan, tree, shares)
 
 

@@ -26,8 +26,8 @@ def round_keys(feature: Feature, low: int, high: int, most: int) -> np.ndarray:
     if feature.kind in ("date", "timestamp", "duration", "time"):
         keys = _round_times(feature, low, high, most)
     elif feature.kind == "float":
-        ends = [Decimal(end) for end in numbers_at(feature, [low, high]).tolist()]
-        keys = float_keys(np.array(_multiples(*ends, most, 0), float))
+        start, stop = map(Decimal, numbers_at(feature, [low, high]).tolist())
+        keys = float_keys(np.array(_multiples(start, stop, most, 0), float))
     else:
         offset = UNSIGNED_OFFSET * (feature.unit == "uint64")
         found = _multiples(Decimal(low + offset), Decimal(high + offset), most, 1)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dtree.data.levels import MAX_LEVELS
 from dtree.data.schema import Schema
 from dtree.editor import surgery
+from dtree.editor.node_counts import without_codes
 from dtree.editor.scoring import score_splits
 from dtree.editor.surgery import Split
 from dtree.grow.level_wise.frontier import Frontier
@@ -16,7 +18,10 @@ from dtree.grow.plan import Plan, Searcher
 from dtree.histogram.layout import decode
 from dtree.splits.search import Search, Splits
 from dtree.splits.surrogates import keep_surrogates
+from dtree.tree.features import Feature
 from dtree.tree.keys import midpoints, significant_digits
+from dtree.tree.level_sets import with_level_sets
+from dtree.tree.recipes import Lookup
 from dtree.tree.tree import STAY, Tree, offsets, runs
 
 
@@ -30,9 +35,41 @@ class _Restricted(Searcher):
         return search
 
 
-def restricted(plan: Plan, features: Sequence[int]) -> Plan:
-    """The plan whose primary splits are on these features only."""
-    return replace(plan, primary=_Restricted(**vars(plan.primary), features=sorted(set(features))))
+def restricted(plan: Plan, features: Sequence[int] | None) -> Plan:
+    """The plan whose primary splits are on these features only; by default, on any.
+
+    A category of many levels is searched by its ranks. If it has none, because its levels differ
+    no more than noise, it is searched only when it is asked for.
+    """
+    schema = plan.schema
+    if features is None and not schema.ranked:
+        return plan
+    ranks = ranked_sources(schema.features)
+    usual = [i for i in range(len(schema.features)) if i not in schema.ranked]
+    chosen = usual
+    if features is not None:
+        searchable = {i for i in features if len(schema.features[i].levels) <= MAX_LEVELS}
+        chosen = [i for i in usual if ranks.get(i, i) in features]
+        chosen += searchable - {*ranks.values(), *chosen}
+
+    def only(searcher: Searcher, features: list[int]) -> Searcher:
+        # A draw of some features would be from the first ones, not from these.
+        settings = searcher.settings.replace(max_features=len(schema.features))
+        return _Restricted(searcher.layout, settings, features=sorted(features))
+
+    surrogate = plan.surrogate and only(plan.surrogate, usual)
+    return replace(plan, primary=only(plan.primary, chosen), surrogate=surrogate)
+
+
+def ranked_sources(features: Sequence[Feature]) -> dict[int, int]:
+    """For each feature that holds ranks, its category."""
+    recipes = (feature.recipe for feature in features)
+    return {i: own.sources[0] for i, own in enumerate(recipes) if isinstance(own, Lookup)}
+
+
+def as_level_sets(tree: Tree) -> Tree:
+    """The tree with sets of levels for its cuts in ranks. Ranks come last among the features."""
+    return replace(with_level_sets(tree), features=tree.features)
 
 
 def primary_moves(plan: Plan, tree: Tree, nodes: np.ndarray, missing: int | None = None) -> Moves:
@@ -53,9 +90,11 @@ def add_surrogates(frontier: Frontier, plan: Plan, tree: Tree) -> Tree:
     """Give a root that has none the surrogates of its split, if the model uses any."""
     if plan.surrogate is None or tree.splits["n_branches"][0] != 2:
         return tree
+    if without_codes(plan.schema.bins)[tree.split_feature[0]]:
+        return tree
     primary = primary_moves(plan, tree, np.zeros(1, np.int64), missing=STAY)
     splits = surgery.loose_splits(tree, 0) + _find_surrogates(frontier, plan, primary)
-    return surgery.join(surgery.leaf(tree, 0), splits, surgery.branches_of(tree, 0))
+    return as_level_sets(surgery.join(surgery.leaf(tree, 0), splits, surgery.branches_of(tree, 0)))
 
 
 def _find_surrogates(frontier: Frontier, plan: Plan, primary: Moves) -> list[Split]:

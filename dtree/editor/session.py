@@ -23,7 +23,7 @@ from dtree.grow.scheduling import grow_trees
 from dtree.pruning.folds import Training
 from dtree.splits.settings import UNLIMITED, Settings
 from dtree.tree.branches import branch_shares
-from dtree.tree.tree import SURROGATE, Tree
+from dtree.tree.tree import COMPETITOR, SURROGATE, Tree
 
 _KEPT_NODES = 4  # The training and validation rows of the root, and of the node being worked on.
 
@@ -38,9 +38,9 @@ class Session:
         self.dataset, self.sample, self._settings = dataset, sample, settings
         self.defaults = settings(False, {})
         self.medians = self.defaults.criterion.uses_medians
-        self.plan = searching.with_edge_surrogates(
-            make_plan(dataset.schema, _one_split(self.defaults))
-        )
+        plan = searching.restricted(make_plan(dataset.schema, _one_split(self.defaults)), None)
+        self.plan = searching.with_edge_surrogates(plan)
+        self.ranks = searching.ranked_sources(dataset.schema.features)
         self.held_out = HeldOut(sample.seed, sample.fold) if isinstance(sample, Training) else None
         self._frontiers: dict[Hashable, Frontier] = {}
         self._histograms: dict[Hashable, np.ndarray] = {}
@@ -116,6 +116,13 @@ class Session:
             branch = searching.add_surrogates(frontier, self.plan, branch)
         return recount(frontier, self.plan, branch, _has_whole_rows(tree, node))
 
+    def settle(self, tree: Tree, node: int, grown: Tree) -> Tree:
+        """What a search grew, as a tree holds it. Ranks send a training row by its fold's means, so
+        the sets of levels that take their place are counted again."""
+        used = grown.splits["feature"][grown.splits["role"] != COMPETITOR]
+        grown = searching.as_level_sets(grown)
+        return self.recount(tree, node, grown) if np.isin(used, list(self.ranks)).any() else grown
+
     def restore_medians(self, tree: Tree) -> Tree:
         """Medians do not follow from sums, so they take passes of their own over the whole tree."""
         if not self.medians:
@@ -144,7 +151,10 @@ class Session:
         settings: Settings,
         progress: Progress | None = None,
     ) -> Tree:
-        """A subtree for the node. Limits that are relative to a root mean the whole tree's."""
+        """A subtree for the node. Limits that are relative to a root mean the whole tree's.
+
+        It may split on ranks, until `settle`.
+        """
         if not tree.weight[node]:
             return surgery.leaf(tree, node)
         scale, penalty = tree.weight[0] / tree.weight[node], _depth_penalty(tree, node, settings)
@@ -152,8 +162,9 @@ class Session:
             min_impurity_decrease=settings.min_impurity_decrease * scale,
             min_path_worth=settings.min_path_worth + (penalty or 0),
         )
-        plan = make_plan(self.dataset.schema, settings)
-        plan = plan if features is None else searching.restricted(plan, features)
+        plan = searching.restricted(make_plan(self.dataset.schema, settings), features)
+        if not getattr(plan.primary, "features", True):
+            return surgery.leaf(tree, node)
         sample = rows_of_node(tree, node, self.sample)
         (grown,) = grow_trees(self.dataset, plan, [sample], progress or Progress())
         if self.medians:

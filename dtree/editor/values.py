@@ -106,13 +106,18 @@ def _level_of(feature: Feature, value: Any) -> int:
 def spelled(feature: Feature, value: Any) -> Any:
     """A cut-off or level as a number or text that means the same, for JSON and for source code."""
     if feature.is_category:
+        if type(value) is type(feature.levels[0]):
+            return value
         return feature.levels[_level_of(feature, value)]
     if isinstance(value, np.timedelta64):
         return str(pd.Timedelta(value))
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        value = value.item()
     if isinstance(value, Real | Decimal):
-        return int(value) if abs(value) < 2**64 and value % 1 == 0 else float(value)  # type: ignore[operator,arg-type]
+        number = float(value)
+        if feature.kind != "float" and not (number == value and number % 1):
+            return math.ceil(value)  # A float could not hold every such cut-off.
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
     return str(value)
 
 

@@ -12,8 +12,9 @@ from dtree.data.columns.conforming import conform
 from dtree.data.request import Request
 from dtree.data.sources.roles import Roles
 from dtree.data.sources.source import Source
+from dtree.editor.deriving import with_derived
 from dtree.editor.editor import Editor
-from dtree.editor.features import retype, widen
+from dtree.editor.features import as_model_holds, retype, widen
 from dtree.editor.session import Session
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.loading import load
@@ -60,8 +61,8 @@ def open_editor(
     y: Any,
     sample_weight: Any,
     groups: Any,
+    validation: Any,
     storage_options: Any,
-    validation: Any = None,
 ) -> Editor:
     HELD_OUT.check("validation", validation)
     model = model._with_state()
@@ -75,13 +76,15 @@ def open_editor(
     sample = _training_rows(model, dataset, validation)
     if chosen and not isinstance(sample, Training):
         raise ValueError(f"validation={validation!r} must be a column that marks some rows.")
+    dataset = with_derived(dataset, model.tree_.features, sample, model.max_exact_levels)
     settings, weighing = _editing_rules(model, dataset, sample)
     edited = model._with_state(**weighing, **{"validation_seed_": sample.seed} if chosen else {})
 
     def make_model(tree: Tree, labels: LeafLabels, validated: bool) -> Any:
-        rows = None
+        rows, tree = None, as_model_holds(tree, model.tree_.features)
         if validated and isinstance(sample, Training):
-            (rows,) = held_out_statistics(dataset, [tree], [sample], settings.class_weights)
+            shrunk = edited._assess(tree).tree
+            (rows,) = held_out_statistics(dataset, [shrunk], [sample], settings.class_weights)
         rows = rows if rows and rows.reached.any() else None
         state = Prunable(edited._assess, tree, validation=rows).state()
         return edited._with_state(**state, leaf_labels_=labels)

@@ -316,13 +316,15 @@ class SingleTree(Model):
         sample_weight: Any = None,
         *,
         groups: Any = None,
+        validation: float | str | None = None,
         storage_options: StorageOptions = None,
     ) -> Any:
         """An `Editor` that starts from this tree, with its counts taken from these rows.
 
         The rows are given as for `fit`, and need not be the training rows. They are read once, and
-        stay encoded for as long as the editor lives. This model is never changed. Rows that its
-        `validation` holds out stay out of the counts and the searches.
+        stay encoded for as long as the editor lives. This model is never changed. If it is not
+        fitted, the tree starts as a bare root. Rows that `validation` holds out, by default as the
+        model's parameter does, stay out of the counts and the searches.
 
         Examples
         --------
@@ -334,7 +336,7 @@ class SingleTree(Model):
         """
         from dtree.estimators.editing import open_editor
 
-        return open_editor(self, X, y, sample_weight, groups, storage_options)
+        return open_editor(self, X, y, sample_weight, groups, validation, storage_options)
 
     def _depth(self) -> int | None:
         return getattr(self, "max_depth", None)

@@ -89,7 +89,7 @@ def wrapped(condition: str) -> list[str]:
     return [line.replace("\0", " ") for line in lines + last]
 
 
-def _centres(children: dict[int, list[int]], widths: dict[int, float]) -> dict[int, float]:
+def node_centres(children: dict[int, list[int]], widths: dict[int, float]) -> dict[int, float]:
     """Put siblings' subtrees as close as their outlines allow, and a parent midway above them."""
     outlines: dict[int, np.ndarray] = {}  # For each depth, the left and right edges.
     shifts = dict.fromkeys(widths, 0.0)
@@ -171,7 +171,7 @@ def draw_tree(deck: Deck, nodes: list[int]) -> Drawing:
     children: dict[int, list[int]] = {node: [] for node in nodes}
     for node in nodes[1:]:
         children[int(tree.parent[node])].append(node)
-    centres = _centres(children, widths)
+    centres = node_centres(children, widths)
 
     # Each depth is a band: stems down from a rail, then conditions, then cards.
     depths = tree.depth - tree.depth[root]

@@ -1,5 +1,6 @@
 """What the editor's page needs of it: validation rows, bins, ids, locks, labels and scripts."""
 
+import datetime
 from contextlib import nullcontext
 
 import numpy as np
@@ -132,3 +133,46 @@ def test_the_best_next_splits_are_those_of_best_first_growth(n_classes):
     for _ in range(6):
         editor.split_best()
     assert editor.model.nodes()["condition"].tolist() == model.nodes()["condition"].tolist()
+
+
+@pytest.mark.parametrize("kind", [dtree.DecisionTreeClassifier, dtree.C45Classifier])
+def test_a_script_replays_the_steps_from_a_bare_root(kind):
+    rows = awkward_table(2, 900).rename(columns={"colour": "it's\n"})
+    rows["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(900), "D")
+    editor = kind(max_depth=9).edit(rows, "y", validation=0.25)
+    assert len(editor.nodes()) == 1 and 150 < editor.nodes()["validation_rows"][0] < 300
+    assert editor.candidates(logworth=True)["worth"].is_monotonic_decreasing
+    editor.split(0, "day", datetime.date(2021, 1, 1)).split(2, "tails", [np.float32(0.1), np.inf])
+    editor.split(1, "it's\n", groups=[["a"], ("b", "c")], others="missing", missing="own")
+    editor.label_leaf(2, name='"; x').lock(1).split_best().split_best().collapse(3).undo()
+    editor.grow(4, max_depth=None, features=["steps"]).prune_weakest().prune_to(9)
+    exec(editor.script(), scope := {})
+    again = scope["replay"](kind(max_depth=9).edit(rows, "y", validation=0.25))
+    assert_same_tree(again.model, editor.model)
+    assert again.model.leaf_labels_ == editor.model.leaf_labels_
+
+
+@pytest.mark.filterwarnings("ignore:Set aside")
+@pytest.mark.parametrize("missing", ["learn", "surrogate", "fractional"])
+@pytest.mark.parametrize("most_codes", [65_535])
+def test_many_levels_are_counted_exactly_and_cannot_fit_noise(most_codes, missing, monkeypatch):
+    monkeypatch.setattr("dtree.data.schema.MAX_ORDERED_LEVELS", most_codes)
+    rng, n = np.random.default_rng(0), 4000
+    shop, x = rng.integers(100, size=n), rng.normal(size=n)
+    rows = pd.DataFrame({"shop": shop, "noise": rng.integers(900, size=n)}).map("n{}".format)
+    rows = rows.assign(x=x, y=x + 2 * (shop % 2) + rng.normal(size=n))
+    editor = dtree.DecisionTreeRegressor(missing=missing).fit(rows, "y").edit(rows, "y")
+    assert editor.candidates()["feature"].tolist() == ["shop", "x"]
+    table = editor.bins(0, "shop")[:-1].set_index("level")
+    np.testing.assert_allclose(table["mean"], rows.groupby("shop")["y"].mean()[table.index], 1e-5)
+    editor.split(0, "shop", groups=[["n1", "n2", "n3"]]).split(2, "shop").split_best().grow(1)
+    model = editor.model
+    tree, ends = model.tree_, model.apply(rows)
+    assert [(own.name, len(own.levels)) for own in tree.features] == [
+        ("shop", 100), ("noise", 0), ("x", 0),
+    ]  # fmt: skip
+    if missing != "fractional":
+        np.testing.assert_array_equal(
+            np.bincount(ends, minlength=tree.n_nodes), tree.ending(tree.rows)
+        )
+    assert tree.rows[1] == rows["shop"].isin(["n1", "n2", "n3"]).sum()

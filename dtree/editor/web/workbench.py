@@ -1,0 +1,240 @@
+"""Answers the page's requests, whatever carries them. Both are plain JSON values."""
+
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dtree.criteria.base import LOGWORTH
+from dtree.editor.web.drafting import Drafting
+from dtree.editor.web.keeping import Keeper
+from dtree.editor.web.overview import Overview
+from dtree.engine.progress import Progress
+from dtree.export.dialects import DIALECTS
+
+STATIC = Path(__file__).with_name("static")
+AT_ONCE = ("status", "cancel")  # Requests that do not wait for the one under way.
+_EXPORTS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "Rules": ("txt", lambda model: model.rules()),
+    "Picture (SVG)": ("svg", lambda model: model.to_svg(max_leaves=None)),
+    "Report (HTML)": ("html", lambda model: model.to_html()),
+}
+_MOST_OPENED = 32  # New leaves that are all shown.
+_SCRIPT = "Python script of the steps"
+_SQL = {
+    f"SQL {output}, {dialect}": (dialect, output)
+    for output in ("prediction", "probability", "leaf")
+    for dialect in DIALECTS
+}
+Request = dict[str, Any]
+
+
+class CancelledError(Exception):
+    pass
+
+
+class _Work(Progress):
+    """Long work reports here, which is where it learns that it is to stop."""
+
+    def __init__(self) -> None:
+        self.state: dict[str, Any] = {"stage": "", "steps": None, "done": 0}
+        self.cancelled = False
+
+    def stage(self, name: str, steps: int | None = None) -> None:
+        self.state = {"stage": name, "steps": steps, "done": -1}
+        self.advance()
+
+    def advance(self) -> None:
+        self.state["done"] += 1
+        if self.cancelled:
+            raise CancelledError
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Workbench:
+    """`path` is where Save writes. `script` wraps the editor's own in what opens the editor."""
+
+    def __init__(
+        self,
+        editor: Any,
+        path: str | os.PathLike[str] | None = None,
+        script: Callable[[str], str] = str,
+    ) -> None:
+        self.editor, self.script = editor, script
+        self.keeper = None if path is None else Keeper(editor, path)
+        self.revision, self._lock, self._work = 0, threading.Lock(), _Work()
+        self._overview = lru_cache(4)(self._new_overview)
+        self._drafting = lru_cache(4)(lambda *where: Drafting(editor, *where))
+        self._candidates = lru_cache(64)(self._find_candidates)
+        editor._listeners.append(self._changed)
+
+    def _changed(self) -> None:
+        self.revision += 1
+        if self.keeper:
+            self.keeper.keep()
+
+    def answer(self, request: Request) -> dict[str, Any]:
+        """Never raises: a request that fails is answered with an `error`, and changes nothing."""
+        if (op := request.get("op")) in AT_ONCE:
+            self._work.cancelled |= op == "cancel"
+            return {"revision": self.revision, "work": dict(self._work.state)}
+        with self._lock:
+            self._work = self.editor._progress = _Work()
+            try:
+                if (method := getattr(self, f"_on_{op}", None)) is None:
+                    raise ValueError(f"There is no request {op!r}.")
+                if op != "view" and request.get("revision") != self.revision:
+                    return {"error": "The tree was changed elsewhere. Here it is.", "stale": True}
+                return _plain(method(request))
+            except ValueError as error:
+                return {"error": str(error)}
+            except Exception as error:
+                self.editor._session.forget()
+                if isinstance(error, CancelledError):
+                    return {"error": "Cancelled. The tree is as it was.", "cancelled": True}
+                return {"error": f"{type(error).__name__}: {error}"}
+            finally:
+                self.editor._progress = None
+
+    def _new_overview(self, version: Any, positive: int | None) -> Overview:
+        found, start = map(self.editor._assess, (version, self.editor._done[0]))
+        return Overview(found, start, positive)
+
+    def _seen(self, request: Request) -> Overview:
+        positive = self.editor._positive(None)
+        if positive is not None and request.get("positive") is not None:
+            positive = range(self.editor._tree.value.shape[1]).index(request["positive"])
+        return self._overview(self.editor._now, positive)
+
+    def _node(self, request: Request) -> int:
+        return self.editor.node_with(request["id"])
+
+    def _draft(self, request: Request) -> Drafting:
+        index = self.editor._feature(request["feature"])
+        return self._drafting(self._seen(request), self._node(request), index)
+
+    def _on_view(self, request: Request) -> dict[str, Any]:
+        """`folded` and `id` are as the page would like them, and come back as they can be."""
+        editor, seen, keeper = self.editor, self._seen(request), self.keeper
+        numbers, ids, model = editor._now.numbers, editor._now.ids, seen.found.model
+        nearest = (
+            numbers[own] for own in [request.get("id"), *request.get("above", ())] if own in numbers
+        )
+        node, folded = next(nearest, 0), request.get("folded")
+        folded = seen.folded_at_first() if folded is None else set(folded) & numbers.keys()
+        folded = {own for own in folded if not seen.tree.is_leaf[numbers[own]]}
+        folded -= set(ids[seen.ancestors(node)].tolist())
+        classes, settings = seen.found.assessor.predictor.classes, editor._session.defaults
+        sql = [name for name in _SQL if classes is not None or "probability" not in name]
+        return seen.summary | {
+            "revision": self.revision,
+            "id": ids[node],
+            "folded": folded,
+            "cards": seen.cards(folded),
+            "details": seen.details(node),
+            "target": model.target_name_,
+            "classes": None if classes is None else list(map(str, classes)),
+            "positive": seen.positive,
+            "criterion": "logworth" if settings.criterion.ranking == LOGWORTH else model.criterion,
+            "spreads": editor._session.plan.spreads,
+            "multiway": "max_branches" in model._parameters
+            and model.missing != "surrogate"
+            and not editor._session.medians,
+            "leafLimit": "min_samples_leaf" in model._parameters,
+            "history": [version.step for version in editor._done[1:] + editor._undone],
+            "taken": len(editor.history),
+            "exports": [_SCRIPT, *_EXPORTS, *sql],
+            "file": keeper and keeper.path.name,
+            "saved": bool(keeper and keeper.is_saved),
+            "notice": keeper and keeper.notice,
+            "problem": keeper and keeper.problem,
+        }
+
+    def _on_step(self, request: Request) -> dict[str, Any]:
+        editor, name, options = self.editor, request["step"], request.get("options", {})
+        before = editor._now
+        if name == "go_to":
+            editor._go_to(range(len(editor._done + editor._undone)).index(options["step"]))
+        elif name in ("split_best", "prune_weakest", "prune_to"):
+            getattr(editor, name)(**options)
+        elif name in ("split", "grow", "collapse", "lock", "unlock", "label_leaf"):
+            getattr(editor, name)(self._node(request), **options)
+        elif name == "apply":
+            draft = self._draft(request)
+            keep = bool(options.get("keep") and draft.present_rule())
+            given = draft.arguments(request["rule"])
+            editor.split(draft.node, request["feature"], **given, keep_below=keep)
+        else:
+            raise ValueError(f"There is no step {name!r}.")
+        if name in ("split_best", "prune_weakest"):
+            request = request | {"id": int(before.ids[editor._now.call.args[0]])}
+        if name in ("split", "grow", "apply"):
+            folded = set(request.get("folded") or ()) - {request["id"]}
+            if editor._tree.n_leaves_below(self._node(request)) > _MOST_OPENED:
+                folded |= self._seen(request).folded_at_first(self._node(request))
+            request = request | {"folded": folded}
+        return self._on_view(request)
+
+    def _on_search(self, request: Request) -> dict[str, Any]:
+        return {"found": self._seen(request).search(request["text"])}
+
+    def _on_candidates(self, request: Request) -> dict[str, Any]:
+        tree, node = self.editor._tree, self._node(request)
+        present = None if tree.is_leaf[node] else tree.features[tree.split_feature[node]].name
+        listed = self._candidates(self.revision, node, bool(request.get("logworth")))
+        return {"candidates": listed, "present": present}
+
+    def _find_candidates(self, revision: int, node: int, logworth: bool) -> list[dict[str, Any]]:
+        table = self.editor.candidates(node, logworth=logworth)
+        worths = dict(zip(table["feature"], table["worth"], strict=True))
+        features = self.editor._tree.features[::-1]  # Ranks have their category's name.
+        kinds = {own.name: own.kind for own in features if own.kind != "empty"}
+        return [
+            {"feature": name, "kind": kinds[name], "worth": worths.get(name)}
+            for name in [*worths, *sorted(kinds.keys() - worths.keys())]
+        ]
+
+    def _on_feature(self, request: Request) -> dict[str, Any]:
+        """The rule is the node's own, if it has one on the feature and `best` is not asked for."""
+        draft, branches = self._draft(request), request.get("branches")
+        present = draft.present_rule()
+        rule = None if request.get("best") else present
+        rule = rule or draft.best_rule(branches, bool(request.get("logworth")))
+        return {"chart": draft.chart(), "rule": rule, "present": present}
+
+    def _on_preview(self, request: Request) -> dict[str, Any]:
+        return self._draft(request).preview(request["rule"])
+
+    def _on_save(self, request: Request) -> dict[str, Any]:
+        if self.keeper is None:  # The page downloads it.
+            with tempfile.TemporaryDirectory() as folder:
+                self.editor.model.save(path := Path(folder, "edited.dtree"))
+                return {"name": path.name, "hex": path.read_bytes().hex()}
+        return {"saved": self.keeper.save(request.get("overwrite") is True)}
+
+    def _on_export(self, request: Request) -> dict[str, Any]:
+        if (form := request["format"]) == _SCRIPT:
+            return {"name": "replay.py", "text": self.script(self.editor.script())}
+        if form in _SQL:
+            (dialect, output), model = _SQL[form], self.editor.model
+            label = (
+                model.classes_[self._seen(request).positive] if output == "probability" else None
+            )
+            return {"name": "tree.sql", "text": model.to_sql(dialect, output, label=label)}
+        suffix, make = _EXPORTS[form]
+        return {"name": f"tree.{suffix}", "text": str(make(self.editor.model))}
