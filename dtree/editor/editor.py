@@ -74,9 +74,11 @@ class Editor:
     def model(self) -> Any:
         """The tree as it stands, as an ordinary model, which later steps leave alone.
 
-        Any validation rows are counted anew, in one pass, so that it can be pruned by them.
+        Any validation rows are counted anew, in one pass, so that it can be pruned by them. Its
+        `edits_` lists the steps of `history`, after those of any earlier editing.
         """
-        return self._model_of(self._now, True)
+        model = self._model_of(self._now, True)
+        return model._with_state(edits_=[*getattr(model, "edits_", ()), *self.history] or None)
 
     @property
     def history(self) -> list[str]:

@@ -48,6 +48,7 @@ class SingleTree(Model):
     criterion: str = fixed()
     tree_: Tree = fixed()
     leaf_labels_: LeafLabels = fixed()
+    edits_: list[str] = fixed()  # The editor's steps, if it took any.
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""
@@ -433,6 +434,7 @@ class SingleTree(Model):
     def _check_state(self) -> None:
         super()._check_state()
         check_labels(self.tree_, self.leaf_labels_)
+        require([isinstance(step, str) for step in getattr(self, "edits_", ())], "edits")
         require(number(0).accepts(getattr(self, "shrinkage_", 0)), "shrinkage")
         prunable, n_classes = self._prunable, self.tree_.value.shape[1]
         for name in ("prior_factors_", "class_weights_"):

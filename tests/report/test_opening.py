@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from markupsafe import escape
 
 import dtree
 from dtree.cli import main
@@ -77,6 +78,19 @@ def test_default_models_with_ids_many_levels_and_dates(kind, task):
     unused = page.split('id="unused"')[1].split("</div>")[0]
     assert "<dd>id</dd>" in unused and "day" not in unused and "shop" not in unused
     assert "<th>later</th>" in page and ">nan" not in page
+
+
+def test_hand_edits_are_saved_and_listed(tree, holdouts, tmp_path):
+    assert "None are recorded" in tree.to_html()
+    model, steps = tree, []
+    for node in (2, 1):
+        editor = model.edit(holdouts["2023"], "status")
+        editor.prune(node)
+        model, steps = editor.model, steps + editor.history
+    model.save(tmp_path / "edited.dtree")
+    page = dtree.load(tmp_path / "edited.dtree").to_html()
+    assert len(steps) == 2 and "".join(f"<li>{escape(step)}</li>" for step in steps) in page
+    assert not hasattr(model.fit(holdouts["2023"], "status"), "edits_")
 
 
 def test_faulty_holdouts_are_named(tree, holdouts):
