@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from dtree import datasets as datasets
     from dtree.estimators.boosting import GradientBoostingClassifier as GradientBoostingClassifier
     from dtree.estimators.boosting import GradientBoostingRegressor as GradientBoostingRegressor
+    from dtree.estimators.changes import diff as diff
     from dtree.estimators.forests import BaggingClassifier as BaggingClassifier
     from dtree.estimators.forests import BaggingRegressor as BaggingRegressor
     from dtree.estimators.forests import ExtraTreesClassifier as ExtraTreesClassifier
@@ -38,6 +39,7 @@ _HOMES = {
     "GradientBoostingClassifier": "dtree.estimators.boosting",
     "GradientBoostingRegressor": "dtree.estimators.boosting",
     "compare": "dtree.evaluation.comparison",
+    "diff": "dtree.estimators.changes",
     "train_test_split": "dtree.evaluation.splitting.train_test",
     "load": "dtree.estimators.saving",
 }

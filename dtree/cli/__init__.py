@@ -21,6 +21,8 @@ _COMMANDS = {
     "edit": "Build or change a tree by point and click, in a browser.",
     "evaluate": "Score models on labelled data.",
     "cutoffs": "Show what each threshold on a probability would do.",
+    "monitor": "Measure how far new data has drifted from the training rows.",
+    "diff": "Show what changed between two trees.",
     "report": "Write a model's report as one HTML file.",
     "export": "Write a model as SQL, rules, DOT, SVG or ONNX.",
 }

@@ -90,6 +90,7 @@ def prints_summary(function: Callable[..., Any]) -> Callable[..., Any]:
 
         if html:
             inputs = [*given["data"], *given.get("reference", ()), given["model"]]
+            inputs += [given["other"]] if "other" in given else []
             refuse_overwriting(html, inputs, given["storage_options"])
             check_output(html, "html")
         summary = function(**given)

@@ -48,6 +48,7 @@ from dtree.estimators.parameters import (
     param,
 )
 from dtree.estimators.saving import save
+from dtree.estimators.totals import Unseen, applied_after, check_totals, training_totals
 from dtree.estimators.weights import default_weights
 from dtree.extras import require_extra
 from dtree.grow.plan import Sample
@@ -148,6 +149,9 @@ class Model(BaseEstimator, metaclass=Declared):
     monotonic_: dict[str, int] = fixed()  # By name, if any feature is constrained.
     weight_name_: str = fixed()  # If the weights were a column of X.
     set_aside_: list[str] = fixed()  # The categories that were ids or noise, if any.
+    feature_totals_: dict[str, Any] = fixed()  # For `monitor`: the shares of each feature's bins,
+    score_bands_: dict[str, Any] = fixed()  # of an ensemble's scores,
+    applied_: dict[str, Any] = fixed()  # and of a tree's nodes, if its counts are not `apply`'s.
     group_name_: str | None = fixed()  # If the fit had groups; None if they were values.
 
     _balances_weights = False  # Whether class_weight='balanced' evens out weights, or rows.
@@ -318,6 +322,46 @@ class Model(BaseEstimator, metaclass=Declared):
         rows = self._open_labelled(X, y, sample_weight, storage_options)
         null = None if positive is None else self._null_scores()
         return assess(self._predictor, rows, target, positive, shares, null)
+
+    def monitor(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        by: Any = None,
+        period: str = "month",
+        reference: Any = None,
+        max_psi: float = 0.25,
+        ignore: Any = None,
+        pos_label: Any = None,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """How far these rows have drifted from the training rows, found in one pass.
+
+        Parameters
+        ----------
+        X, y, sample_weight, pos_label, storage_options
+            As for `evaluate`, but y is optional, and rows with no target still count.
+        by, period
+            A column of dates, to judge each "day", "week", "month", "quarter" or "year" too. A
+            column of another type gives a period for each of its values.
+        reference
+            A table to compare with, in place of the totals that the model keeps.
+        max_psi
+            The population stability index above which the rows have drifted.
+        ignore
+            Features whose drift raises no alert.
+
+        Returns
+        -------
+        A `Drift`, which has `psi`, `drifted`, and DataFrames of `features` and `segments`, and
+        prints as a report.
+        """
+        from dtree.estimators.monitoring import monitor
+
+        options = by, period, reference, max_psi, ignore, pos_label, storage_options
+        return monitor(self, (X, y, sample_weight), *options)
 
     def to_sql(
         self,
@@ -511,7 +555,8 @@ class Model(BaseEstimator, metaclass=Declared):
         if request.classify:
             self.classes_ = class_labels(schema, y)
             self._weigh_classes(dataset)
-        self._fit(dataset, progress)
+        unseen = self._fit(dataset, progress)
+        self.__dict__.update(training_totals(self, dataset, unseen))
         self._remark(dataset)
         # Growing counts only the features, and callers count the columns of X.
         self.__dict__.update(input_state(roles.inputs(features), features, source.named))
@@ -575,7 +620,7 @@ class Model(BaseEstimator, metaclass=Declared):
                 "number of folds, a splitter or a fraction."
             )
 
-    def _fit(self, dataset: Dataset, progress: Progress) -> None:
+    def _fit(self, dataset: Dataset, progress: Progress) -> Unseen:
         raise NotImplementedError
 
     def _make_predictor(self) -> Predictor:
@@ -598,6 +643,10 @@ class Model(BaseEstimator, metaclass=Declared):
 
     def _with_state(self, **changes: Any) -> Self:
         """A new model with some of its fitted state replaced or, by None, removed."""
+        if "tree_" in changes and hasattr(self, "applied_"):
+            changes["applied_"] = applied_after(
+                self.applied_, vars(self)["tree_"], changes["tree_"]
+            )
         model, gone = (
             type(self)(**self.get_params(deep=False)),
             {k for k in changes if changes[k] is None},
@@ -621,6 +670,7 @@ class Model(BaseEstimator, metaclass=Declared):
             require(self.class_shares_.shape == self.classes_.shape, "classes")
         require([n in names and own in (1, -1) for n, own in self._constraints.items()], "names")
         check_predictor(predictor)
+        check_totals(self)
 
     @property
     def _predictor(self) -> Predictor:

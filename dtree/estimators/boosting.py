@@ -119,7 +119,7 @@ class GradientBoosting(Ensemble):
             raise ValueError(f"The target has only one class, {self.classes_.tolist()[0]!r}.")
         return losses.CLASSIFICATION[self.loss].for_classes(len(self.classes_))
 
-    def _fit(self, dataset: Dataset, progress: Progress) -> None:
+    def _fit(self, dataset: Dataset, progress: Progress) -> Fold | None:
         seed, validation, schema = self._seed(), self.validation, dataset.schema
         finds_rounds = self.n_estimators == "auto" and self.n_iter_no_change is not None
         usual = usual_parameters(schema, finds_rounds)
@@ -149,6 +149,7 @@ class GradientBoosting(Ensemble):
         self.chosen_params_.pop("n_iter_no_change", None)
         if "n_estimators" in self.chosen_params_:
             self.chosen_params_["n_estimators"] = self.n_estimators_
+        return fold
 
     def _boost(
         self, dataset: Dataset, fold: Fold | None, seed: int, progress: Progress

@@ -92,7 +92,9 @@ def _number(value: float) -> str:
 
 def _with_nan(table: pd.DataFrame) -> pd.DataFrame:
     """pandas would print its other kinds of missing value by name."""
-    return table.map(lambda value: np.nan if value is None or value is pd.NA else value)
+    return table.astype(object).map(
+        lambda value: np.nan if value is None or value is pd.NA else value
+    )
 
 
 def _formats(table: pd.DataFrame) -> dict[str, Any]:

@@ -1,0 +1,76 @@
+"""What a model keeps of its training rows, for `monitor` to compare new ones with."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from dtree.engine.dataset import Dataset
+from dtree.ensemble.forest.bootstrap import Bootstrap
+from dtree.grow.plan import Sample
+from dtree.grow.planning import weigh
+from dtree.monitoring import training
+from dtree.monitoring.outcomes import Outcome
+from dtree.monitoring.totals import FeatureTotals, Groups, check_bands
+from dtree.predict.classes import factors_to
+from dtree.pruning.folds import Fold
+from dtree.tree.checking import require
+from dtree.tree.leaf_labels import places_in
+from dtree.tree.tree import Tree
+
+# The rows that a fit kept from its trees: one fold from all, or those that each did not draw.
+Unseen = Fold | Sequence[Bootstrap] | None
+
+
+def population(model: Any) -> np.ndarray | None:
+    """The classes' shares in new rows, if they were given. "equal" only balances the classes."""
+    own = model._new_member() if hasattr(model, "_new_member") else model
+    return None if isinstance(getattr(own, "priors", None), str) else model._priors()
+
+
+def training_totals(model: Any, dataset: Dataset, unseen: Unseen) -> dict[str, Any]:
+    """As fitted state."""
+    predictor, schema, factors = model._make_predictor(), dataset.schema, None
+    if (priors := population(model)) is not None:
+        factors = factors_to(priors, weigh(dataset, Sample()))
+    features = training.feature_totals(dataset, predictor.features, factors)
+    state: dict[str, Any] = {"feature_totals_": features and features.state()}
+    if predictor.is_ensemble:
+        outcome = Outcome(model._positive_class(), schema.target_centre)
+        if isinstance(unseen, Sequence):
+            left_out = [sample.leaves_out for sample in unseen]
+            bands = training.out_of_bag_bands(dataset, predictor, outcome, left_out, factors)
+        elif hasattr(model, "tree_states_"):
+            bands = None
+        else:
+            bands = training.held_out_bands(dataset, predictor, outcome, unseen)
+        state["score_bands_"] = bands and bands._asdict() | {"centre": outcome.centre}
+    elif predictor.trees[0].spreads or schema.ranked:
+        # Such a tree's own counts are of rows in part, or of their cross-fitted routes.
+        state["applied_"] = training.applied_weights(dataset, predictor, factors)
+    return {name: value for name, value in state.items() if value is not None}
+
+
+def applied_after(applied: dict[str, Any], old: Tree, new: Tree) -> dict[str, Any] | None:
+    """Pruning keeps what `apply` sends through a node. A tree that was edited counts anew."""
+    with suppress(KeyError):
+        places = places_in(old, new)
+        if np.array_equal(old.weight[places], new.weight):
+            return applied | {"shares": applied["shares"][places]}
+    return None
+
+
+def kept_bands(model: Any) -> tuple[Groups, Outcome]:
+    bands = dict(model.score_bands_)
+    outcome = Outcome(getattr(model, "positive_class_", None), float(bands.pop("centre")))
+    return Groups(**bands), outcome
+
+
+def check_totals(model: Any) -> None:
+    if hasattr(model, "feature_totals_"):
+        FeatureTotals.from_state(model._predictor.features, model.feature_totals_).check()
+    if hasattr(model, "score_bands_"):
+        check_bands(kept_bands(model)[0])
+    if hasattr(model, "applied_"):
+        require(model.applied_["shares"].shape == (model.tree_.n_nodes,), "totals")

@@ -1,0 +1,1 @@
+"""Watching a fitted model: drift in new rows, and changes from one tree to another."""

@@ -1,0 +1,208 @@
+"""Takes the totals at the end of a fit, from a sample of its encoded rows chosen by position."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dtree.data.columns.column import Column
+from dtree.data.schema import Schema
+from dtree.data.sources.source import Chunk
+from dtree.derive.sampling import Drawn, draw_rows
+from dtree.engine.dataset import Dataset, Shard
+from dtree.evaluation.intervals import effective_rows
+from dtree.monitoring.outcomes import Outcome
+from dtree.monitoring.totals import (
+    MISSING_BIN,
+    Cells,
+    FeatureTotals,
+    Groups,
+    score_bands,
+    score_sketch,
+    scores_of,
+)
+from dtree.native.jit import kernel
+from dtree.predict.predictor import Predictor
+from dtree.pruning.folds import Fold
+from dtree.tree.features import Feature
+from dtree.tree.keys import float_keys, key_floats
+from dtree.tree.tree import offsets
+
+# A PSI over ten bins of this many rows is off by about 0.0003.
+_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 2**15, 2000, 2**21
+# With fewer, the rates of a boosted model's own rows flatter it, and are no standard for others.
+_ROWS_FOR_A_LEAF = 100
+_MOST_NODES = 2**19  # Laid out for routing at a time.
+
+
+def _sample_size(n_columns: int) -> int:
+    return int(np.clip(_MOST_CELLS // max(n_columns, 1), _FEWEST_ROWS, _MOST_ROWS))
+
+
+def _weights(drawn: Drawn, factors: np.ndarray | None) -> np.ndarray:
+    weights = drawn.encoded.row_weights()
+    return weights if factors is None else weights * factors[drawn.encoded.labels]
+
+
+def _has_raw(schema: Schema) -> bool:
+    return schema.is_exact or schema.request.keep_raw
+
+
+def feature_totals(
+    dataset: Dataset, features: Sequence[Feature], factors: np.ndarray | None
+) -> FeatureTotals | None:
+    """`features` are the model's, and `factors` multiply the weights of each class's rows."""
+    schema, bins = dataset.schema, dataset.schema.bins
+    ranked = [place for place in schema.ranked if features[place].levels]
+    drawn = draw_rows(dataset, _sample_size(len(features)), ranked)
+    if not (weights := _weights(drawn, factors)).any():
+        return None
+    sums = np.zeros((len(bins.low), 2))
+    _count_codes(drawn.encoded.codes, bins.byte, bins.mask, bins.start, weights, sums)
+    unknown, valued = sums[bins.start[:-1]], np.delete(np.arange(len(sums)), bins.start[:-1])
+    sizes, arrays = np.diff(bins.start) - 1, [bins.low[valued], bins.high[valued], sums[valued]]
+    for place, levels in zip(ranked, drawn.values, strict=True):  # These have no bins.
+        known = levels >= 0
+        keys, cells = np.unique(levels[known], return_inverse=True)
+        own = np.column_stack([np.bincount(cells), np.bincount(cells, weights[known])])
+        unknown[place] = np.count_nonzero(~known), weights[~known].sum()
+        at, sizes[place] = offsets(sizes)[place], len(keys)
+        added = keys, keys, own
+        arrays = [np.insert(old, at, new, 0) for old, new in zip(arrays, added, strict=True)]
+    cells = Cells(offsets(sizes), *arrays, np.stack([unknown, 0 * unknown], axis=1))
+    for place, n_missing in schema.missing_rows.items():
+        if place in schema.ranked and place not in ranked:  # Of an id, only the gaps are kept.
+            missing = n_missing / schema.n_used
+            cells.apart[place] = np.outer([missing, 1 - missing], [len(weights), weights.sum()])
+        elif place in schema.fills or schema.features[place].pooled_rows:
+            _part_missing(schema, place, cells, len(weights) / schema.n_used)
+    rows = float(effective_rows(weights.sum(), weights @ weights))
+    return FeatureTotals.of(features, cells, rows)
+
+
+def _part_missing(schema: Schema, place: int, cells: Cells, sampled: float) -> None:
+    """Encoding pools rare levels with missing values, or fills both in. This parts them again."""
+    n_missing, fill = schema.missing_rows[place], schema.fills.get(place)
+    n_unknown = n_missing + schema.features[place].pooled_rows
+    mixed, share = cells.apart[place, MISSING_BIN], 1.0
+    first, stop = cells.start[place : place + 2]
+    if fill is not None and first < stop:
+        key = float_keys(np.array([fill]))[0] if schema.features[place].kind == "float" else fill
+        mixed = cells.sums[first + max(np.searchsorted(cells.low[first:stop], key, "right") - 1, 0)]
+        share = min(n_unknown * sampled / max(mixed[0], 1), 1)
+    taken = mixed * share
+    mixed -= taken
+    cells.apart[place] += np.outer([n_missing, n_unknown - n_missing], taken) / max(n_unknown, 1)
+
+
+@kernel
+def _count_codes(
+    codes: np.ndarray,
+    byte: np.ndarray,
+    mask: np.ndarray,
+    start: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for row in range(len(weights)):
+        for feature in range(len(mask)):
+            code = codes[row, byte[feature]] + 256 * codes[row, byte[feature] + 1]
+            at = start[feature] + (code & mask[feature])
+            sums[at, 0] += 1
+            sums[at, 1] += weights[row]
+
+
+def _draw_chunk(dataset: Dataset, predictor: Predictor, n_rows: int) -> tuple[Drawn, Chunk]:
+    """Where no raw values were kept, every cut is at a bin's edge, so its lowest value will do."""
+    schema, bins = dataset.schema, dataset.schema.bins
+    known = {feature.name: place for place, feature in enumerate(schema.features)}
+    places = [known[feature.name] for feature in predictor.used]
+    n_rows = min(n_rows, _sample_size(len(known)))
+    drawn = draw_rows(dataset, n_rows, places * _has_raw(schema))
+    columns, codes = list(drawn.values), drawn.encoded.codes
+    for place in places[len(columns) :]:
+        pairs = np.ascontiguousarray(codes[:, bins.byte[place] :][:, :2]).view("<u2")[:, 0]
+        keys = bins.low[bins.start[place] + (pairs & bins.mask[place])]
+        if schema.features[place].kind == "float":
+            columns.append(key_floats(keys))  # The key of missing is that of a NaN.
+        else:
+            dtype = schema.features[place].dtype
+            columns.append(np.maximum(keys, np.iinfo(dtype).min).astype(dtype))
+    named = zip(predictor.used, columns, strict=True)
+    return drawn, {own.name: Column(values, own, "the data") for own, values in named}
+
+
+def applied_weights(
+    dataset: Dataset, predictor: Predictor, factors: np.ndarray | None
+) -> dict[str, np.ndarray | float] | None:
+    """The share of the rows that `apply` sends through each node of a tree, and their number."""
+    drawn, chunk = _draw_chunk(dataset, predictor, _MOST_ROWS)
+    if not (weights := _weights(drawn, factors)).any():
+        return None
+    tree = predictor.trees[0]
+    ended = np.bincount(predictor.apply(chunk, len(weights)), weights, tree.n_nodes)
+    rows = float(effective_rows(weights.sum(), weights @ weights))
+    return {"shares": tree.over_subtrees(np.add, ended) / weights.sum(), "rows": rows}
+
+
+def _scored_rows(schema: Schema) -> int:
+    """Scoring must stay a small part of a fit."""
+    return max(schema.n_used // 16, _FEWEST_ROWS)
+
+
+def _bands(
+    drawn: Drawn, scores: np.ndarray, outcome: Outcome, factors: np.ndarray | None
+) -> Groups | None:
+    weights, scores = _weights(drawn, factors), scores_of(scores, outcome)
+    target = drawn.encoded.targets if outcome.positive is None else drawn.encoded.labels
+    if not (kept := (weights > 0) & ~np.isnan(scores)).any():
+        return None
+    weights = weights[kept] / weights[kept].mean()
+    return score_bands(score_sketch(scores[kept], weights, outcome.terms(target[kept], weights)))
+
+
+def _tested(shard: Shard, fold: Fold, positions: np.ndarray) -> np.ndarray:
+    """A mask of the positions that are in the shard, and that the fold holds out."""
+    start = shard.block.start + shard.start
+    mask = np.append(fold.tested(shard.encoded, start), False)
+    return mask[(positions - start).clip(-1, len(mask) - 1)]
+
+
+def held_out_bands(
+    dataset: Dataset, predictor: Predictor, outcome: Outcome, fold: Fold | None
+) -> Groups | None:
+    """From the rows of a fold that the model did not learn from, or else from any."""
+    n_rows = _scored_rows(dataset.schema) * (1 if fold is None else 8)
+    drawn, chunk = _draw_chunk(dataset, predictor, n_rows)
+    if fold is not None:
+        drawn.encoded.used[:] = dataset.reduce(_tested, sum, fold, drawn.positions)
+    bands = _bands(drawn, predictor.scores(chunk, len(drawn.positions)), outcome, None)
+    if bands and fold is None and dataset.schema.n_used < _ROWS_FOR_A_LEAF * predictor.n_leaves:
+        return bands._replace(outcomes=0 * bands.outcomes)
+    return bands
+
+
+def out_of_bag_bands(
+    dataset: Dataset,
+    forest: Predictor,
+    outcome: Outcome,
+    left_out: Sequence[Callable[[np.ndarray], np.ndarray]],
+    factors: np.ndarray | None,
+) -> Groups | None:
+    """A forest knows its own rows by heart, so each is scored by the trees that never drew it.
+
+    `left_out` gives, for each tree, a mask of the positions that it did not draw.
+    """
+    drawn, chunk = _draw_chunk(dataset, forest, _scored_rows(dataset.schema))
+    n_rows, output = len(drawn.positions), outcome.positive or 0
+    sums, votes = np.zeros(n_rows), np.zeros(n_rows)
+    step = int(np.clip(_MOST_NODES // max(tree.n_nodes for tree in forest.trees), 1, 64))
+    for first in range(0, len(forest.trees), step):
+        batch = slice(first, first + step)
+        values = [own[:, output, None] for own in forest.values[batch]]
+        ends = Predictor(forest.trees[batch], values, is_ensemble=True).apply(chunk, n_rows)
+        for nodes, own, unseen in zip(ends.T, values, left_out[batch], strict=True):
+            mask = unseen(drawn.positions)
+            sums += mask * own[nodes, 0]
+            votes += mask
+    scores = sums * len(forest.trees) / np.where(votes > 0, votes, np.nan)
+    return _bands(drawn, np.broadcast_to(scores[:, None], (n_rows, output + 1)), outcome, factors)
