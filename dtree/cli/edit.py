@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import dtree
-from dtree.cli.fit import TASKS, estimator_for, fit_as_task
+from dtree.cli.fit import TASKS, estimator_for, fit_as_task, task_implied_by
 from dtree.cli.options import parse_names, parse_value, paths, reads_data, single_tree
 from dtree.data.files.credentials import without_secrets
 from dtree.editor.web.keeping import draft_path
@@ -111,7 +111,7 @@ def command(
         given |= {"exclude": parse_names(given["exclude"])} if "exclude" in given else {}
         editor = fit_as_task(
             lambda task: opened(estimator_for("tree", task, given)),
-            task,
+            task or task_implied_by(given),
             paths(data),
             str(target),
             storage_options,

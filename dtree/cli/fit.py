@@ -15,6 +15,7 @@ import dtree
 from dtree.cli.options import data_argument, parse_names, parse_value, paths, reads_data
 from dtree.cli.show import summarise
 from dtree.data.columns.column import is_missing
+from dtree.data.objective import MEASURES
 from dtree.data.schema import NotClassesError
 from dtree.data.sources.inputs import open_source
 from dtree.engine.runner import ThreadRunner
@@ -32,6 +33,7 @@ _FAMILIES = {
     "gradient-boosting": "GradientBoosting",
 }
 TASKS = {"classification": "Classifier", "regression": "Regressor"}
+_FOR_NUMBERS = {"squared_error", "absolute_error", *MEASURES}
 _MOST_NUMBERED_CLASSES = 20
 _GLANCE_ROWS = 2**14
 
@@ -88,6 +90,12 @@ def estimator_for(model: str, task: str, given: dict[str, Any]) -> Any:
     for name in given.keys() - kind._parameters.keys():
         raise click.UsageError(f"--{name.replace('_', '-')} does not apply to a {kind.__name__}.")
     return kind(**given)
+
+
+def task_implied_by(given: dict[str, Any]) -> str | None:
+    """A few distinct counts would otherwise pass for classes."""
+    named = {str(given.get(name)) for name in ("criterion", "loss")}
+    return "regression" if named & _FOR_NUMBERS or given.get("exposure") else None
 
 
 def fit_as_task(
@@ -158,6 +166,7 @@ def command(
 
     if _FAMILIES[model] + "Regressor" not in dtree.__all__:
         task = task or "classification"
+    task = task or task_implied_by(given)
     fitted = fit_as_task(fit, task, paths(data), target, storage_options)
     fitted.save(output)
     click.echo(f"{summarise(fitted)}, in {time.perf_counter() - started:.1f} s. Saved to {output}.")

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtree.editor import surgery
+from dtree.editor.breaches import Breach, find_breaches
 from dtree.editor.history import Version
 from dtree.editor.session import Session
 from dtree.evaluation.ranking import Ranking, ratio
 from dtree.grow.plan import Plan
+from dtree.histogram.deviance import deviances
 from dtree.histogram.layout import decode
 from dtree.pruning.folds import Training
 from dtree.pruning.held_out import held_out_statistics
@@ -38,7 +40,9 @@ def tally_of(plan: Plan, totals: np.ndarray) -> Tally:
     if layout.n_classes:
         return _class_tally(plan, rows, values)
     weight, mean, square = values[:, 0], *ratio(values[:, 1:].T, values[:, 0])
-    variance = np.maximum(square - mean**2, 0) / layout.target_scale / layout.target_scale
+    # A variance is about the mean deviance times that power of the mean.
+    variance = np.maximum(square - deviances(layout.power, mean, layout.reference), 0)
+    variance = variance * mean**layout.power / layout.target_scale / layout.target_scale
     mean = layout.centre + mean / layout.target_scale
     return Tally(rows, weight, mean[:, None], variance[:, None])
 
@@ -89,7 +93,12 @@ class Assessment:
         if self.session.medians:
             return tally_of(plan, self.session.totals(tree, 0, tree))
         means = np.where(tree.weight[:, None] > 0, tree.value, np.nan)
-        return Tally(tree.rows, tree.weight, means, tree.impurity[:, None])
+        variances = tree.impurity[:, None] * means**plan.layout.power
+        return Tally(tree.rows, tree.weight, means, variances)
+
+    @cached_property
+    def breaches(self) -> list[Breach]:
+        return find_breaches(self.version.tree, self.session.defaults)
 
     @cached_property
     def _held_totals(self) -> np.ndarray | None:
@@ -109,7 +118,7 @@ class Assessment:
         sides, session, tree = {"train": self.assessor.training}, self.session, self.tree
         if (reached := self._held_totals) is None:
             return sides
-        if session.medians:  # Absolute errors do not follow from sums.
+        if session.medians or session.plan.layout.power:  # These errors take a pass of their own.
             assert isinstance(session.sample, Training)
             (rows,) = held_out_statistics(
                 session.dataset, [self.assessor.tree], [session.sample], None
@@ -166,8 +175,8 @@ class Assessment:
                 risk: self._mean(rows, risk),
                 "squared_error": self._mean(rows, "squared_error"),
             }
-        if self.session.medians:
-            return {"mae": self._mean(rows, risk)}
+        if risk != "squared_error":
+            return {"mae" if risk == "absolute_error" else risk: self._mean(rows, risk)}
         error = self._mean(rows, risk)
         own = self.held if side == "validation" and self.held else self.train
         return {"r2": float(1 - ratio(error, own.variances[0, 0])), "rmse": error**0.5}

@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +16,7 @@ import pandas as pd
 
 from dtree.editor import automatic, surgery, values
 from dtree.editor.assessing import Assessment, Tally, rate_columns, tally_of
+from dtree.editor.breaches import Breach, breach_text, find_breaches
 from dtree.editor.fork import Fork
 from dtree.editor.history import Call, Version, replay_function
 from dtree.editor.profiles import profile
@@ -97,7 +99,15 @@ class Editor:
         return self._now.numbers[id]
 
     def __repr__(self) -> str:
-        return str(self._model_of(self._now, False).to_text())
+        breaches = map(breach_text, self._breaches())
+        return "\n".join([self._model_of(self._now, False).to_text(), *breaches])
+
+    def breaches(self) -> pd.DataFrame:
+        """The nodes whose rows go against `monotonic_cst`, with the `feature` and the `problem`.
+
+        The model keeps its constraints all the same: it pools or clips those nodes' predictions.
+        """
+        return pd.DataFrame(self._breaches(), columns=list(Breach._fields))
 
     def script(self) -> str:
         """Python source that defines `replay(editor)`, which takes the steps of `history`."""
@@ -442,7 +452,16 @@ class Editor:
         return self._commit(step, call, self._now.grafted(node, branch, self._fresh_ids, origins))
 
     def _apply(self, step: str, call: Call, fork: Fork, surrogates: bool = True) -> Self:
-        return self._replace(step, call, fork.node, self._count(fork, surrogates), fork.origins)
+        before = {self._now.ids[own.node] for own in self._breaches()}
+        self._replace(step, call, fork.node, self._count(fork, surrogates), fork.origins)
+        new = [own for own in self._breaches() if self._now.ids[own.node] not in before]
+        if new and not self._progress:  # The page flags the node.
+            kept = " The model's predictions still keep it."
+            warnings.warn(breach_text(new[0]) + kept, stacklevel=3)
+        return self
+
+    def _breaches(self) -> list[Breach]:
+        return find_breaches(self._tree, self._session.defaults)
 
     def _count(self, fork: Fork, surrogates: bool) -> Tree:
         """A fork needs no surrogates if missing values have their own branch."""

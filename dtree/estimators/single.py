@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from dtree.grow.plan import Sample
 from dtree.predict.classes import factors_to
 from dtree.predict.inputs import by_input
 from dtree.predict.predictor import Predictor
-from dtree.predict.single import Reweighted, class_shares, node_means
+from dtree.predict.single import Reweighted, class_shares, regression_predictor
 from dtree.pruning.cp_table import cut_by_impurity
 from dtree.pruning.importance import credited_gains, relative_importance
 from dtree.pruning.measures import RANKINGS, RISK, Assessor
@@ -35,6 +34,7 @@ from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.labels import plain_labels
 from dtree.tree.leaf_labels import LeafLabels, check_labels, labels_after_pruning, with_label
+from dtree.tree.monotonic import made_monotonic
 from dtree.tree.shrinkage import shrunk
 from dtree.tree.tree import Tree
 
@@ -217,7 +217,8 @@ class SingleTree(Model):
         measure
             For classes "misclassification", "squared_error", "loss", "profit", "lift" (in the
             `top` fraction of the rows) or "concordance"; the last two rank by `pos_label`, by
-            default the rarest class. For numbers, "squared_error" or "absolute_error". With a
+            default the rarest class. For numbers, "squared_error" or "absolute_error",
+            but a tree of counts, costs or quantiles has only its deviance or pinball loss. With a
             rare class and no loss matrix, the default is "squared_error".
         max_leaves
             The largest size to list. The time is in this times the tree's leaves.
@@ -373,22 +374,17 @@ class SingleTree(Model):
         state = self._state()
         shrinkage = state.get("shrinkage_", 0.0) if shrinkage is None else shrinkage
         if "classes_" not in state:
-            values = shrunk(tree, node_means(tree), shrinkage)
-            if shrinkage:  # A node's impurity is its error about what it predicts.
-                bias = (values - tree.value)[:, 0] ** 2 * (self.criterion != "absolute_error")
-                tree = replace(tree, value=values, impurity=tree.impurity + bias)
-            predictor = Predictor([tree], [values])
-            return Assessor(predictor, None, self.criterion == "absolute_error")
+            rules = self._objective, shrinkage, self._constraints
+            return Assessor(regression_predictor(tree, *rules), None)
         factors, weights = state.get("prior_factors_"), state.get("class_weights_")
+        shares = shrunk(tree, class_shares(tree, factors), shrinkage)
         given = (
             [tree],
-            [shrunk(tree, class_shares(tree, factors), shrinkage)],
+            [made_monotonic(tree, shares, self._constraints)],
             self.classes_,
             state.get("losses_"),
         )
-        return Assessor(
-            Reweighted(*given, class_weights=weights, prior_factors=factors), factors, False
-        )
+        return Assessor(Reweighted(*given, class_weights=weights, prior_factors=factors), factors)
 
     @property
     def _prunable(self) -> Prunable:

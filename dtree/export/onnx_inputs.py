@@ -9,6 +9,7 @@ import numpy as np
 from dtree.data.columns.column import Column, is_missing
 from dtree.data.columns.conforming import conform
 from dtree.data.sources.source import Source
+from dtree.predict.exposure import exposure_features
 from dtree.predict.predictor import Predictor
 from dtree.tree.branches import wide_integers
 from dtree.tree.features import Feature
@@ -85,13 +86,16 @@ def model_inputs(predictor: Predictor) -> list[Input]:
             dtype = np.float64 if is_number and index not in wide else np.int64
         name = feature.name or unused_name("", names)
         inputs.append(Input(index, feature, name, np.dtype(dtype)))
-    return inputs
+    return inputs + [
+        Input(-1, own, own.name, np.dtype(float)) for own in exposure_features(predictor)
+    ]
 
 
 def encode_source(predictor: Predictor, source: Source) -> dict[str, np.ndarray]:
     """All of a source's rows, as the model's inputs."""
     inputs = model_inputs(predictor)
     names = [given.feature.name for given in inputs]
+    source.require([own.name for own in exposure_features(predictor)], "exposure")
     categories = {given.feature.name for given in inputs if given.feature.is_category}
     parts = {given.name: [np.empty(0, given.dtype)] for given in inputs}
     for piece in source.pieces(_CHUNK_ROWS, 1):

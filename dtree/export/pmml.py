@@ -26,6 +26,7 @@ from dtree.export.pmml_fields import (
     tag,
 )
 from dtree.predict.classes import as_feature
+from dtree.predict.exposure import exposure_features
 from dtree.predict.links import logistic
 from dtree.predict.predictor import Predictor
 from dtree.tree.branches import branch_shares, last_resort
@@ -41,8 +42,12 @@ def to_pmml(predictor: Predictor, target: str, labels: LeafLabels) -> str:
     if (depth := max(tree.depth.max() for tree in predictor.trees)) > _DEEPEST:
         raise refusal(f"a tree is {depth} deep, and XML's readers stop at about {_DEEPEST}.")
     writer = _Writer(predictor, target)
-    model = writer.single_tree(labels) if predictor.ends_in_one_node else writer.chain()
-    fields = [*map(data_field, predictor.used), writer.target_field()]
+    is_one_tree = predictor.ends_in_one_node and predictor.objective.exposure is None
+    model = writer.single_tree(labels) if is_one_tree else writer.chain()
+    fields = [
+        *map(data_field, [*predictor.used, *exposure_features(predictor)]),
+        writer.target_field(),
+    ]
     document = tag(
         "PMML",
         tag("Header", tag("Application", name="dtree", version=dtree.__version__)),
@@ -73,7 +78,8 @@ class _Writer:
         self.predictor, features = predictor, predictor.trees[0].features
         self.predicates, self.expressions = Predicates(features), Expressions(features)
         self.inputs = [feature.name for feature in predictor.used]
-        self._names = {feature.name for feature in features}
+        self.exposures = [feature.name for feature in exposure_features(predictor)]
+        self._names = {*(feature.name for feature in features), *self.exposures}
         self.target = self._name(target or "target")
         used = [features[i] for i in used_features(predictor.trees)]
         self.derived = [derived_field(own, features) for own in used if own.recipe]
@@ -156,8 +162,15 @@ class _Writer:
             models += self._choice(scores)
         else:
             method = {None: "none", "exponential": "exp"}[link and link.__name__]  # type: ignore[index]
+            for exposure in self.exposures:
+                value = apply("*", apply("exp", *scores) if link else scores[0], exposure)
+                models.append(
+                    _regression(self._schema([*scores, exposure], False), [], 0.0, "none")
+                )
+                scores, method = [self._name("amount")], "none"
+                models[-1].insert(1, tag("Output", _output(scores[0], value, isFinalResult=False)))
             models.append(_regression(self._schema(scores, True), scores, 0.0, method))
-        schema = self._schema(self.inputs, True, is_top=True)
+        schema = self._schema([*self.inputs, *self.exposures], True, is_top=True)
         return tag(
             "MiningModel", schema, _segments("modelChain", models), functionName=self.function
         )

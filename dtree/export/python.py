@@ -11,6 +11,7 @@ import numpy as np
 from dtree.export import ExportError, python_readers
 from dtree.export.conditions import TextConditions, bound
 from dtree.export.decisions import class_merits
+from dtree.predict.exposure import exposure_features
 from dtree.predict.predictor import Predictor
 from dtree.report.conditions import range_text
 from dtree.tree.branches import (
@@ -209,7 +210,10 @@ def _answers(predictor: Predictor) -> list[str]:
     link = _LINKS[predictor.link.__name__] if predictor.link else []
     scores = ["sums = _sums(row)", *link]
     if predictor.classes is None:
-        return [_function("predict(row)", "The predicted value.", *scores, "return sums[0]")]
+        times = "".join(f" * _number(row[{own.name!r}])" for own in exposure_features(predictor))
+        return [
+            _function("predict(row)", "The predicted value.", *scores, f"return sums[0]{times}")
+        ]
     if predictor.ends_in_one_node:
         chosen = predictor.decide(predictor.values[0]).tolist()
         rule, choice = f"_CHOICES = {chosen}", ["return CLASSES[_CHOICES[apply(row)]]"]
@@ -238,7 +242,8 @@ def _answers(predictor: Predictor) -> list[str]:
 
 def to_python(predictor: Predictor, labels: LeafLabels) -> str:
     readers = {feature.name: _reader(feature) for feature in predictor.used}
-    needed = ["_is_missing", *sorted({function for function, _ in readers.values()})]
+    read = [*readers.values(), *map(_reader, exposure_features(predictor))]
+    needed = ["_is_missing", *sorted({function for function, _ in read})]
     needed += ["_ends"] * any(tree.spreads for tree in predictor.trees)
     entries = [f"    {name!r}: {f}(row[{name!r}]{more})," for name, (f, more) in readers.items()]
     blocks = [

@@ -10,6 +10,7 @@ from dtree.export.dialects import Dialect
 from dtree.export.predicates import Predicates
 from dtree.export.vendors import make_dialect
 from dtree.predict.classes import as_feature, class_index
+from dtree.predict.exposure import exposure_features
 from dtree.predict.links import logistic
 from dtree.predict.predictor import Predictor
 from dtree.tree.branches import branch_shares, last_resort
@@ -34,7 +35,8 @@ def to_sql(
         raise ValueError(f"output must be one of {', '.join(OUTPUTS)}, not {output!r}.")
     if label is not None and output != "probability":
         raise ValueError("label chooses a class for output='probability' only.")
-    writer = _Writer(predictor, make_dialect(dialect, predictor.features, columns, table))
+    features = [*predictor.features, *exposure_features(predictor)]
+    writer = _Writer(predictor, make_dialect(dialect, features, columns, table))
     if output == "leaf":
         return writer.leaf()
     if output == "probability":
@@ -85,7 +87,10 @@ class _Writer:
     def prediction(self) -> str:
         predictor, dialect = self.predictor, self.dialect
         if predictor.classes is None:
-            return self._sum(np.ones(1))
+            value = f"EXP({self._sum(np.ones(1))})" if predictor.link else self._sum(np.ones(1))
+            for feature in exposure_features(predictor):
+                value = f"({value} * {dialect.as_double(dialect.column(feature))})"
+            return value
         target = as_feature(predictor.classes, "the target")
         labels = [dialect.level(target, level) for level in target.levels]
         if predictor.ends_in_one_node:

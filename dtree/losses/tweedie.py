@@ -14,8 +14,6 @@ from dtree.native.numerics import exp
 from dtree.native.struct import Floats, Floats2D
 from dtree.predict.links import exponential
 
-_LARGEST_STEP = 5.0  # With no penalty, a leaf of zeros would take an infinite one.
-
 
 class TweedieLoss(Loss):
     most: float  # A row's weighted actual and expected stop here, so that no sum overflows.
@@ -23,10 +21,13 @@ class TweedieLoss(Loss):
     link = staticmethod(exponential)
 
     def steps(self, newton: np.ndarray) -> np.ndarray:
-        """The best step is log(actual / expected). Newton's would overshoot a large rise."""
+        """The shorter of Newton's and log(actual / expected), which is the best on these rows.
+
+        The first would overshoot a large rise, and the second makes too much of a few zeros.
+        """
         actual, expected = 1 + (2 - self.power) * newton, 1 - (self.power - 1) * newton
         steps = np.log(np.maximum(actual, 1e-9)) - np.log(np.maximum(expected, 1e-9))
-        return steps.clip(-_LARGEST_STEP, _LARGEST_STEP)
+        return np.where(abs(newton) < abs(steps), newton, steps)
 
     @staticmethod
     @inline

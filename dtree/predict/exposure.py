@@ -12,6 +12,12 @@ from dtree.predict.predictor import Predictor
 from dtree.tree.features import Feature
 
 
+def exposure_features(predictor: Predictor) -> list[Feature]:
+    """The exposure's column, if there is one."""
+    name = predictor.objective.exposure
+    return [] if name is None else [Feature(name, "float", "float64")]
+
+
 @dataclass(eq=False)
 class Exposed(Predictor):
     """Reads the exposure too, for predictions and their parts. Other results are `rates`' own."""
@@ -20,7 +26,7 @@ class Exposed(Predictor):
 
     @cached_property
     def used(self) -> list[Feature]:
-        return [*self.rates.used, Feature(str(self.objective.exposure), "float", "float64")]
+        return [*self.rates.used, *exposure_features(self)]
 
     def predict(self, chunk: Chunk, n_rows: int) -> np.ndarray:
         return self.rates.predict(chunk, n_rows) * exposures_of(chunk[self.used[-1].name])

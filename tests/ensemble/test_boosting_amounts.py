@@ -21,10 +21,10 @@ def claims(power, n_rows, seed=0):
 
 
 @pytest.mark.parametrize("power", LOSSES)
-def test_one_whole_step_gives_each_leaf_its_rate(power):
+def test_whole_steps_give_each_leaf_its_rate(power):
     frame = claims(power, 500)[0].drop(columns="b")
     model = GradientBoostingRegressor(
-        loss=LOSSES[power], exposure="years", n_estimators=1, learning_rate=1, l2_regularization=0
+        loss=LOSSES[power], exposure="years", n_estimators=6, learning_rate=1, l2_regularization=0
     )
     sums = frame.assign(expected=model.fit(frame, "y").predict(frame)).groupby("a").sum()
     np.testing.assert_allclose(sums["expected"], sums["y"], rtol=1e-5)
