@@ -137,6 +137,9 @@ def test_files_are_read_in_parts_from_any_store(name, tmp_path):
     found = [b["term"].to_pylist() for piece in pieces for _, b in piece.batches(["term"], 7)]
     assert np.concatenate(found).tolist() == frame["term"].tolist()
 
+    part = dtree.train_test_split(name, test_size=0.5)[0]
+    assert part.dtypes["debt"] == part.compute().dtypes["debt"] == "float64"
+
     model = dtree.DecisionTreeClassifier(max_depth=4).fit(frame, "bad")
     assert model.predict(name).compute().tolist() == model.predict(frame).tolist()
     model.save("m.dtree")

@@ -85,7 +85,7 @@ def test_hand_edits_are_saved_and_listed(tree, holdouts, tmp_path):
     model, steps = tree, []
     for node in (2, 1):
         editor = model.edit(holdouts["2023"], "status")
-        editor.prune(node)
+        editor.collapse(node)
         model, steps = editor.model, steps + editor.history
     model.save(tmp_path / "edited.dtree")
     page = dtree.load(tmp_path / "edited.dtree").to_html()

@@ -39,13 +39,16 @@ class Rows(ABC):
 
 
 class RangePiece(Piece):
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, as_stored: bool) -> None:
+        self.as_stored = as_stored
         self.rows, self.origin, self.n_rows = rows, rows.file.origin, rows.n_rows
 
     def batches(self, names: Sequence[str], max_rows: int) -> Iterator[Batch]:
         stored = [name for name in names if name in self.rows.schema.names]
         for part in self.rows.parts(max_rows):
             arrays = part.read(stored) if stored else {}
+            for name in stored if self.as_stored else ():
+                arrays[name] = arrays[name].cast(part.schema.field(name).type)
             for name in set(names).difference(stored):
                 arrays[name] = pa.repeat(part.file.partitions[name], part.n_rows)
             yield self.origin, {name: arrays[name] for name in names}
@@ -53,11 +56,13 @@ class RangePiece(Piece):
 
 class RangeSource(FileSource):
     def __init__(self, origin: str, tables: list[Rows]) -> None:
-        self.tables = tables
+        self.tables, self._as_stored = tables, False
         super().__init__(origin, [own.file for own in tables], [own.schema.names for own in tables])
 
     def require(self, names: Sequence[str], role: str) -> None:
         super().require(names, role)
+        # Rows that are handed on need one type, though only some ranges' numbers may be whole.
+        self._as_stored |= role == "data"
         for rows in self.tables if role == "target" else ():
             rows.check(names)
 
@@ -71,7 +76,9 @@ class RangeSource(FileSource):
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
         n_rows = sum(own.n_rows for own in self.tables)
         most = min(max_rows, max(-(-n_rows // min_pieces), _FEWEST_ROWS))
-        return [RangePiece(part) for own in self.tables for part in own.parts(most)]
+        return [
+            RangePiece(part, self._as_stored) for own in self.tables for part in own.parts(most)
+        ]
 
 
 def as_numbers(values: np.ndarray) -> pa.Array:
