@@ -22,7 +22,7 @@ from dtree.native.machine import add_words, address_of, choose, peek, prefetch, 
 from dtree.native.struct import Bytes, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
 from dtree.tree.keys import locate, merge_ranges, read_key
 from dtree.tree.routing import branch_of
-from dtree.tree.tree import COMPETITOR, SPLIT, STAY, Tree, offsets
+from dtree.tree.tree import COMPETITOR, SPLIT, STAY, SURROGATE, Tree, offsets
 
 # A code leads to table[origin + code], once it is clipped to the codes from `low` to `high`.
 _STEP = np.dtype(
@@ -49,6 +49,7 @@ class CodeMap(Struct):
     child_start: Ints
     children: Ints
     is_inner: Bytes
+    all_stay: bool  # Whether every missing value stays in its node, and so needs no deciding.
     steps: Annotated[np.ndarray, _STEP, 1]
     masks: Indices
     table: Indices  # The child that a code leads to, or the node itself if the code cannot tell.
@@ -95,6 +96,7 @@ def map_of(tree: Tree, bins: Bins) -> CodeMap:
         child_start=child_start,
         children=children,
         is_inner=~tree.is_leaf,
+        all_stay=(tree.can_stop | tree.is_leaf).all() and SURROGATE not in tree.splits["role"],
         steps=np.zeros(tree.n_nodes, _STEP),
         masks=bins.mask[tree.split_feature],
     )
@@ -222,6 +224,7 @@ def _step(laid: CodeMap, tile: Tile, n: int) -> tuple[int, int]:
     steps, masks, table, is_inner = laid.steps, laid.masks, laid.table, laid.is_inner
     codes, at, moving, undecided = tile.codes, tile.at, tile.moving, tile.undecided
     n_undecided = n_moving = unsigned(0)
+    least_undecided = signed(laid.all_stay)
     for i in range(n):
         row = moving[unsigned(i)]
         node = at[row]
@@ -231,7 +234,7 @@ def _step(laid: CodeMap, tile: Tile, n: int) -> tuple[int, int]:
         stuck = (code == 0) | (child == node)
         at[row], moving[n_moving], undecided[n_undecided] = choose(stuck, node, child), row, row
         n_moving += unsigned(is_inner[child] & ~stuck)
-        n_undecided += unsigned(stuck)
+        n_undecided += unsigned(stuck & (code >= least_undecided))
     return signed(n_undecided), signed(n_moving)
 
 

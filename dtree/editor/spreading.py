@@ -12,17 +12,19 @@ import numpy as np
 
 from dtree.data.blocks import Rows
 from dtree.editor.node_counts import CodeMap, Counts, Sums, Tile, descend, map_of, new_buffers
+from dtree.editor.surgery import without_splits
 from dtree.engine.dataset import Shard
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.level_wise.moving import Members, PassState
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import Layout, decode, plan_layout
 from dtree.histogram.row_stats import TILE
-from dtree.native.jit import inline, kernel
-from dtree.native.machine import add_words, address_of, signed, unsigned
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import add_words, address_of, prefetch, signed, unsigned
+from dtree.native.numerics import copy_to, zero
 from dtree.native.struct import Floats, Indices, Ints, Ints2D, Struct
 from dtree.tree.keys import merge_ranges
-from dtree.tree.tree import SPREAD, STAY, Tree
+from dtree.tree.tree import COMPETITOR, SPREAD, STAY, Tree
 
 # Neither follows the memory limit, which must not choose between two ways of rounding.
 _SLOT_BITS = 19
@@ -66,6 +68,7 @@ def count_by_route(
     node_bits = tree.n_nodes.bit_length()
     if node_bits + tree.depth.max() > 61:
         return None
+    n_splits, tree = len(tree.splits), without_splits(tree, tree.splits["role"] == COMPETITOR)
     missing, splits = np.full(tree.n_nodes, STAY), tree.splits.copy()
     missing[~tree.is_leaf], splits["missing"] = tree.splits["missing"][tree.primaries], STAY
     bits = 1 << (node_bits + tree.depth.astype(np.int64))
@@ -90,7 +93,7 @@ def count_by_route(
     reached, known = (_encode(plan.layout, own) for own in sums)
     ranges = np.column_stack(list(map(tree.over_subtrees, (np.minimum, np.maximum), ranges.T)))
     ranges[~reached.any(axis=1)] = np.inf, -np.inf
-    return Counts(reached, known, ranges, np.zeros(len(tree.splits), np.int64))
+    return Counts(reached, known, ranges, np.zeros(n_splits, np.int64))
 
 
 def _share_out(
@@ -176,8 +179,13 @@ def _merge(parts: list[_Found | None]) -> _Found | None:
 
 
 @inline
+def _slot_of(key: int) -> int:
+    return (key * _GOLDEN >> (63 - _SLOT_BITS)) & (2**_SLOT_BITS - 1)
+
+
+@inline
 def _cell_of(cells: _Cells, key: int) -> int:
-    slot = (key * _GOLDEN >> (63 - _SLOT_BITS)) & (2**_SLOT_BITS - 1)
+    slot = _slot_of(key)
     while cells.slots[unsigned(slot)]:
         cell = signed(cells.slots[unsigned(slot)]) - 1
         if cells.keys[unsigned(cell)] == key:
@@ -189,6 +197,43 @@ def _cell_of(cells: _Cells, key: int) -> int:
     return cells.n - 1
 
 
+@subroutine
+def _add_tile(layout: Layout, routes: _Routes, tile: Tile, cells: _Cells, n: int) -> None:
+    keys, at, stat = cells.tile_starts, tile.at, tile.row_stats.stat
+    slots, route_mask = address_of(cells.slots), ~routes.node_mask
+    for row in range(n):
+        keys[row] = keys[row] & route_mask | signed(at[row])
+        prefetch(slots + 4 * _slot_of(keys[row]))
+    totals, words = address_of(cells.totals), address_of(tile.row_stats.words)
+    n_stats, stride, width = layout.n_stats, tile.stride, layout.width
+    for row in range(n):
+        cell = _cell_of(cells, keys[row])
+        add_words(totals + 8 * (cell * n_stats + stat[row]), words + row * stride, width)
+
+
+@subroutine
+def _push(laid: CodeMap, routes: _Routes, tile: Tile, cells: _Cells, n: int, top: int) -> int:
+    """Stack the rows of the tile that go on, once for each branch. Returns the new height."""
+    at, going, missing, n_going = tile.at, tile.moving, routes.missing, unsigned(0)
+    for row in range(n):
+        going[n_going] = row
+        n_going += unsigned(missing[at[row]] != STAY)
+    indices, shares, starts, children = cells.indices, cells.shares, cells.starts, laid.children
+    for row in going[:n_going]:
+        node = signed(at[row])
+        way, first, stop = missing[node], laid.child_start[node], laid.child_start[node + 1]
+        if way != SPREAD:
+            first, stop = first + way, first + way + 1
+        route = cells.tile_starts[row] - node + routes.bit[node]
+        index, share = cells.tile_indices[row], cells.tile_shares[row]
+        for child in range(first, stop):
+            place = unsigned(top)
+            indices[place], shares[place] = index, share
+            starts[place] = route + children[unsigned(child)]
+            top += 1
+    return top
+
+
 @kernel
 def _sweep(
     laid: CodeMap, layout: Layout, routes: _Routes, rows: Rows, members: Members, tile: Tile,
@@ -196,31 +241,23 @@ def _sweep(
 ) -> None:  # fmt: skip
     done, top, indices, taken = signed(0), signed(0), cells.tile_indices, cells.tile_starts
     while (top or done < len(members.indices)) and cells.n + TILE <= len(cells.keys):
-        while top < TILE and done < len(members.indices):
-            cells.indices[top], cells.starts[top] = members.indices[done], 0
-            cells.shares[top] = members.shares[done]
-            top, done = top + 1, done + 1
-        n = min(top, TILE) if top <= _STACK else 1
-        top -= n
+        # Tiles are of new rows or of waiting ones, which stay in the cache if they are few.
+        fresh = top < TILE and done < len(members.indices)
+        n = min(TILE, len(members.indices) - done if fresh else top) if top <= _STACK else 1
+        if fresh:
+            copy_to(indices, members.indices[done : done + n])
+            copy_to(cells.tile_shares, members.shares[done : done + n])
+            zero(taken)
+            done += n
+        else:
+            top -= n
+            copy_to(indices, cells.indices[top : top + n])
+            copy_to(cells.tile_shares, cells.shares[top : top + n])
+            copy_to(taken, cells.starts[top : top + n])
+        at, node_mask = tile.at, routes.node_mask
         for row in range(n):
-            indices[row], taken[row] = cells.indices[top + row], cells.starts[top + row]
-            tile.at[row] = taken[row] & routes.node_mask
-            cells.tile_shares[row] = cells.shares[top + row]
+            at[row] = taken[row] & node_mask
         shares = cells.tile_shares[: 0 if routes.whole_rows else n]
         descend(laid, layout, rows, indices[:n], shares, tile, sums)
-        totals, words = address_of(cells.totals), address_of(tile.row_stats.words)
-        for row in range(n):
-            node, route = signed(tile.at[row]), taken[row] & ~routes.node_mask
-            cell = _cell_of(cells, route | node)
-            stat = cell * layout.n_stats + tile.row_stats.stat[row]
-            add_words(totals + 8 * stat, words + row * tile.stride, layout.width)
-            way = routes.missing[node]
-            if way == STAY:
-                continue
-            first, stop = laid.child_start[node], laid.child_start[node + 1]
-            if way != SPREAD:
-                first, stop = first + way, first + way + 1
-            for child in range(first, stop):
-                cells.indices[top], cells.shares[top] = indices[row], cells.tile_shares[row]
-                cells.starts[top] = route | routes.bit[node] | laid.children[child]
-                top += 1
+        _add_tile(layout, routes, tile, cells, n)
+        top = _push(laid, routes, tile, cells, n, top)

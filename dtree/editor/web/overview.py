@@ -9,7 +9,7 @@ import numpy as np
 from dtree.editor.assessing import Assessment, Tally
 from dtree.evaluation.ranking import ratio
 from dtree.report.cards import visible_nodes
-from dtree.report.conditions import missing_rule, node_conditions
+from dtree.report.conditions import branch_conditions, missing_rule, node_conditions
 from dtree.report.drawing import node_centres
 from dtree.report.text import prediction_text
 from dtree.tree.leaf_labels import ending_nodes
@@ -19,7 +19,7 @@ _LEVELS_LISTED = 4
 _LEAVES_AT_FIRST = 12
 _FEW_ROWS = 30
 _DISAGREEMENT = 2.58  # Standard errors, which chance exceeds in one node of a hundred.
-_MOST_MAPPED = 1000
+_MOST_MAPPED, _MOST_DESCRIBED = 1000, 100  # Leaves in the map.
 _DEPTHS = np.linspace(0, 1, 51)[1:]
 _MEASURES = {
     "auc": ("AUC", 1), "lift": ("Lift, top 10%", 1), "r2": ("R²", 1), "rmse": ("RMSE", -1),
@@ -43,10 +43,15 @@ class Overview:
         self.found, self.start, self.positive = found, start, positive
         self.tree, self.version = found.tree, found.version
         self.labels = found.version.leaf_labels
+        self._branches: dict[int, list[str]] = {}
 
-    @cached_property
-    def conditions(self) -> list[str]:
-        return node_conditions(self.tree, _LEVELS_LISTED)
+    def condition(self, node: int) -> str:
+        """Found when it is shown, since most of a large tree is folded away."""
+        if node == 0:
+            return "all rows"
+        if (parent := int(self.tree.parent[node])) not in self._branches:
+            self._branches[parent] = branch_conditions(self.tree, parent, _LEVELS_LISTED)
+        return self._branches[parent][self.tree.branch[node]]
 
     def risk(self, rates: np.ndarray) -> np.ndarray:
         """From -1 to 1, and 0 at the root's rate: by log odds, or by standard deviations."""
@@ -101,7 +106,7 @@ class Overview:
             "number": node,
             "parent": ids[tree.parent[node]] if node else None,
             "depth": tree.depth[node],
-            "condition": self.conditions[node],
+            "condition": self.condition(node),
             "prediction": prediction_text(self.found.assessor.predictor, node),
             "share": ratio(self.found.train.weight[node], self.found.train.weight[0]),
             "risk": self._risks[node],
@@ -130,7 +135,7 @@ class Overview:
             mix = [(str(classes[k]), train.means[node, k]) for k in commonest]
         return {
             "path": [
-                (self.version.ids[own], self.conditions[own]) for own in self.ancestors(node)[1:]
+                (self.version.ids[own], self.condition(own)) for own in self.ancestors(node)[1:]
             ],
             "mix": [pair for pair in mix if pair[1]],
             "missing": [] if tree.is_leaf[node] else missing_rule(tree, node, _LEVELS_LISTED),
@@ -162,7 +167,7 @@ class Overview:
         leaves = leaves[tree.ending(tree.rows)[leaves] > 0]
         leaves = leaves[np.argsort(-weight[leaves], kind="stable")[:_MOST_MAPPED]]
         leaves = leaves[np.argsort(-found.train.rate(positive)[leaves], kind="stable")]
-        own = figures(found.train, found.held, positive)
+        own, few = figures(found.train, found.held, positive), len(leaves) <= _MOST_DESCRIBED
         return {
             "nLeaves": tree.n_leaves,
             "depth": tree.depth.max(),
@@ -182,6 +187,9 @@ class Overview:
                 "number": leaves,
                 "share": ratio(weight[leaves], found.train.weight[0]),
                 "risk": self._risks[leaves],
-                "name": [self.labels.get(n, {}).get("name") or self.conditions[n] for n in leaves],
+                "name": [
+                    self.labels.get(n, {}).get("name") or (self.condition(n) if few else "")
+                    for n in leaves
+                ],
             },
         }
