@@ -58,6 +58,10 @@ def gather(
         except Exception as error:
             error.add_note(f"This is about the holdout {name!r}.")
             raise
+        try:
+            findings.drift[name] = model.monitor(*rows, storage_options=storage_options)
+        except (ValueError, TypeError) as error:  # No totals, or a fault in an unused column.
+            findings.drift[name] = str(error)
     if positive is not None and predictor.ends_in_one_node:
         findings.training = assess_training(predictor, model.target_name_, positive)
     if not predictor.is_ensemble:

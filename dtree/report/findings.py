@@ -27,7 +27,7 @@ class Findings:
     set_aside: list[str]
     weight_name: str | None
     holdouts: dict[str, Any] = field(default_factory=dict)  # What `evaluate` gave, by name.
-    drift: dict[str, Any] = field(default_factory=dict)  # What `monitor` gave.
+    drift: dict[str, Any] = field(default_factory=dict)  # From `monitor`, or why it refused.
     training: Any = None  # As `evaluate` would give, if the model's totals tell it.
     training_leaves: pd.DataFrame | None = None
     cp_table: pd.DataFrame | None = None

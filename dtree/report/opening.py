@@ -11,10 +11,10 @@ from dtree.report.conditions import quoted
 from dtree.report.findings import TRAINING, Findings
 from dtree.report.plots import calibration_chart
 from dtree.report.segments import segment_table
-from dtree.report.tables import Table, figure_text, measure_name
+from dtree.report.tables import Table, class_text, figure_text, measure_name
 from dtree.report.text import counted, share_text
 
-_MOST_SEGMENTS, _MOST_CUTOFFS, _MOST_NAMES = 40, 12, 60
+_MOST_SEGMENTS, _MOST_CUTOFFS, _MOST_DRIFTS, _MOST_NAMES = 40, 12, 12, 60
 _CLASS_SCORES = (
     "auc", "gini", "ks", "accuracy", "true_positive_rate", "precision", "log_loss",
     "calibration_error",
@@ -29,6 +29,8 @@ class Opening(NamedTuple):
     n_segments: int
     calibration: Chart | None
     cutoffs: Table | None
+    drift: Table | None
+    drift_notes: list[str]
     chosen: list[str]
     defaults: list[str]
     unused: list[tuple[str, str]]
@@ -47,6 +49,8 @@ def opening(findings: Findings) -> Opening:
         0 if leaves is None else len(leaves),
         calibration_chart(findings.samples) if is_classified else None,
         _cutoffs(main.cutoffs) if is_classified else None,
+        _drift(findings),
+        _drift_notes(findings),
         [settings[name] for name in chosen],
         [text for name, text in settings.items() if name not in chosen],
         _unused(findings),
@@ -71,7 +75,7 @@ def _outcome(findings: Findings) -> tuple[str, str, Callable[[float], str]]:
     """The column of a leaf table that has the target, its heading, and how to write it."""
     if (classes := findings.predictor.classes) is None:
         return "mean", "mean", figure_text
-    return "rate", f"rate of {quoted(classes.tolist()[findings.positive])}", _share
+    return "rate", f"rate of {class_text(classes.tolist()[findings.positive])}", _share
 
 
 def _about(findings: Findings) -> list[tuple[str, str]]:
@@ -170,6 +174,52 @@ def _cutoffs(table: pd.DataFrame) -> Table:
     ]
     names = {"bad_rate": "rate among the accepted"}
     return Table([names.get(name, name.replace("_", " ")) for name in table], rows)
+
+
+def _drift(findings: Findings) -> Table | None:
+    """The PSI of the leaves or scores, and of the features in use that have moved most."""
+    found = {name: own for name, own in findings.drift.items() if not isinstance(own, str)}
+    if not found:
+        return None
+
+    def overall(own: Any) -> str:
+        return _psi(own.psi, own.psi > max(own.max_psi, own.psi_by_chance))
+
+    def feature(line: Any) -> str:
+        shares = [
+            f"\n{kind} {_share(line[kind])}, from {_share(line[f'train_{kind}'])}"
+            for kind in ("missing", "unseen")
+            if abs(line[kind] - line[f"train_{kind}"]) >= 0.01
+        ]
+        return _psi(line["psi"], line["drifted"]) + "".join(shares)
+
+    tables = [own.features[own.features["used"]] for own in found.values()]
+    worst = pd.concat([own["psi"] for own in tables], axis=1).max(axis=1).nlargest(_MOST_DRIFTS)
+    groups = "the scores" if findings.predictor.is_ensemble else "the leaves"
+    rows = [[groups, *map(overall, found.values())]]
+    rows += [[quoted(name), *(feature(own.loc[name]) for own in tables)] for name in worst.index]
+    return Table(["PSI of", *found], rows)
+
+
+def _psi(psi: float, has_drifted: bool) -> str:
+    return "-" if np.isnan(psi) else f"{psi:.3f}" + " drifted" * bool(has_drifted)
+
+
+def _drift_notes(findings: Findings) -> list[str]:
+    notes = []
+    for name, own in findings.drift.items():
+        if isinstance(own, str):
+            notes.append(f"Drift was not measured for {name}: {own}")
+            continue
+        notes += own.notes
+        if own.rates_changed:
+            changed = own.segments[own.segments["changed"]]
+            where = "segments" if "segment" in changed else "bands of scores"
+            notes.append(
+                f"In {name}, the outcome differs from training's by more than chance in the "
+                f"{where} {_listed(changed.iloc[:, 0].tolist())}."
+            )
+    return list(dict.fromkeys(notes))
 
 
 def _unused(findings: Findings) -> list[tuple[str, str]]:

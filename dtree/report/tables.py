@@ -66,9 +66,14 @@ def importance_bars(table: pd.DataFrame) -> list[tuple[str, float, float, int]]:
     ]
 
 
+def class_text(label: Any) -> str:
+    """To follow "of", where a bare number would read as the figure."""
+    return "class " * (type(label) in (int, float)) + quoted(label)
+
+
 def measure_name(measure: str, assessment: Any) -> str:
     is_unclear = len(getattr(assessment, "by_class", ())) > 2 and measure in _OF_A_CLASS
-    return words(measure) + (f" of {quoted(assessment.pos_label)}" if is_unclear else "")
+    return words(measure) + (f" of {class_text(assessment.pos_label)}" if is_unclear else "")
 
 
 def metric_table(assessments: dict[str, Any], main: Any) -> Table:
@@ -119,7 +124,7 @@ def leaf_table(assessment: Any, holdout: str) -> Table:
         if name in ("node", "prediction"):
             return name
         figure = words(name.removeprefix("train_"))
-        figure += f" of {quoted(assessment.pos_label)}" if figure == "rate" else ""
+        figure += f" of {class_text(assessment.pos_label)}" if figure == "rate" else ""
         return f"{figure}, {'training' if name.startswith('train_') else holdout}"
 
     return frame_table(shown.astype({"node": str}), list(map(heading, shown)))

@@ -119,5 +119,5 @@ def test_a_rate_names_its_class(opened):
     page = opened(dtree.DecisionTreeClassifier(max_depth=3).fit(table, "y"), table, "y")
     assert "class 1: 25.0%" in page.inner_text("#node-0 .rates")
     assert "class 4: 100.0%" in page.locator(".node .held").last.inner_text()
-    assert "AUC of 4" in page.inner_text("#fit")
-    assert "rate of 4, held out" in page.inner_text("#leaves")
+    assert "AUC of class 4" in page.inner_text("#fit")
+    assert "rate of class 4, held out" in page.inner_text("#leaves")

@@ -54,6 +54,10 @@ def test_holdouts_stand_side_by_side(opened, tree, holdouts):
         share = np.mean(risks < float(threshold.split()[0]))
         assert float(accepted[:-1]) == pytest.approx(100 * share, abs=0.06)
 
+    drift = {name: texts for name, *texts in cells(page, "#drift")}
+    assert ["drifted" in text for text in drift["credit_score"]] == [False, True]
+    assert drift["the leaves"][0] == f"{tree.monitor(holdouts['2023']).psi:.3f}"
+
     split_on = set(tree.nodes()["feature"].dropna())
     unused = page.inner_text("#unused")
     assert "Excluded\nregion" in unused and "max_depth=3" in page.inner_text("#making")
@@ -77,7 +81,7 @@ def test_default_models_with_ids_many_levels_and_dates(kind, task):
     page = model.to_html(holdouts={"later": (table[3500:], y[3500:])})
     unused = page.split('id="unused"')[1].split("</div>")[0]
     assert "<dd>id</dd>" in unused and "day" not in unused and "shop" not in unused
-    assert "<th>later</th>" in page and ">nan" not in page
+    assert "<th>later</th>" in page and ">nan" not in page and "not measured" not in page
 
 
 def test_hand_edits_are_saved_and_listed(tree, holdouts, tmp_path):
@@ -91,6 +95,11 @@ def test_hand_edits_are_saved_and_listed(tree, holdouts, tmp_path):
     page = dtree.load(tmp_path / "edited.dtree").to_html()
     assert len(steps) == 2 and "".join(f"<li>{escape(step)}</li>" for step in steps) in page
     assert not hasattr(model.fit(holdouts["2023"], "status"), "edits_")
+
+
+def test_a_model_with_no_totals_says_why_it_has_no_drift(tree, holdouts):
+    page = tree._with_state(feature_totals_=None).to_html(holdouts["2023"], "status")
+    assert "Drift was not measured for held out: This model was saved without totals" in page
 
 
 def test_faulty_holdouts_are_named(tree, holdouts):
