@@ -25,7 +25,7 @@ def _requests(editor: Any) -> Iterator[tuple[str, dict[str, Any]]]:
         asked["rule"] = {"cuts": ["0.3"], "missing": None}
         step = asked | {"op": "step", "step": "apply"}
         yield f"rank the features at {place}", asked | {"op": "candidates"}
-        yield f"chart a feature at {place}", asked | {"op": "feature", "best": True}
+        yield f"chart a feature at {place}", asked | {"op": "feature"}
         yield f"preview a cut-off at {place}", asked | {"op": "preview"}
         yield f"split at {place}", step
         editor.undo()

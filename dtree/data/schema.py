@@ -250,10 +250,9 @@ def _find_bins(
     feature: Feature, survey: Survey, n_bins: int, fill: Any, every_value: bool
 ) -> tuple[np.ndarray, int | None]:
     """The lowest key of each bin and, unless each holds one value, the sample's largest key."""
-    if len(feature.levels) > MAX_ORDERED_LEVELS:
-        raise ValueError(
-            f"Column {feature.name!r} has over {MAX_ORDERED_LEVELS:,} levels to search."
-        )
+    if feature.kind == "nominal" and len(feature.levels) > MAX_ORDERED_LEVELS:
+        # Only a tree being edited brings so many. They are told apart by their raw values.
+        return np.zeros(1, np.int64), len(feature.levels) - 1
     if feature.kind == "empty" or feature.is_category:
         return np.arange(len(feature.levels)), None
     filled = np.array([] if fill is None else [fill], feature.dtype)

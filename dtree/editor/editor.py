@@ -20,7 +20,6 @@ from dtree.editor.breaches import Breach, breach_text, find_breaches
 from dtree.editor.fork import Fork
 from dtree.editor.history import Call, Version, replay_function
 from dtree.editor.profiles import profile
-from dtree.editor.searching import as_level_sets
 from dtree.editor.session import Session
 from dtree.editor.surgery import NEW
 from dtree.engine.progress import Progress, reporting
@@ -29,7 +28,7 @@ from dtree.grow.planning import Settings
 from dtree.report.conditions import branch_conditions, branch_texts, node_conditions
 from dtree.report.text import counted
 from dtree.tree.leaf_labels import LeafLabels, with_label
-from dtree.tree.tree import PRIMARY, Tree
+from dtree.tree.tree import Tree
 
 _LEVELS_LISTED = 8
 
@@ -205,33 +204,24 @@ class Editor:
         one. `branches` is the most that a split may have; by default, as for the model. With
         `logworth`, that is the worth, whatever the model's criterion.
         """
-        tree, node = self._tree, self._node(node)
-        settings = self._settings(branches, logworth)
-        settings = settings.replace(n_ranked=len(tree.features), max_surrogates=0)
-        stump = self._session.best_split(tree, node, None, settings)
-        ranks = self._session.ranks
-        sources = [ranks.get(i, i) for i in stump.splits["feature"].tolist()]
-        firsts = np.sort(np.unique(sources, return_index=True)[1])
-        splits, loose, leaf = (
-            stump.splits[firsts],
-            surgery.loose_splits(stump, 0),
-            surgery.leaf(stump, 0),
-        )
+        node = self._node(node)
+        stumps = self._session.ranked_splits(self._tree, node, self._settings(branches, logworth))
+        splits = np.concatenate([self._tree.splits[:0], *(own.splits for own in stumps)])
 
-        def text(split: surgery.Split) -> str:
-            most = _LEVELS_LISTED if split.get("feature") in ranks else None
-            alone = [split.changed(role=PRIMARY)]
-            own = as_level_sets(surgery.join(leaf, alone, [leaf] * split.get("n_branches")))
-            return " | ".join(branch_texts(own, own.splits[0], most))
+        def text(stump: Tree) -> str:
+            many = stump.split_feature[0] in self._session.ranks.values()
+            return " | ".join(
+                branch_texts(stump, stump.splits[0], _LEVELS_LISTED if many else None)
+            )
 
         return pd.DataFrame(
             {
-                "feature": [tree.features[i].name for i in splits["feature"]],
-                "split": [text(loose[i]) for i in firsts],
+                "feature": [self._tree.features[i].name for i in splits["feature"]],
+                "split": list(map(text, stumps)),
                 "worth": splits["worth"],
                 "gain": splits["gain"],
                 "branches": splits["n_branches"].astype(int),
-                "missing_rows": stump.rows[0] - splits["rows"],
+                "missing_rows": self._tree.rows[node] - splits["rows"],
             }
         )
 

@@ -23,7 +23,7 @@ from dtree.grow.scheduling import grow_trees
 from dtree.pruning.folds import Training
 from dtree.splits.settings import UNLIMITED, Settings
 from dtree.tree.branches import branch_shares
-from dtree.tree.tree import COMPETITOR, SURROGATE, Tree
+from dtree.tree.tree import COMPETITOR, PRIMARY, SURROGATE, Tree
 
 _KEPT_NODES = 4  # The training and validation rows of the root, and of the node being worked on.
 
@@ -142,6 +142,18 @@ class Session:
         """The node and the children of its best split, however little that gains."""
         stump = self.grow(tree, node, features, _one_split(settings))
         return _adjusted(stump, _depth_penalty(tree, node, settings))
+
+    def ranked_splits(self, tree: Tree, node: int, settings: Settings) -> list[Tree]:
+        """The best split on each feature, by falling worth, as stumps with uncounted leaves."""
+        settings = settings.replace(n_ranked=len(tree.features), max_surrogates=0)
+        found, leaf = self.best_split(tree, node, None, settings), surgery.leaf(tree, node)
+        stumps: dict[int, Tree] = {}
+        for split in surgery.loose_splits(found, 0):
+            if (source := self.ranks.get(split.get("feature"), split.get("feature"))) not in stumps:
+                leaves = [leaf] * split.get("n_branches")
+                stump = surgery.join(leaf, [split.changed(role=PRIMARY)], leaves)
+                stumps[source] = searching.as_level_sets(stump)
+        return list(stumps.values())
 
     def grow(
         self,

@@ -154,7 +154,7 @@ def test_a_script_replays_the_steps_from_a_bare_root(kind):
 
 @pytest.mark.filterwarnings("ignore:Set aside")
 @pytest.mark.parametrize("missing", ["learn", "surrogate", "fractional"])
-@pytest.mark.parametrize("most_codes", [65_535])
+@pytest.mark.parametrize("most_codes", [65_535, 50])
 def test_many_levels_are_counted_exactly_and_cannot_fit_noise(most_codes, missing, monkeypatch):
     monkeypatch.setattr("dtree.data.schema.MAX_ORDERED_LEVELS", most_codes)
     rng, n = np.random.default_rng(0), 4000

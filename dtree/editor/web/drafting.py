@@ -83,11 +83,14 @@ class Drafting:
         return self._rule_of(fork, missing)
 
     def best_rule(self, branches: int | None, logworth: bool) -> dict[str, Any]:
-        """What the search finds or, if it finds nothing, a rule to start from."""
         settings = self.editor._settings(branches, logworth).replace(max_surrogates=0)
         stump = self.editor._session.best_split(self.tree, self.node, [self.index], settings)
-        if stump.n_nodes > 1:
-            return self._rule_of(Fork.at(as_level_sets(stump), 0), None)
+        return self.rule_from(as_level_sets(stump) if stump.n_nodes > 1 else None)
+
+    def rule_from(self, stump: Tree | None) -> dict[str, Any]:
+        """What a search found or, if it found nothing, a rule to start from."""
+        if stump is not None:
+            return self._rule_of(Fork.at(stump, 0), None)
         keys = self.profile.keys.tolist()
         if self.feature.kind == "nominal":
             return {"groups": [keys[:1], keys[1:]], "missing": None}

@@ -17,6 +17,7 @@ from dtree.editor.web.keeping import Keeper
 from dtree.editor.web.overview import Overview
 from dtree.engine.progress import Progress
 from dtree.export.dialects import DIALECTS
+from dtree.tree.tree import Tree
 
 STATIC = Path(__file__).with_name("static")
 AT_ONCE = ("status", "cancel")  # Requests that do not wait for the one under way.
@@ -24,8 +25,10 @@ _EXPORTS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "Rules": ("txt", lambda model: model.rules()),
     "Picture (SVG)": ("svg", lambda model: model.to_svg(max_leaves=None)),
     "Report (HTML)": ("html", lambda model: model.to_html()),
+    "Python function": ("py", lambda model: model.to_python()),
+    "PMML": ("pmml", lambda model: model.to_pmml()),
 }
-_MOST_OPENED = 32  # New leaves that are all shown.
+_MOST_OPENED = 64  # New nodes that are all shown.
 _SCRIPT = "Python script of the steps"
 _SQL = {
     f"SQL {output}, {dialect}": (dialect, output)
@@ -138,6 +141,11 @@ class Workbench:
         node, folded = next(nearest, 0), request.get("folded")
         folded = seen.folded_at_first() if folded is None else set(folded) & numbers.keys()
         folded = {own for own in folded if not seen.tree.is_leaf[numbers[own]]}
+        if request.get("revision") not in (None, self.revision):  # Fold what has grown too much.
+            n_shown = len(seen.tree.nodes_left_by(np.isin(ids, list(folded))))
+            if n_shown > request.get("shown", 0) + _MOST_OPENED:
+                top = node if seen.tree.size[node] > _MOST_OPENED else 0
+                folded |= seen.folded_at_first(top)
         folded -= set(ids[seen.ancestors(node)].tolist())
         classes, settings = seen.found.assessor.predictor.classes, editor._session.defaults
         sql = [name for name in _SQL if classes is not None or "probability" not in name]
@@ -184,10 +192,7 @@ class Workbench:
         if name in ("split_best", "prune_weakest"):
             request = request | {"id": int(before.ids[editor._now.call.args[0]])}
         if name in ("split", "grow", "apply"):
-            folded = set(request.get("folded") or ()) - {request["id"]}
-            if editor._tree.n_leaves_below(self._node(request)) > _MOST_OPENED:
-                folded |= self._seen(request).folded_at_first(self._node(request))
-            request = request | {"folded": folded}
+            request = request | {"folded": set(request.get("folded") or ()) - {request["id"]}}
         return self._on_view(request)
 
     def _on_search(self, request: Request) -> dict[str, Any]:
@@ -196,25 +201,31 @@ class Workbench:
     def _on_candidates(self, request: Request) -> dict[str, Any]:
         tree, node = self.editor._tree, self._node(request)
         present = None if tree.is_leaf[node] else tree.features[tree.split_feature[node]].name
-        listed = self._candidates(self.revision, node, bool(request.get("logworth")))
-        return {"candidates": listed, "present": present}
-
-    def _find_candidates(self, revision: int, node: int, logworth: bool) -> list[dict[str, Any]]:
-        table = self.editor.candidates(node, logworth=logworth)
-        worths = dict(zip(table["feature"], table["worth"], strict=True))
-        features = self.editor._tree.features[::-1]  # Ranks have their category's name.
-        kinds = {own.name: own.kind for own in features if own.kind != "empty"}
-        return [
+        worths = {name: stump.splits["worth"][0] for name, stump in self._stumps(request).items()}
+        # Ranks come last, and have their category's name.
+        kinds = {own.name: own.kind for own in tree.features[::-1] if own.kind != "empty"}
+        listed = [
             {"feature": name, "kind": kinds[name], "worth": worths.get(name)}
             for name in [*worths, *sorted(kinds.keys() - worths.keys())]
         ]
+        return {"candidates": listed, "present": present}
+
+    def _stumps(self, request: Request) -> dict[str, Tree]:
+        return self._candidates(self.revision, self._node(request), bool(request.get("logworth")))
+
+    def _find_candidates(self, revision: int, node: int, logworth: bool) -> dict[str, Tree]:
+        tree, settings = self.editor._tree, self.editor._settings(None, logworth)
+        stumps = self.editor._session.ranked_splits(tree, node, settings)
+        return {tree.features[stump.split_feature[0]].name: stump for stump in stumps}
 
     def _on_feature(self, request: Request) -> dict[str, Any]:
-        """The rule is the node's own, if it has one on the feature and `best` is not asked for."""
-        draft, branches = self._draft(request), request.get("branches")
+        """The rule is the node's own or else the candidate, unless the `best` is asked for."""
+        draft = self._draft(request)
         present = draft.present_rule()
-        rule = None if request.get("best") else present
-        rule = rule or draft.best_rule(branches, bool(request.get("logworth")))
+        if request.get("best"):
+            rule = draft.best_rule(request.get("branches"), bool(request.get("logworth")))
+        else:
+            rule = present or draft.rule_from(self._stumps(request).get(request["feature"]))
         return {"chart": draft.chart(), "rule": rule, "present": present}
 
     def _on_preview(self, request: Request) -> dict[str, Any]:

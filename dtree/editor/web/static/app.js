@@ -84,7 +84,7 @@ export function mount(host, css, send, storage, setTitle) {
     app.view = view;
     const parents = new Map(view.cards.map((card) => [card.id, card.parent])), above = [];
     for (let id = parents.get(view.id); id != null; id = parents.get(id)) above.push(id);
-    Object.assign(place, { id: view.id, above, folded: view.folded, positive: view.positive });
+    Object.assign(place, { id: view.id, above, folded: view.folded, shown: view.cards.length, positive: view.positive });
     storage?.setItem("place", JSON.stringify(place));
     drawHeader(view);
     app.canvas.draw(options);

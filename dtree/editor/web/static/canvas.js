@@ -2,12 +2,14 @@
 import { button, condition, count, counted, h, icon, paint, percent, put, s } from "./dom.js";
 
 const WIDTH = 172, HEIGHT = 104, ROW = 142, MARGIN = 18;
+const FAR = 0.35; // Below this zoom, a card is only its colour.
 const LEGIBLE = 0.62; // The least zoom that the view takes by itself.
 
 export function treeCanvas(app) {
   const lines = s("svg", { class: "lines" });
   const cards = h("div", { role: "tree", "aria-label": "Decision tree", onkeydown });
   const surface = h("div", { class: "surface" }, lines, cards);
+  const hint = h("p", { class: "hint" }, "Choose a feature on the right and apply its split, or let Grow build the first levels.");
   const legend = h("div", { class: "legend" });
   const tools = h("div", { class: "zoom" },
     button("−", () => zoom(1 / 1.3), { "aria-label": "Zoom out" }),
@@ -15,24 +17,29 @@ export function treeCanvas(app) {
     button("Fit", () => fit(0.005), { title: "Show the whole tree (0)" }),
     button("Unfold all", async () => (await app.look({ folded: [] }), fit(0.005))),
     button("Fold", () => ((following = true), app.look({ folded: null })), { title: "Show only the main splits" }));
-  const element = h("section", { class: "canvas", onpointerdown, onwheel }, surface, legend, tools);
-  let x = 0, y = 0, scale = 1, following = true, shown = new Map(), matches = new Set();
+  const element = h("section", { class: "canvas", onpointerdown, onwheel }, surface, hint, legend, tools);
+  let x = 0, y = 0, scale = 1, deepest = 0, following = true, shown = new Map(), matches = new Set();
+
+  /** Trees are wide, so from afar the levels keep their distance. */
+  const tall = () => Math.max(scale, Math.min(FAR, (element.clientHeight - 60) / (ROW * (deepest + 1))));
 
   function place() {
-    surface.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
-    surface.style.setProperty("--scale", scale);
-    surface.classList.toggle("far", scale < 0.35);
+    surface.style.transform = `translate(${x}px, ${y}px) scale(${scale}, ${tall()})`;
+    surface.style.setProperty("--scale", tall());
+    surface.classList.toggle("far", scale < FAR);
   }
 
   function zoom(factor, atX = element.clientWidth / 2, atY = element.clientHeight / 2) {
     factor = Math.min(Math.max(scale * factor, 0.005), 2) / scale;
-    [x, y, scale, following] = [atX - (atX - x) * factor, atY - (atY - y) * factor, scale * factor, false];
+    const down = (atY - y) / tall();
+    scale *= factor;
+    [x, y, following] = [atX - (atX - x) * factor, atY - down * tall(), false];
     place();
   }
 
   function fit(least) {
     const width = Math.max(...app.view.cards.map((card) => card.x)) + WIDTH / 2 + MARGIN;
-    const height = Math.max(...app.view.cards.map((card) => card.depth)) * ROW + HEIGHT + MARGIN;
+    const height = deepest * ROW + HEIGHT + MARGIN;
     const room = element.clientHeight - 60;
     scale = Math.max(Math.min(element.clientWidth / width, room / height, 1), least);
     [x, y, following] = [(element.clientWidth - width * scale) / 2, 16, least === LEGIBLE || scale >= LEGIBLE];
@@ -45,7 +52,7 @@ export function treeCanvas(app) {
     const children = app.view.cards.filter((own) => own.parent === card.id);
     for (const own of [...children, card]) {
       x += into(x + (own.x - WIDTH / 2) * scale, WIDTH * scale, element.clientWidth);
-      y += into(y + own.depth * ROW * scale, HEIGHT * scale, element.clientHeight - 40);
+      y += into(y + own.depth * ROW * tall(), HEIGHT * tall(), element.clientHeight - 40);
     }
     place();
   }
@@ -112,7 +119,7 @@ export function treeCanvas(app) {
         left: `${card.x - WIDTH / 2}px`, top: `${card.depth * ROW}px`,
         "--fill": paint(card.risk, 42), "--strong": paint(card.risk, 100, 45),
       },
-      onclick: () => app.select(card.id, { still: scale >= 0.35 }),
+      onclick: () => app.select(card.id, { still: scale >= FAR }),
       ondblclick: () => app.fold(card),
       oncontextmenu: (event) => {
         event.preventDefault();
@@ -145,15 +152,17 @@ export function treeCanvas(app) {
     const view = app.view, before = shown.get(view.id), focused = cards.contains(cards.getRootNode().activeElement);
     const reshaped = view.cards.length !== shown.size || view.cards.some((card) => shown.get(card.id)?.x !== card.x);
     shown = new Map(view.cards.map((card) => [card.id, card]));
+    deepest = Math.max(...view.cards.map((card) => card.depth));
+    hint.hidden = view.nLeaves > 1;
     put(lines, view.cards.slice(1).map(drawLine));
     put(cards, view.cards.map(drawCard));
     const subject = view.classes ? `Rate of ${view.classes[view.positive]}` : `Mean ${view.target}`;
     put(legend, h("span", null, `${subject}: lower`), h("i"), "higher");
     const card = shown.get(view.id);
     if (following && reshaped) fit(LEGIBLE);
-    else if (before) [x, y] = [x + (before.x - card.x) * scale, y + (before.depth - card.depth) * ROW * scale];
+    else if (before) [x, y] = [x + (before.x - card.x) * scale, y + (before.depth - card.depth) * ROW * tall()];
     if (still) place();
-    else if (scale < 0.35 && !reshaped) centre(card);
+    else if (scale < FAR && (!reshaped || !before)) centre(card);
     else reveal(card);
     if (focused) focus();
   }

@@ -13,7 +13,8 @@ export function frame(box, [x0, x1], values, format, height = box.clientHeight) 
   [low, high] = [Math.floor(low / step + 1e-9), Math.ceil(high / step - 1e-9)];
   const x = (value) => LEFT + ((value - x0) / (x1 - x0 || 1)) * (width - LEFT - RIGHT);
   const y = (value) => height - BOTTOM - ((value / step - low) / (high - low)) * (height - TOP - BOTTOM);
-  const ticks = Array.from({ length: high - low + 1 }, (_, i) => (low + i) * step);
+  const stride = height < 20 * (high - low) + 10 ? 2 : 1;
+  const ticks = Array.from({ length: high - low + 1 }, (_, i) => (low + i) * step).filter((_, i) => i % stride === 0);
   const grid = ticks.map((tick) => [
     s("line", { class: "grid", x1: LEFT, x2: width - RIGHT, y1: y(tick), y2: y(tick) }),
     s("text", { x: LEFT - 5, y: y(tick) + 3, "text-anchor": "end" }, format(tick)),
@@ -39,7 +40,7 @@ export function gauges(app) {
     const sides = ["train", "validation"].filter((side) => view.scores[0][side]);
     const cell = (score, [now, start]) => {
       const change = now - start, same = now == null || start == null || Math.abs(change) <= 1e-9 * Math.abs(start);
-      const size = Math.abs(now) >= 10 ? number(now) : Math.abs(now) < 0.01 ? number(now, 2) : now?.toFixed(3);
+      const size = Math.abs(now) >= 10 ? number(now) : Math.abs(now) < 0.01 && score.better < 0 ? number(now, 2) : now?.toFixed(3);
       return [h("td", null, now == null ? "–" : size),
         h("td", { class: `change ${change * score.better > 0 ? "better" : "worse"}`, title: `At the start: ${number(start)}` },
           !same && `${change > 0 ? "+" : "−"}${Math.abs(change) < 0.001 ? "0.000" : Math.abs(change) < 1 ? Math.abs(change).toFixed(3) : number(Math.abs(change), 3)}`)];
@@ -60,7 +61,7 @@ export function gauges(app) {
     let at = last;
     const rest = () => {
       cursor.setAttribute("visibility", "hidden");
-      put(sizes.title, `${view.measure} by size `, note(!last ? "" : validation && best < last ? `best at ${ns[best]}` : "click to prune"));
+      put(sizes.title, "Error by size ", note(validation && best < last ? `best at ${ns[best]}` : ""));
     };
     const point = (i) => {
       at = Math.min(Math.max(i, 0), last);
@@ -78,7 +79,7 @@ export function gauges(app) {
       "aria-valuemin": ns[0], "aria-valuemax": ns[last], "aria-valuenow": ns[last],
       onpointermove: hover, onpointerleave: rest, onblur: rest, onclick: (event) => (hover(event), prune()),
       onkeydown: (event) => ({ ArrowLeft: () => point(at - 1), ArrowRight: () => point(at + 1), Enter: prune })[event.key]?.(),
-    }, plot.grid, plot.line(xs, train, "train"), plot.line(xs, validation, "validation"), cursor,
+    }, s("title", null, `${view.measure} of the best subtree of each size. Click to prune to one.`), plot.grid, plot.line(xs, train, "train"), plot.line(xs, validation, "validation"), cursor,
     ns.length <= 30 && xs.map((own, i) => s("circle", { class: validation ? "validation" : "train", cx: plot.x(own), cy: plot.y(judged[i]), r: 2 })),
     validation && s("circle", { class: "best", cx: plot.x(xs[best]), cy: plot.y(judged[best]), r: 5 }),
     last > 0 && plot.label(xs[0], ns[0]), plot.label(xs[last], counted(ns[last], "leaf", "leaves"), last ? "end" : "start"));
@@ -107,9 +108,9 @@ export function gauges(app) {
         s("title", null, `#${map.number[i]} ${map.name[i]}\n${count(map.rows[i])} rows: ${rates}`),
         s("rect", { class: "target", x: left, width, y: 0, height: plot.height - BOTTOM }),
         s("rect", { x: left, width, y: Math.min(top, base), height: Math.max(Math.abs(base - top), 1), style: { fill: paint(map.risk[i], 100, 45) } }),
-        held != null && s("line", { x1: left, x2: left + width, y1: level, y2: level }));
+        held != null && width > 3 && s("line", { x1: left, x2: left + width, y1: level, y2: level }));
     });
-    put(leaves.title, "Leaf map ", note(`width is rows${map.heldRate ? "; the line, validation" : ""}`));
+    put(leaves.title, "Leaf map ", note("width is rows"));
     put(leaves.box, s("svg", { role: "img", "aria-label": "Leaves by rate and size" }, plot.grid, bars,
       plot.label(0, "highest", "start"), plot.label(1, "lowest", "end")));
   }
