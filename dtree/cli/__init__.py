@@ -20,9 +20,11 @@ _COMMANDS = {
     "prune": "Cut a tree back to a smaller one.",
     "edit": "Build or change a tree by point and click, in a browser.",
     "evaluate": "Score models on labelled data.",
+    "segments": "List a tree's leaves, riskiest first.",
     "cutoffs": "Show what each threshold on a probability would do.",
     "monitor": "Measure how far new data has drifted from the training rows.",
     "diff": "Show what changed between two trees.",
+    "stability": "Show how often a tree's splits recur on resampled rows.",
     "report": "Write a model's report as one HTML file.",
     "export": "Write a model as SQL, rules, DOT, SVG or ONNX.",
 }

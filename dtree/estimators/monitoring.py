@@ -10,7 +10,7 @@ import pandas as pd
 from dtree.data.sources.roles import Roles
 from dtree.estimators.deciding import open_rows
 from dtree.estimators.parameters import LIST, NONE, Rule, number, one_of
-from dtree.estimators.totals import kept_bands, population
+from dtree.estimators.totals import kept_applied, kept_bands, population
 from dtree.evaluation import adding
 from dtree.evaluation.intervals import effective_rows
 from dtree.evaluation.measures import training_sums, training_tally
@@ -99,7 +99,12 @@ def monitor(
 
 
 def _pass(
-    model: Any, opened: Any, features: Sequence[Feature], others: dict[str, bool], *steps: Any
+    model: Any,
+    opened: Any,
+    features: Sequence[Feature],
+    others: dict[str, bool],
+    step: Any,
+    merge: Any,
 ) -> Any:
     """The rows are read as if they had no target, so that those without one count too."""
     source, target, weight, runner = opened
@@ -111,7 +116,9 @@ def _pass(
     if exposure := model._predictor.objective.exposure:
         source.require([exposure], "exposure")
         others[exposure] = False
-    return summarise_rows(model._predictor, source, None, weight, runner, *steps, others=others)
+    return summarise_rows(
+        model._predictor, source, None, weight, runner, step, merge, others=others
+    )
 
 
 def _survey(
@@ -159,7 +166,7 @@ def _kept_groups(model: Any, outcome: Outcome) -> tuple[Groups | None, Outcome, 
         sums = outcome.of_classes(tally.node_weights, tally.node_squares)
     weight = outcome.weight(sums)
     rows = float(effective_rows(weight.sum(), np.nansum(outcome.squares(sums))))
-    if (applied := getattr(model, "applied_", None)) is not None:
+    if (applied := kept_applied(model)) is not None:
         weight, rows = model.tree_.ending(applied["shares"]), applied["rows"]
     return Groups(None, sums, weight, rows), outcome, notes
 

@@ -294,10 +294,36 @@ class SingleTree(Model):
                 sequence = tree.sequence(rows, measure, positive, top)
                 tree = tree.collapse(sequence.choose(rule or "min", n_leaves))
         if merge_leaves:
-            decisions = tree.assessor.predictor.node_predictions
+            decisions = self._with_state(**tree.state())._predictor.node_predictions
             tree = tree.collapse(same_decision_below(tree.tree, decisions))
         labels = labels_after_pruning(self.tree_, self.leaf_labels_, tree.tree)
         return self._with_state(**tree.state(), leaf_labels_=labels)
+
+    def segments(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        pos_label: Any = None,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """A DataFrame with a row for each leaf, in the model's order from the riskiest down.
+
+        It has each one's id (`segment`), `node`, `name`, `action`, `rule`, prediction and size; the
+        `rate` of `pos_label`, or a regressor's `mean`, with its 95% interval; and `lift`,
+        `cumulative_share` and `cumulative_capture`. The figures are those of the rows given, as for
+        `evaluate`, or else of the training rows. With no y there are only sizes.
+        """
+        from dtree.estimators.deciding import segments
+
+        return segments(self, X, y, sample_weight, pos_label, storage_options)
+
+    def predict_segment(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+        """A DataFrame of each row's `segment`, `node`, `name` and `action`; lazy for a path."""
+        from dtree.estimators.deciding import segments_by_row
+
+        return segments_by_row(self, X, storage_options)
 
     def label_leaf(
         self, node: int | str, *, name: str | None = None, action: str | None = None
@@ -310,6 +336,25 @@ class SingleTree(Model):
         check_is_fitted(self)
         labels = with_label(self.tree_, self.leaf_labels_, node, name=name, action=action)
         return self._with_state(leaf_labels_=labels)
+
+    def stability(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        n_resamples: int = 20,
+        random_state: Any = 0,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """How often each split recurs when the tree is grown again on resamples of these rows.
+
+        The rows are given as for `fit`. The result has the DataFrames `splits` and `features`, and
+        prints as a report.
+        """
+        from dtree.estimators.changes import stability
+
+        return stability(self, (X, y, sample_weight), n_resamples, random_state, storage_options)
 
     def edit(
         self,

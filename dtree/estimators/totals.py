@@ -15,7 +15,6 @@ from dtree.monitoring.outcomes import Outcome
 from dtree.monitoring.totals import FeatureTotals, Groups, check_bands
 from dtree.predict.classes import factors_to
 from dtree.pruning.folds import Fold
-from dtree.tree.checking import require
 from dtree.tree.leaf_labels import places_in
 from dtree.tree.tree import Tree
 
@@ -52,11 +51,17 @@ def training_totals(model: Any, dataset: Dataset, unseen: Unseen) -> dict[str, A
     return {name: value for name, value in state.items() if value is not None}
 
 
+def kept_applied(model: Any) -> dict[str, Any] | None:
+    """A release that does not know these shares may have pruned the tree, and left them behind."""
+    applied = getattr(model, "applied_", None)
+    return applied if applied and applied["shares"].shape == (model.tree_.n_nodes,) else None
+
+
 def applied_after(applied: dict[str, Any], old: Tree, new: Tree) -> dict[str, Any] | None:
     """Pruning keeps what `apply` sends through a node. A tree that was edited counts anew."""
     with suppress(KeyError):
         places = places_in(old, new)
-        if np.array_equal(old.weight[places], new.weight):
+        if len(applied["shares"]) == old.n_nodes and np.array_equal(old.weight[places], new.weight):
             return applied | {"shares": applied["shares"][places]}
     return None
 
@@ -72,5 +77,3 @@ def check_totals(model: Any) -> None:
         FeatureTotals.from_state(model._predictor.features, model.feature_totals_).check()
     if hasattr(model, "score_bands_"):
         check_bands(kept_bands(model)[0])
-    if hasattr(model, "applied_"):
-        require(model.applied_["shares"].shape == (model.tree_.n_nodes,), "totals")

@@ -65,7 +65,7 @@ def loss_interval(moments: np.ndarray, weight: float, squares: float) -> np.ndar
 def auc_interval(ranking: Ranking, positive_rows: float, negative_rows: float) -> Bounds:
     """DeLong's variance, on the logit scale, which keeps the interval between 0 and 1."""
     false, true = ranking.rates()
-    auc = np.float64(ranking.auc())
+    auc = np.array(ranking.auc())
     if not min(positive_rows, negative_rows) > 1 + 1e-9:
         return auc * np.nan, auc * np.nan
     # The share of the other class that each group's rows are rightly ordered against.

@@ -192,7 +192,7 @@ def _calibration(ranking: Ranking, squares: np.ndarray, positive: int) -> dict[s
 def _class_bounds(outcome: _Outcome, ranking: Ranking, positive: int) -> dict[str, Any]:
     weights, totals = outcome.confusion, outcome.confusion.sum(axis=0)
     squares = np.nan_to_num(weights * ratio(outcome.squares, totals))
-    called, true = np.indices(weights.shape)
+    called, true = np.meshgrid(*map(np.arange, weights.shape), indexing="ij")
 
     def share(chosen: np.ndarray, among: np.ndarray) -> intervals.Bounds:
         return intervals.share_interval(weights[among], squares[among], chosen[among])

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dtree.native.jit import kernel
 
@@ -11,7 +12,7 @@ DECILES = 10
 
 
 def first_cells(
-    start: np.ndarray, rows: np.ndarray, weights: np.ndarray, most: np.ndarray, n_bins: np.ndarray
+    start: ArrayLike, rows: np.ndarray, weights: np.ndarray, most: ArrayLike, n_bins: ArrayLike
 ) -> np.ndarray:
     """A mask of the cells that begin a bin, other than each variable's first.
 

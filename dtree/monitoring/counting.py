@@ -119,7 +119,7 @@ class Counter:
             names, periods = periods_of(rows.chunk[self.by], self.period)
         self._check_size(len(names), n_groups)
         by_group = _sum_by(periods * n_groups + groups, sums, len(names) * n_groups)
-        bins = [np.empty((len(names), 0))]
+        bins: list[np.ndarray] = [np.empty((len(names), 0))]
         for place, size in enumerate(np.diff(self.totals.starts)):
             own = self.totals.bins_of(place, rows.chunk[self.totals.features[place].name])
             weights = np.bincount(periods * size + own, sums[:, WEIGHT], len(names) * size)

@@ -242,7 +242,7 @@ class Comparison:
         columns = dict(zip(names, [*new, *old], strict=True))
         columns["outside"] = (new[0] < old[1]) | (new[0] > old[2])
         # Newcombe's interval for the difference, widened by Bonferroni's rule for all segments.
-        z = -ndtri(_FALSE_CHANGES / 2 / max(np.count_nonzero(np.isfinite(new[0] - old[0])), 1))
+        z = -ndtri(_FALSE_CHANGES / 2 / max(int(np.isfinite(new[0] - old[0]).sum()), 1))
         new, old = outcome.estimate(sums, z), outcome.estimate(known, z)
         rose = new[0] - old[0] > np.hypot(new[0] - new[1], old[2] - old[0])
         fell = old[0] - new[0] > np.hypot(new[2] - new[0], old[0] - old[1])
@@ -251,7 +251,11 @@ class Comparison:
     def _period_line(self, drift: Drift, counts: Counts) -> dict[str, Any]:
         features = drift.features
         psi = features["psi"][features["used"] & ~features.index.isin(self.ignored)]
-        line = {"rows": drift.rows, "psi": drift.psi, "psi_by_chance": drift.psi_by_chance}
+        line: dict[str, Any] = {
+            "rows": drift.rows,
+            "psi": drift.psi,
+            "psi_by_chance": drift.psi_by_chance,
+        }
         line |= {"top_feature": psi.idxmax() if len(psi) else None, "top_feature_psi": psi.max()}
         if self.labelled:
             outcome, sums = self.outcome, counts.groups[:, LABELLED + 1 :]

@@ -67,7 +67,9 @@ class FeatureTotals:
     def of(cls, features: Sequence[Feature], cells: Cells, rows: float) -> Self:
         by_level = np.array([feature.is_category for feature in features])
         most = np.where(by_level, _MOST_LEVELS, _MOST_VALUES)
-        first = first_cells(cells.start, *cells.sums.T, most, DECILES * (1 + by_level))
+        first = first_cells(
+            cells.start, cells.sums[:, 0], cells.sums[:, 1], most, DECILES * (1 + by_level)
+        )
         owner = np.repeat(np.arange(len(features)), np.diff(cells.start))
         at, digits = np.flatnonzero(first), significant_digits(features)
         # As a split's threshold does, an edge lies between two values.

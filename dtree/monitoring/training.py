@@ -62,13 +62,14 @@ def feature_totals(
     sizes, arrays = np.diff(bins.start) - 1, [bins.low[valued], bins.high[valued], sums[valued]]
     for place, levels in zip(ranked, drawn.values, strict=True):  # These have no bins.
         known = levels >= 0
-        keys, cells = np.unique(levels[known], return_inverse=True)
-        own = np.column_stack([np.bincount(cells), np.bincount(cells, weights[known])])
+        keys, found = np.unique(levels[known], return_inverse=True)
+        own = np.column_stack([np.bincount(found), np.bincount(found, weights[known])])
         unknown[place] = np.count_nonzero(~known), weights[~known].sum()
         at, sizes[place] = offsets(sizes)[place], len(keys)
         added = keys, keys, own
         arrays = [np.insert(old, at, new, 0) for old, new in zip(arrays, added, strict=True)]
-    cells = Cells(offsets(sizes), *arrays, np.stack([unknown, 0 * unknown], axis=1))
+    low, high, sums = arrays
+    cells = Cells(offsets(sizes), low, high, sums, np.stack([unknown, 0 * unknown], axis=1))
     for place, n_missing in schema.missing_rows.items():
         if place in schema.ranked and place not in ranked:  # Of an id, only the gaps are kept.
             missing = n_missing / schema.n_used
