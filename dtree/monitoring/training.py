@@ -27,15 +27,16 @@ from dtree.tree.features import Feature
 from dtree.tree.keys import float_keys, key_floats
 from dtree.tree.tree import offsets
 
-# A PSI over ten bins of this many rows is off by about 0.0003.
-_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 2**15, 2000, 2**21
+# A sample is one row in 32, within these limits. A PSI over ten bins is off by about 9 / its rows.
+_MOST_ROWS, _USUAL_ROWS, _FEWEST_ROWS, _MOST_CELLS = 2**15, 2**13, 2000, 2**21
 # With fewer, the rates of a boosted model's own rows flatter it, and are no standard for others.
 _ROWS_FOR_A_LEAF = 100
 _MOST_NODES = 2**19  # Laid out for routing at a time.
 
 
-def _sample_size(n_columns: int) -> int:
-    return int(np.clip(_MOST_CELLS // max(n_columns, 1), _FEWEST_ROWS, _MOST_ROWS))
+def _sample_size(schema: Schema) -> int:
+    most = np.clip(_MOST_CELLS // len(schema.features), _FEWEST_ROWS, _MOST_ROWS)
+    return int(min(max(schema.n_rows // 32, _USUAL_ROWS), most))
 
 
 def _weights(drawn: Drawn, factors: np.ndarray | None) -> np.ndarray:
@@ -53,7 +54,7 @@ def feature_totals(
     """`features` are the model's, and `factors` multiply the weights of each class's rows."""
     schema, bins = dataset.schema, dataset.schema.bins
     ranked = [place for place in schema.ranked if features[place].levels]
-    drawn = draw_rows(dataset, _sample_size(len(features)), ranked)
+    drawn = draw_rows(dataset, _sample_size(schema), ranked)
     if not (weights := _weights(drawn, factors)).any():
         return None
     sums = np.zeros((len(bins.low), 2))
@@ -117,7 +118,7 @@ def _draw_chunk(dataset: Dataset, predictor: Predictor, n_rows: int) -> tuple[Dr
     schema, bins = dataset.schema, dataset.schema.bins
     known = {feature.name: place for place, feature in enumerate(schema.features)}
     places = [known[feature.name] for feature in predictor.used]
-    n_rows = min(n_rows, _sample_size(len(known)))
+    n_rows = min(n_rows, _sample_size(schema))
     drawn = draw_rows(dataset, n_rows, places * _has_raw(schema))
     columns, codes = list(drawn.values), drawn.encoded.codes
     for place in places[len(columns) :]:
@@ -147,7 +148,7 @@ def applied_weights(
 
 def _scored_rows(schema: Schema) -> int:
     """Scoring must stay a small part of a fit."""
-    return max(schema.n_used // 16, _FEWEST_ROWS)
+    return max(schema.n_used // 64, _FEWEST_ROWS)
 
 
 def _bands(
