@@ -67,3 +67,29 @@ def make_loans(n_rows: int = 1_000_000, seed: int = 0) -> pa.Table:
             "status": category(defaulted, ["repaid", "defaulted"]),
         }
     )
+
+
+def make_applicants(n_rows: int = 100_000, seed: int = 0) -> pa.Table:
+    """Invented applicants, whose risk follows a slanted line and a circle on the map.
+
+    It is high where debt is large for the income, and near a town. The target is `status`.
+
+    >>> make_applicants(100).num_rows
+    100
+    """
+    rng = np.random.default_rng(seed)
+    income = np.round(np.exp(10.9 + 0.5 * rng.normal(size=n_rows)), -2)
+    debt = np.round(income * rng.gamma(5, 0.04, n_rows), 2)
+    east, north = np.round(rng.uniform(0, [60, 40], (n_rows, 2)), 2).T
+    stretched, in_town = debt - 0.27 * income >= -900, np.hypot(east - 31, north - 18) < 11
+    defaulted = rng.random(n_rows) < np.where(stretched, 0.8, np.where(in_town, 0.65, 0.04))
+    return pa.table(
+        {
+            "age": rng.integers(18, 80, n_rows),
+            "income": income,
+            "debt": debt,
+            "east": east,
+            "north": north,
+            "status": np.where(defaulted, "defaulted", "repaid"),
+        }
+    )

@@ -11,7 +11,7 @@ import dtree
 ROOT = Path(dtree.__file__).parent
 LAYERS = [
     "native", "tree", "data", "engine", "histogram", "criteria", "splits", "grow", "derive",
-    "predict", "losses pruning evaluation", "ensemble", "report export editor explain",
+    "sketch", "predict", "losses pruning evaluation", "ensemble", "report export editor explain",
     "estimators", "cli",
 ]  # fmt: skip
 

@@ -9,11 +9,13 @@ import pyarrow.parquet as pq
 
 import dtree
 from dtree.cli.options import reads_data
-from dtree.datasets import make_loans
+from dtree.datasets import make_applicants, make_loans
 from dtree.tree.atomic import replacing
 
 _TABLES = ("loans.parquet", "holdout.parquet")
 _MARK = {b"dtree": b"demo"}
+_MOST_APPLICANTS, _GREEDY_LEAVES = 100_000, (4, 8, 16, 32, 64, 128, 256, 512)
+_NEARLY = 0.01  # In accuracy.
 
 
 def _check_folder(folder: Path) -> None:
@@ -33,6 +35,30 @@ def _is_marked(path: Path) -> bool:
         return False
 
 
+def _compare_small_tree(n_rows: int) -> None:
+    """A tree of three leaves, and the smallest greedy tree that does about as well."""
+    rows, held_out = make_applicants(n_rows), make_applicants(n_rows, seed=1)
+    small = dtree.DecisionTreeClassifier(
+        max_leaf_nodes=3, max_terms=2, distance_features=["east", "north"], n_candidates=8
+    ).fit(rows, "status")
+    goal = small.evaluate(held_out, "status").accuracy
+    click.echo(
+        f"On {n_rows:,} synthetic applicants, linear and distance splits reach a held-out accuracy "
+        f"of {goal:.1%}:\n\n{small.to_text()}\n"
+    )
+    for n_leaves in _GREEDY_LEAVES:
+        greedy = dtree.DecisionTreeClassifier(
+            max_leaf_nodes=n_leaves, max_depth=None, min_samples_leaf=10
+        )
+        accuracy = greedy.fit(rows, "status").evaluate(held_out, "status").accuracy
+        if accuracy >= goal - _NEARLY:
+            break
+    click.echo(
+        f"A greedy tree on single columns reaches {accuracy:.1%} with {greedy.get_n_leaves()} "
+        f"leaves. It begins:\n\n{greedy.to_text(max_depth=2)}\n"
+    )
+
+
 @click.command()
 @click.option("--rows", type=click.IntRange(1000), default=1_000_000, show_default=True)
 @click.option(
@@ -46,6 +72,7 @@ def _is_marked(path: Path) -> bool:
 def command(rows: int, folder: Path, storage_options: dict[str, Any] | None) -> None:
     """Write a synthetic table of loans, fit a tree, score it on held-out rows and report."""
     _check_folder(folder)
+    _compare_small_tree(min(rows, _MOST_APPLICANTS))
     folder.mkdir(parents=True, exist_ok=True)
     training, held_out = folder / "loans.parquet", make_loans(rows // 5, seed=1)
     for name, table in zip(_TABLES, (make_loans(rows), held_out), strict=True):

@@ -152,7 +152,7 @@ def command(
     check_output(output, "model")
     given = {
         name: parse_names(text)
-        if name in ("features", "categorical_features", "exclude")
+        if name in ("features", "categorical_features", "exclude", "distance_features")
         else parse_value(text)
         for name, text in typed.items()
         if text is not None

@@ -1,38 +1,28 @@
 """Points the engine's split search at one node, and at chosen features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from dtree.data.levels import MAX_LEVELS
-from dtree.data.schema import Schema
 from dtree.editor import surgery
 from dtree.editor.node_counts import without_codes
 from dtree.editor.scoring import score_splits
 from dtree.editor.surgery import Split
 from dtree.grow.level_wise.frontier import Frontier
+from dtree.grow.level_wise.guided import Restricted
 from dtree.grow.level_wise.moving import Moves, plan_moves
 from dtree.grow.level_wise.search import LevelSearch
 from dtree.grow.plan import Plan, Searcher
 from dtree.histogram.layout import decode
-from dtree.splits.search import Search, Splits
+from dtree.splits.search import Splits
 from dtree.splits.surrogates import keep_surrogates
 from dtree.tree.features import Feature
 from dtree.tree.keys import midpoints, significant_digits
 from dtree.tree.level_sets import with_level_sets
 from dtree.tree.recipes import Lookup
 from dtree.tree.tree import STAY, Tree, offsets, runs
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Restricted(Searcher):
-    features: Sequence[int]
-
-    def start(self, schema: Schema, histograms: np.ndarray) -> Search:
-        search = super().start(schema, histograms)
-        search.order = np.tile(self.features, (len(histograms), 1))
-        return search
 
 
 def restricted(plan: Plan, features: Sequence[int] | None) -> Plan:
@@ -55,7 +45,7 @@ def restricted(plan: Plan, features: Sequence[int] | None) -> Plan:
     def only(searcher: Searcher, features: list[int]) -> Searcher:
         # A draw of some features would be from the first ones, not from these.
         settings = searcher.settings.replace(max_features=len(schema.features))
-        return _Restricted(searcher.layout, settings, features=sorted(features))
+        return Restricted(searcher.layout, settings, features=sorted(features))
 
     surrogate = plan.surrogate and only(plan.surrogate, usual)
     return replace(plan, primary=only(plan.primary, chosen), surrogate=surrogate)

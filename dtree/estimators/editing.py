@@ -21,6 +21,7 @@ from dtree.engine.loading import load
 from dtree.engine.progress import reporting
 from dtree.estimators.labels import as_column
 from dtree.estimators.parameters import HELD_OUT
+from dtree.estimators.sketching import GREEDY
 from dtree.grow.plan import Sample
 from dtree.predict.classes import as_feature
 from dtree.pruning.folds import Fold, Training, validation_fold
@@ -108,7 +109,7 @@ def _bare_root(
     storage_options: Any,
 ) -> Any:
     """The model as if its fit had made no split."""
-    brief = {"max_depth": 1, "cp": None, "pruning": None}
+    brief = {"max_depth": 1, "cp": None, "pruning": None, **GREEDY}
     stump = model._with_state().set_params(**_known_to(model, brief))
     if isinstance(validation, str) and not hasattr(model, "validation") and model.features is None:
         raise ValueError(f"Give the model's features, so that {validation!r} is not one of them.")
@@ -195,7 +196,8 @@ def _editing_rules(
     allowed = [name for name in _LIMITS if name in model.get_params(deep=False)]
     if unknown := [name for name in limits if name not in allowed]:
         raise TypeError(f"A step cannot set {unknown[0]}. It can set {', '.join(allowed)}.")
-    model = model._with_state().set_params(**limits)
+    # A step grows greedily, on the columns and on the terms that the tree has.
+    model = model._with_state().set_params(**limits, **_known_to(model, GREEDY))
     model._check_parameters()
     return model._weighing(dataset, model._settings(dataset), sample)
 

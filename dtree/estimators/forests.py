@@ -13,6 +13,7 @@ import dtree
 from dtree.data.objective import Objective
 from dtree.data.sources.roles import Roles
 from dtree.derive.preparing import prepare
+from dtree.derive.stage import Derived
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.ensemble.forest.bootstrap import Bootstrap, class_strides, draw_samples
@@ -33,11 +34,13 @@ from dtree.estimators.parameters import (
     param,
 )
 from dtree.estimators.single import SingleTree
+from dtree.estimators.sketching import asked_for, find_freedom
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
 from dtree.grow.trees import grow
 from dtree.predict.predictor import Predictor
+from dtree.sketch.growing import with_pooled_terms
 from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.level_sets import with_level_sets
@@ -134,14 +137,18 @@ class Forest(Ensemble):
             )
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
-        return {"keep_raw": True} if self.oob_score or self._objective.uses_medians else {}
+        raw = {"keep_raw": True} if self.oob_score or self._objective.uses_medians else {}
+        return super()._request_options(roles) | raw
 
     def _fit(self, dataset: Dataset, progress: Progress) -> None:
-        table = prepare(dataset, Sample(self._seed()), for_ensemble=True)
+        table = self._prepare(dataset, progress)
         chosen = self._chosen_for(table.dataset)
         chosen._fit_trees(table.dataset, progress)
         self._set_state(chosen._state())
         self._restore(table)
+
+    def _prepare(self, dataset: Dataset, progress: Progress) -> Derived:
+        return prepare(dataset, Sample(self._seed()), for_ensemble=True)
 
     def _chosen_for(self, dataset: Dataset) -> Self:
         """This forest with values in place of "auto", as far as they precede growth."""
@@ -311,6 +318,11 @@ class Bagging(Forest):
             if unknown not in _MOOT:
                 raise ValueError(f"{unknown} does not apply to a {name}.")
         self._new_member()._check_parameters()
+        for unshared in asked_for(template, terms_only=True):
+            raise ValueError(
+                f"Bagged trees cannot share the terms of {unshared}. Use a random forest, with "
+                "max_features=None."
+            )
 
     def _fit_once(self, *arguments: Any) -> None:  # type: ignore[override]
         # This is a copy that `fit` made. It reads the data as its trees would.
@@ -379,6 +391,13 @@ class RandomForest(Forest, Growth):
     @property
     def _is_sized(self) -> bool:
         return self.max_depth is not None or self.max_leaf_nodes is not None
+
+    def _prepare(self, dataset: Dataset, progress: Progress) -> Derived:
+        table = super()._prepare(dataset, progress)
+        if (freedom := find_freedom(self, dataset.schema)) is None:
+            return table
+        settings = self._chosen_for(table.dataset)._settings(table.dataset)
+        return with_pooled_terms(table, settings, self._seed(), freedom, progress)
 
     def _chosen_for(self, dataset: Dataset) -> Self:
         return self._choose(usual_parameters(dataset.schema, self._is_sized))

@@ -20,6 +20,7 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
+from dtree.estimators.sketching import SPACES, asked_for, check_sketching, named_spaces
 from dtree.grow.kinds.absolute import with_median_search
 from dtree.grow.kinds.multiway import with_multiway_search
 from dtree.grow.plan import Sample
@@ -68,6 +69,16 @@ class Growth(Model):
         integer(1) | FRACTION | one_of("sqrt", "log2") | NONE,
         "How many features, drawn at random, each node tries; by default, all.",
     )
+    max_terms: int = param(
+        1, integer(1, 3), "The most numeric columns in a split such as debt - 0.27 × income < -900."
+    )
+    distance_features: Any = param(
+        None,
+        SPACES | NONE,
+        "Lists of numeric columns, in each of which a split may ask whether a row is within a "
+        "distance of a point. A dict gives each column's scale. A latitude and a longitude are "
+        "read in kilometres.",
+    )
     max_surrogates: int = param(5, integer(0, 100), "With missing='surrogate', the most per node.")
     max_branches: int = param(2, integer(2, 100), "The most branches of a split.")
     exhaustive_limit: int = param(
@@ -88,6 +99,7 @@ class Growth(Model):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        check_sketching(self)
         if self.max_branches > 2 and self.missing == "surrogate":
             raise ValueError(
                 "Surrogates imitate two-way splits. Use max_branches=2, or change missing."
@@ -103,8 +115,9 @@ class Growth(Model):
             )
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
-        medians = {"keep_raw": True} if self._objective.uses_medians else {}
-        return super()._request_options(roles) | medians
+        self._spaces = named_spaces(self, roles)
+        raw = {"keep_raw": True} if self._objective.uses_medians or asked_for(self) else {}
+        return super()._request_options(roles) | raw
 
     def _depth(self) -> int | None:
         return self.max_depth

@@ -26,6 +26,9 @@ _NEWER_PARAMETERS = (
     "quantile",
     "exposure",
     "prior_events",
+    "max_terms",
+    "distance_features",
+    "n_candidates",
 )
 
 

@@ -24,6 +24,7 @@ from dtree.estimators.parameters import (
     param,
 )
 from dtree.estimators.single import SingleTree
+from dtree.estimators.sketching import find_freedom
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
@@ -52,6 +53,11 @@ class DecisionTree(Growth, SingleTree):
         "The most splits from the root to a leaf. With 'auto', held-out rows choose the tree's "
         "size, unless max_leaf_nodes, cp, ccp_alpha, cv, validation or pruning is given: "
         "then it is 10.",
+    )
+    n_candidates: int = param(
+        1,
+        integer(1, 256),
+        "The splits tried at a node, each judged by the best tree under it. 1 is greedy.",
     )
     shrinkage: Any = param(
         "auto",
@@ -161,7 +167,8 @@ class DecisionTree(Growth, SingleTree):
         shrinkage = (None if chosen else 0.0) if self.shrinkage == "auto" else float(self.shrinkage)
         rules = self.cp, self.ccp_alpha, self.cv, self.validation, self._pruning, shrinkage
         assess = self._with_state(**state)._assess
-        fitted = Validator(dataset, settings_for, assess, progress, *rules).fit(samples)
+        freedom = find_freedom(self, dataset.schema)
+        fitted = Validator(dataset, settings_for, assess, progress, *rules, freedom).fit(samples)
         return [
             state
             | {name: value for name, value in own.tree.state().items() if value is not None}

@@ -87,6 +87,8 @@ def _derived(op: Builder, index: int, feature: Feature, inputs: dict[int, Input]
     dtype = np.dtype(np.float64 if recipe.is_float else np.int64)
 
     def step(sign: str, left: Any, right: Any) -> str:
+        if sign == "root":
+            return op("Sqrt", left)
         if sign == "//":  # Div rounds toward zero.
             return op("Div", op("Sub", left, op("Mod", left, right)), right)
         return op({"+": "Add", "-": "Sub", "*": "Mul", "%": "Mod"}[sign], left, right)

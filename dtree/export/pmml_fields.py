@@ -99,6 +99,8 @@ def derived_field(feature: Feature, features: Sequence[Feature]) -> Element:
         recipe, sources = replace(recipe, ticks=ticks), [count]
 
     def step(sign: str, left: Any, right: Any) -> Element:
+        if sign == "root":
+            return apply("sqrt", left)
         if sign == "//":
             return apply("floor", apply("/", left, right))
         return apply("modulo" if sign == "%" else sign, left, right)

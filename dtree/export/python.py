@@ -125,7 +125,9 @@ def _derived(predictor: Predictor) -> list[str]:
             recipe.formula,
             lambda place: held.format(features[recipe.sources[place]].name),
             _literal,
-            lambda sign, left, right: f"({left} {sign} {right})",
+            lambda sign, left, right: (
+                f"math.sqrt{left}" if sign == "root" else f"({left} {sign} {right})"
+            ),
         )
 
     used = [features[i] for i in used_features(predictor.trees)]

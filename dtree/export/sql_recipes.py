@@ -41,7 +41,7 @@ def recipe_sql(dialect: Dialect, recipe: Recipe, features: Sequence[Feature]) ->
         recipe.formula,
         lambda place: dialect.as_double(dialect.column(sources[place])),
         dialect.number,
-        lambda sign, left, right: f"({left} {sign} {right})",
+        lambda sign, left, right: f"SQRT{left}" if sign == "root" else f"({left} {sign} {right})",
     )
 
 

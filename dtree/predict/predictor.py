@@ -135,18 +135,24 @@ class Predictor:
                 conformed[i] = _conformed(chunk[features[i].name], features[i])
             return conformed[i]
 
+        def number(i: int) -> np.ndarray:
+            """Floats keep all their digits, whatever type the feature was fitted on."""
+            column = as_values(chunk[features[i].name], features[i])
+            if column.feature.kind == "float":
+                return column.values
+            return conform(column, features[i], lossless=False)
+
         for i in self._used:
             feature = features[i]
             whole = feature.kind in ("integer", "boolean") and not feature.unit
-            if feature.recipe:
-                columns.append(feature.recipe.values(list(map(held, feature.recipe.sources))))
+            if recipe := feature.recipe:
+                sources = map(number if recipe.is_float else held, recipe.sources)
+                columns.append(recipe.values(list(sources)))
             elif not (whole or feature.kind == "float"):
                 columns.append(held(i))
-            elif (column := as_values(chunk[feature.name], feature)).feature.kind == "float":
-                columns.append(column.values)
-                as_floats += [i] * whole
             else:
-                columns.append(conform(column, feature, lossless=False))
+                columns.append(values := number(i))
+                as_floats += [i] * (whole and values.dtype.kind == "f")
         if (router := self._routers.get(key := tuple(as_floats))) is None:
             if len(self._routers) >= _ROUTERS_KEPT:
                 self._routers.clear()

@@ -36,6 +36,8 @@ from dtree.pruning.measures import RISK, Assessor
 from dtree.pruning.prunable import Prunable
 from dtree.pruning.shrinking import best_shrinkage, least_shrinkage
 from dtree.pruning.statistics import Statistics
+from dtree.sketch.candidates import Freedom
+from dtree.sketch.growing import grow_sketched, without_unused_terms
 from dtree.splits.settings import Settings
 from dtree.tree.level_sets import with_level_sets
 from dtree.tree.tree import Tree
@@ -72,6 +74,7 @@ class Validator:
     validation: Any
     pruning: str | None
     shrinkage: float | None  # None to choose it with the size.
+    freedom: Freedom | None  # None for greedy splits on single features.
 
     def fit(self, samples: Sequence[Sample]) -> list[Fitted]:
         if self.validation is not None:
@@ -93,19 +96,25 @@ class Validator:
         ]
 
     def _grow(self, table: Derived, samples: Sequence[Sample], **changes: Any) -> list[_Grown]:
-        trees = grow(
-            table.dataset, self.settings(table.dataset).replace(**changes), samples, self.progress
-        )
+        settings, freedom = self.settings(table.dataset).replace(**changes), self.freedom
+        if freedom is None:
+            grown = [(own, table) for own in grow(table.dataset, settings, samples, self.progress)]
+        else:
+            sizing = self.pruning == "size"
+            grown = [
+                grow_sketched(table, settings, own, freedom, self.progress, chooses_size=sizing)
+                for own in samples
+            ]
         assess = partial(self.assess, shrinkage=self.shrinkage or 0.0)
         return [
-            _Grown(Prunable(assess, tree, self.cp), table, own)
-            for tree, own in zip(trees, samples, strict=True)
+            _Grown(Prunable(assess, tree, self.cp), its_table, own)
+            for (tree, its_table), own in zip(grown, samples, strict=True)
         ]
 
     def _grow_apart(self, parts: Sequence[Training], **changes: Any) -> Iterator[list[_Grown]]:
-        """The trees of each derived table. Ranks come from the rows that a tree trains on alone."""
+        """The trees of each derived table. Ranks and terms come from a tree's own rows alone."""
         apart = any(self.dataset.schema.features[i].levels for i in self.dataset.schema.ranked)
-        for some in [[part] for part in parts] if apart else [parts]:
+        for some in [[part] for part in parts] if apart or self.freedom else [parts]:
             counted = Training(some[0].seed, fold=some[0].fold)
             yield self._grow(prepare(self.dataset, counted), some, **changes)
 
@@ -162,7 +171,8 @@ class Validator:
         parts = [Training(sample.seed, sample, fold) for fold in folds]
         # On a small table competitors are exact, which is dear, and there are no passes to share.
         # On a large one, ranks lose next to nothing by leaving out the few rows that test the size.
-        if not schema.is_small and (not schema.ranked or (sizing and is_sparing(folds[0]))):
+        together = not schema.ranked or (sizing and is_sparing(folds[0]))
+        if together and not (schema.is_small or self.freedom):
             table = prepare(
                 self.dataset,
                 Sample(sample.seed)
@@ -234,5 +244,7 @@ def _cuts_perfectly(tree: Tree) -> bool:
 
 
 def _finished(grown: _Grown, tree: Prunable, shrinkage: float) -> Fitted:
-    restored = replace(tree, tree=with_level_sets(grown.table.restore(tree.tree)))
+    restored = replace(
+        tree, tree=without_unused_terms(with_level_sets(grown.table.restore(tree.tree)))
+    )
     return Fitted(restored, shrinkage, grown.table.set_aside)

@@ -18,6 +18,7 @@ from dtree.tree.branches import (
 )
 from dtree.tree.features import UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import key_floats
+from dtree.tree.terms import Distance, Term
 from dtree.tree.tree import HALF, INCLUSIVE, SPREAD, STAY, Tree
 
 _PLAIN = re.compile(r"[\w.+/&%$#@:'-]+( [\w.+/&%$#@:'-]+)*")
@@ -30,6 +31,11 @@ def quoted(text: Any) -> str:
         return str(text)
     reserved = re.search(r"\b(and|or|missing)\b", text)
     return text if _PLAIN.fullmatch(text) and not reserved else repr(text)
+
+
+def name_text(feature: Feature) -> str:
+    """A term's name has its columns' quoted already."""
+    return feature.name if isinstance(feature.recipe, Term) else quoted(feature.name)
 
 
 def threshold_text(feature: Feature, key: int, half: bool) -> str:
@@ -80,7 +86,7 @@ def levels_text(
     feature: Feature, levels: Sequence[Any], negated: bool = False, most: int | None = None
 ) -> str:
     """That a category has one of these levels, or none. Those past `most` are only counted."""
-    name = quoted(feature.name)
+    name = name_text(feature)
     if len(levels) == 1:
         return f"{name} {'!=' if negated else '='} {quoted(levels[0])}"
     if feature.commonest and len(levels) > _LONG_SET:
@@ -97,7 +103,13 @@ def range_text(feature: Feature, span: Range) -> str:
     def bound(cut: Cut) -> str:
         return threshold_text(feature, cut.key - (cut.tag == INCLUSIVE), cut.tag == HALF)
 
-    name, (low, high) = quoted(feature.name), span
+    name, (low, high) = name_text(feature), span
+    if isinstance(feature.recipe, Distance) and (low is None) != (high is None):
+        unit, point = " km" * feature.recipe.in_km, name.split(" from ", 1)[1]
+        if high and high.tag != INCLUSIVE:
+            return f"within {bound(high)}{unit} of {point}"
+        if low and low.tag != INCLUSIVE:
+            return f"at least {bound(low)}{unit} from {point}"
     if high is None:
         if low is None:
             return f"{name} is not missing"
@@ -140,7 +152,7 @@ def unknown_text(tree: Tree, split: np.void) -> str:
 def branch_conditions(tree: Tree, node: int, most_levels: int | None = None) -> list[str]:
     """The condition that leads to each child of an inner node."""
     split, *surrogates = routing_splits(tree, node)
-    name, unknown = quoted(tree.features[split["feature"]].name), unknown_text(tree, split)
+    name, unknown = name_text(tree.features[split["feature"]]), unknown_text(tree, split)
     return [
         f"{name} is {unknown}"
         if condition is None
@@ -168,7 +180,7 @@ def missing_rule(tree: Tree, node: int, most_levels: int | None = None) -> list[
         for surrogate in surrogates
     ]
     first, *rest = [*steps, fallback]
-    name = quoted(tree.features[split["feature"]].name)
+    name = name_text(tree.features[split["feature"]])
     return [
         f"if {name} is {unknown_text(tree, split)}: {first}",
         *(f"  else: {step}" for step in rest),
@@ -177,7 +189,7 @@ def missing_rule(tree: Tree, node: int, most_levels: int | None = None) -> list[
 
 def pooling_notes(tree: Tree) -> list[str]:
     return [
-        f"{quoted(feature.name)}: levels too rare to learn from ({feature.pooled_rows:,} rows) "
+        f"{name_text(feature)}: levels too rare to learn from ({feature.pooled_rows:,} rows) "
         "are pooled, and routed as missing."
         for feature in tree.features
         if feature.pooled_rows

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtree.report.cards import Card, Deck, class_name, tint, visible_nodes
-from dtree.report.conditions import branch_levels, branch_texts, missing_rule, quoted
+from dtree.report.conditions import branch_levels, branch_texts, missing_rule, name_text
 from dtree.report.drawing import Box, Drawing, Group, Words, draw_tree, text_width
 from dtree.report.rates import own_rates
 from dtree.report.rules import tree_rules
@@ -82,7 +82,7 @@ def _terms(tree: Tree, node: int, condition: str) -> list[str]:
     if has_levels(feature):
         values = list(map(str, branch_levels(tree, split, parent)[tree.branch[node]]))
     else:
-        bounds = branch_texts(tree, split)[tree.branch[node]].split(quoted(feature.name), 1)
+        bounds = branch_texts(tree, split)[tree.branch[node]].split(name_text(feature), 1)
         values = [bound.strip("<>= ") for bound in bounds if "missing" not in bound]
     is_missing = split["missing"] == tree.branch[node] and "missing" in condition
     return [feature.name, *filter(None, values), *["missing"] * bool(is_missing)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dtree.predict.predictor import Predictor
-from dtree.report.conditions import levels_text, missing_rule, pooling_notes, quoted, range_text
+from dtree.report.conditions import levels_text, missing_rule, name_text, pooling_notes, range_text
 from dtree.report.rates import own_rates, reweighting, weighting_notes
 from dtree.report.text import outcome_text
 from dtree.tree.branches import (
@@ -112,7 +112,7 @@ class _Allowed:
                 return [levels_text(feature, shut_out, negated=True), "missing"]
         found += [levels_text(feature, own) + proviso for proviso, own in groups.items()]
         if self.missing is not None:
-            subject = "missing" if found else f"{quoted(feature.name)} is missing"
+            subject = "missing" if found else f"{name_text(feature)} is missing"
             found.append(subject + _proviso_text(self.missing))
         return found
 

@@ -20,10 +20,12 @@ from dtree.tree.atomic import replacing
 from dtree.tree.checking import ARRAY_TYPES, check_feature, check_recipes, check_tree, require
 from dtree.tree.features import Feature
 from dtree.tree.labels import describe_label, plain_labels, rebuild_label, typed_array
-from dtree.tree.recipes import RECIPES
+from dtree.tree.recipes import DatePart, Lookup
+from dtree.tree.terms import Distance, Linear
 from dtree.tree.tree import SPLIT, Tree
 
 FORMAT_VERSION = 2
+_RECIPES = {kind.__name__: kind for kind in (Lookup, DatePart, Linear, Distance)}
 _FORMAT_1_FIELDS = ("name", "kind", "unit", "zoned", "levels", "pooled_rows")  # Of a feature.
 MAX_MODEL_BYTES = 16 * 2**30  # Of arrays, once decompressed.
 _NUMBER_TYPES = {f"<{kind}{size}" for kind in "iuf" for size in (2, 4, 8)} | {"|i1", "|u1", "|b1"}
@@ -135,7 +137,7 @@ def _feature(fields: dict[str, Any]) -> Feature:
     if "recipe" in fields:
         name, own = fields["recipe"]
         own = {key: tuple(item) if isinstance(item, list) else item for key, item in own.items()}
-        fields = fields | {"recipe": RECIPES[name](**own)}
+        fields = fields | {"recipe": _RECIPES[name](**own)}
     feature = Feature(
         **fields | {k: tuple(fields[k]) for k in fields.keys() & {"levels", "commonest"}}
     )

@@ -2,17 +2,21 @@
 
 import operator
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
 
-# "//" and "%" round down, as Python's do, and take integers and a positive constant.
-OPERATORS = {
+# "//" and "%" round down, as Python's do, and take integers and a positive constant. "root"
+# takes a double and 2.
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
     "//": operator.floordiv,
     "%": operator.mod,
+    "root": lambda square, _: np.sqrt(square),
 }
 
 

@@ -109,6 +109,3 @@ class DatePart(Recipe):
 
 def ticks_per_day(feature: Any) -> int:
     return {"": 1, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}[feature.unit]
-
-
-RECIPES: dict[str, type[Recipe]] = {"Lookup": Lookup, "DatePart": DatePart}

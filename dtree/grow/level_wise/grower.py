@@ -35,10 +35,10 @@ from dtree.tree.tree import HEAVIEST, SPREAD, STAY, offsets, runs
 def grow_levels(
     dataset: Dataset, plan: Plan, samples: Sequence[Sample], progress: Progress
 ) -> Grown:
-    return dataset.with_recovery(lambda: _LevelGrower(dataset, plan, samples).grow(progress))
+    return dataset.with_recovery(lambda: LevelGrower(dataset, plan, samples).grow(progress))
 
 
-class _LevelGrower:
+class LevelGrower:
     def __init__(self, dataset: Dataset, plan: Plan, samples: Sequence[Sample]) -> None:
         self.plan = plan
         self.frontier = Frontier(dataset, plan, samples)
@@ -96,7 +96,7 @@ class _LevelGrower:
             ids = self.ids[places]
             nodes.items["first_split"][ids] = first + offsets(answer.n_splits)[:-1]
             nodes.items["n_splits"][ids] = answer.n_splits
-            _drop_weak_splits(nodes, ids)
+            drop_weak_splits(nodes, ids)
 
     def _moves(self, waiting: np.ndarray, primaries_only: bool = False) -> tuple[Moves, np.ndarray]:
         """The frontier's splits, to send to the threads, and their numbers here."""
@@ -179,7 +179,7 @@ def _can_split_each(nodes: Nodes, ids: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _drop_weak_splits(nodes: Nodes, ids: np.ndarray) -> None:
+def drop_weak_splits(nodes: Nodes, ids: np.ndarray) -> None:
     for node in ids:
         item = nodes.items[node]
         if item.n_splits and not gains_enough(nodes, node, nodes.splits.items[item.first_split]):

@@ -1,0 +1,1 @@
+"""Finds a tree's shape and its linear and distance terms on a sample, to guide its growth."""
