@@ -46,6 +46,9 @@ MODELS = [
     dtree.DecisionTreeRegressor(criterion="absolute_error", missing="majority"),
     dtree.DecisionTreeRegressor(missing="impute"),
     dtree.DecisionTreeClassifier(missing="drop"),
+    dtree.DecisionTreeRegressor(criterion="poisson", exposure="years"),
+    dtree.DecisionTreeRegressor(criterion="quantile", quantile=0.8),
+    dtree.DecisionTreeRegressor(monotonic_cst={"smooth": 1}),
     dtree.C45Classifier(),
 ]
 
@@ -63,6 +66,8 @@ def test_every_kind_of_column_is_charted_previewed_and_split(model):
         flag=steps > 3,
         grade=pd.cut(steps, 4, labels=list("DCBA")),
         huge=np.uint64(2**63) + steps.abs().astype(np.uint64),
+        years=rng.uniform(0.5, 2, len(rows)),
+        y=rows["y"].abs(),
         w=rng.integers(1, 4, len(rows)),
     )
     editor = model.edit(rows, "y", "w", validation=0.3)

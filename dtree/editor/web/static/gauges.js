@@ -40,7 +40,7 @@ export function gauges(app) {
     const sides = ["train", "validation"].filter((side) => view.scores[0][side]);
     const cell = (score, [now, start]) => {
       const change = now - start, same = now == null || start == null || Math.abs(change) <= 1e-9 * Math.abs(start);
-      const size = Math.abs(now) >= 10 ? number(now) : Math.abs(now) < 0.01 && score.better < 0 ? number(now, 2) : now?.toFixed(3);
+      const size = Math.abs(now) >= 10 ? number(now) : Math.abs(now) < 0.01 && score.better < 0 ? number(now, 2) : now?.toFixed(3).replace("-0.000", "0.000");
       return [h("td", null, now == null ? "–" : size),
         h("td", { class: `change ${change * score.better > 0 ? "better" : "worse"}`, title: `At the start: ${number(start)}` },
           !same && `${change > 0 ? "+" : "−"}${Math.abs(change) < 0.001 ? "0.000" : Math.abs(change) < 1 ? Math.abs(change).toFixed(3) : number(Math.abs(change), 3)}`)];

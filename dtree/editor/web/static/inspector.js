@@ -110,7 +110,7 @@ export function inspector(app) {
     const editor = (rule.groups ? groupsEditor : cutsEditor)(app, chart, own);
 
     function drawOptions() {
-      const ways = [[null, "as the model says"], ["best", "to the best branch"], ["majority", "to the largest branch"], ["own", "to their own branch"],
+      const ways = [[null, "as in a fit"], ["best", "to the best branch"], ["majority", "to the largest branch"], ["own", "to their own branch"],
         ...Array.from({ length: Math.min(size(own.rule), 50) }, (_, i) => [i, `to branch ${i + 1}`]), ["stop", "nowhere: stop here"],
         ...(app.view.spreads ? [["fractional", "to all, in shares"]] : [])];
       const sizes = [[0, "Find best…"], ...(app.view.multiway ? [2, 3, 4, 5, 6, 8].map((n) => [n, `${n > 2 ? "up to " : ""}${n} branches`]) : [[null, "rule"]])];
