@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_tree, awkward_table
+from helpers import assert_same_tree, awkward_table, engine_path
 
 import dtree
 from dtree.editor.web.workbench import Workbench
@@ -72,9 +72,10 @@ def test_every_kind_of_column_is_charted_previewed_and_split(model):
     )
     editor = model.edit(rows, "y", "w", validation=0.3)
     workbench = Workbench(editor)
-    for listed in ask(workbench, "candidates", logworth=True)["candidates"]:
+    logworth = ask(workbench, "view")["rankings"][0][0]
+    for listed in ask(workbench, "candidates", logworth=logworth)["candidates"]:
         feature = listed["feature"]
-        found = ask(workbench, "feature", feature=feature, logworth=True)
+        found = ask(workbench, "feature", feature=feature, logworth=logworth)
         chart, rule = found["chart"], found["rule"]
         assert sum(chart["rows"]) == editor.nodes()["rows"][0]
         for _, text in chart.get("stops", [])[::20]:
@@ -92,6 +93,19 @@ def test_every_kind_of_column_is_charted_previewed_and_split(model):
     assert_same_tree(
         scope["replay"](model.edit(rows, "y", "w", validation=0.3)).model, editor.model
     )
+
+
+def test_a_cluster_gives_the_page_the_same_answers(client, tmp_path):
+    ROWS.to_parquet(tmp_path / "rows.parquet", row_group_size=300)
+    model, answers = dtree.DecisionTreeClassifier(max_depth=3, missing="fractional"), []
+    model.fit(ROWS, "y")
+    for rows in (ROWS, tmp_path / "rows.parquet"):
+        with engine_path("levels"):
+            workbench = Workbench(model.edit(rows, "y", validation=0.3))
+            rule = {"cuts": ["0.5"], "missing": None}
+            step = ask(workbench, "step", step="apply", id=1, feature="tails", rule=rule)
+            answers.append([step, ask(workbench, "feature", id=1, feature="colour")])
+    assert answers[0] == answers[1] and not workbench.editor._session.dataset.runner.is_local
 
 
 def test_a_stale_failed_or_cancelled_step_changes_nothing(monkeypatch):

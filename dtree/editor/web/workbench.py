@@ -148,6 +148,9 @@ class Workbench:
                 folded |= seen.folded_at_first(top)
         folded -= set(ids[seen.ancestors(node)].tolist())
         classes, settings = seen.found.assessor.predictor.classes, editor._session.defaults
+        # A test of means would ignore a deviance's exposures and spread.
+        rankings = [] if editor._session.plan.layout.power else [(True, "logworth")]
+        rankings += [(False, model.criterion)] * (settings.criterion.ranking != LOGWORTH)
         sql = [name for name in _SQL if classes is not None or "probability" not in name]
         return seen.summary | {
             "revision": self.revision,
@@ -158,7 +161,7 @@ class Workbench:
             "target": model.target_name_,
             "classes": None if classes is None else list(map(str, classes)),
             "positive": seen.positive,
-            "criterion": "logworth" if settings.criterion.ranking == LOGWORTH else model.criterion,
+            "rankings": rankings,
             "spreads": editor._session.plan.spreads,
             "multiway": "max_branches" in model._parameters
             and model.missing != "surrogate"

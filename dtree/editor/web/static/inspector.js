@@ -12,7 +12,7 @@ export function inspector(app) {
   const branches = h("div", { class: "branches" }), foot = h("div", { class: "row" });
   const body = h("div", { class: "body" }, h("div", { class: "row" }, h("h2", { class: "grow" }, "Split on"), filter, ranking), list, shaping);
   const element = h("aside", { "aria-label": "Node" }, head, body, h("div", { class: "apply" }, branches, foot));
-  let card, subject, candidates = [], present, feature, logworth = true, draft = null;
+  let card, subject, candidates = [], present, feature, logworth, draft = null;
 
   function drawHead() {
     const { path, mix, missing } = app.view.details;
@@ -151,7 +151,8 @@ export function inspector(app) {
     card = view.cards.find((own) => own.id === view.id);
     drawHead();
     if (now === subject && !anew) return;
-    const ways = [[true, "by logworth"], ...(view.criterion === "logworth" ? [] : [[false, `by ${view.criterion.replace("_", " ")}`]])];
+    const ways = view.rankings.map(([way, name]) => [way, `by ${name.replace("_", " ")}`]);
+    logworth ??= ways[0][0];
     put(ranking, select("Rank features", ways, logworth, (way) => ((logworth = way), draw(true))));
     [subject, draft, element.ariaBusy] = [now, null, true];
     rank();
