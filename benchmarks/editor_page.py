@@ -4,8 +4,10 @@ python -m benchmarks.editor_page [--rows N] [--missing learn,fractional]
 """
 
 import argparse
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import dtree
@@ -33,9 +35,9 @@ def _requests(editor: Any) -> Iterator[tuple[str, dict[str, Any]]]:
         editor.undo()
 
 
-def page_times(model: Any, rows: Any) -> dict[str, str]:
+def page_times(model: Any, rows: Any, path: Path) -> dict[str, str]:
     editor, times = model.edit(rows, "y", validation=0.3), {}
-    workbench = Workbench(editor)
+    workbench = Workbench(editor, path)
     workbench.answer({"op": "view"})
     for name, request in _requests(editor):
         wall, cpu = time.perf_counter(), time.process_time()
@@ -53,8 +55,10 @@ def main() -> None:
     rules, columns, small = options.missing.split(","), [], shapes.held_out("mixed")
     for missing in rules:
         model = dtree.DecisionTreeClassifier(max_depth=10, missing=missing).fit(small, "y")
-        page_times(model, small)  # Loads the kernels.
-        columns.append(page_times(model, shapes.parquet("mixed", options.rows)))
+        for table in (small, shapes.parquet("mixed", options.rows)):  # The first loads kernels.
+            with tempfile.TemporaryDirectory() as folder:
+                times = page_times(model, table, Path(folder, "edited.dtree"))
+        columns.append(times)
     rows = ([name, *(own[name] for own in columns)] for name in columns[0])
     print_table(["request", *rules], rows)
 

@@ -1,5 +1,7 @@
 """The editor's page, in Chromium."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -162,6 +164,24 @@ def test_a_reload_a_second_tab_and_python_see_one_tree(served, tmp_path):
     click(first, "Replace")
     first.get_by_role("button", name="Saved").wait_for()
     assert dtree.load(path).get_n_leaves() == 3
+
+
+def test_long_work_shows_its_progress_and_can_be_cancelled(served, monkeypatch):
+    editor = loans_editor()
+    page = served(editor)
+
+    def endless(tree, progress):
+        progress.stage("Searching the leaves", 10_000)
+        for _ in range(10_000):
+            time.sleep(0.01)
+            progress.advance()
+
+    monkeypatch.setattr(editor._leaf_search, "best", endless)
+    page.keyboard.press("n")
+    page.get_by_text("Searching the leaves").wait_for()
+    click(page, "Cancel")
+    assert page.get_by_role("status").inner_text().startswith("Cancelled")
+    assert editor.history == []
 
 
 def test_names_stay_text_and_thousands_of_levels_can_be_searched(served):

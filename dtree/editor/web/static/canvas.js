@@ -131,7 +131,7 @@ export function treeCanvas(app) {
     h("div", { class: "condition", title: card.condition }, h("span", null, condition(card.condition))),
     h("div", { class: "rates" }, side(card.heldRows == null ? "rows" : "train", card.rate, card.rows),
       card.heldRows != null && side("valid", card.heldRate, card.heldRows)),
-    h("div", { class: "foot" }, h("small", null, `#${card.number} · ${percent(card.share)}`),
+    h("div", { class: "foot" }, h("small", null, `#${card.number}`, !label && ` · ${percent(card.share)}`),
       h("span", { class: label ? "label" : "", title: label || decides }, label || decides),
       card.locked && icon("lock", "Locked"), card.flag && icon("flag", card.flag)));
     if (card.leaves) {

@@ -61,7 +61,7 @@ export function gauges(app) {
     let at = last;
     const rest = () => {
       cursor.setAttribute("visibility", "hidden");
-      put(sizes.title, "Error by size ", note(validation && best < last ? `best at ${ns[best]}` : ""));
+      put(sizes.title, "Error by size ", note(validation && best < last ? `best at ${ns[best]}` : last ? "click to prune" : ""));
     };
     const point = (i) => {
       at = Math.min(Math.max(i, 0), last);
