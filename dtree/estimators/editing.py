@@ -16,6 +16,7 @@ from dtree.editor.deriving import with_derived
 from dtree.editor.editor import Editor
 from dtree.editor.features import as_model_holds, retype, widen
 from dtree.editor.session import Session
+from dtree.editor.values import as_list
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.loading import load
 from dtree.engine.progress import reporting
@@ -110,9 +111,11 @@ def _bare_root(
 ) -> Any:
     """The model as if its fit had made no split."""
     brief = {"max_depth": 1, "cp": None, "pruning": None, **GREEDY}
+    if model.date_parts == "auto" and model.max_depth == "auto":
+        brief["date_parts"] = True
+    if isinstance(validation, str) and not hasattr(model, "validation"):
+        brief["exclude"] = [validation, *as_list([] if model.exclude is None else model.exclude)]
     stump = model._with_state().set_params(**_known_to(model, brief))
-    if isinstance(validation, str) and not hasattr(model, "validation") and model.features is None:
-        raise ValueError(f"Give the model's features, so that {validation!r} is not one of them.")
     stump.fit(X, y, sample_weight, groups=groups, storage_options=storage_options)
     return model._with_state(**stump.prune(n_leaves=1, rule="largest")._state())
 

@@ -176,3 +176,13 @@ def test_many_levels_are_counted_exactly_and_cannot_fit_noise(most_codes, missin
             np.bincount(ends, minlength=tree.n_nodes), tree.ending(tree.rows)
         )
     assert tree.rows[1] == rows["shop"].isin(["n1", "n2", "n3"]).sum()
+
+
+def test_a_bare_root_offers_parts_of_dates_and_not_the_validation_column():
+    days = pd.Series(pd.date_range("2021-01-01", periods=700))
+    rows = pd.DataFrame({"day": days, "y": days.dt.weekday > 4, "held": days.dt.day > 22})
+    editor = dtree.DecisionTreeClassifier().edit(rows, "y", validation="held").split_best()
+    assert editor.nodes()["condition"][2].startswith("weekday of day in {Sat, Sun}")
+    assert (editor.model.predict(rows) == rows["y"]).all()
+    model = dtree.C45Classifier().edit(rows, "y", validation="held").model
+    assert [feature.name for feature in model.tree_.features] == ["day"]
