@@ -12,7 +12,7 @@ ROOT = Path(dtree.__file__).parent
 LAYERS = [
     "native", "tree", "data", "engine", "histogram", "criteria", "splits", "grow", "derive",
     "sketch", "predict", "losses pruning evaluation", "ensemble", "report export editor explain",
-    "estimators", "cli",
+    "monitoring", "estimators", "cli",
 ]  # fmt: skip
 
 

@@ -25,6 +25,7 @@ _COMMANDS = {
     "monitor": "Measure how far new data has drifted from the training rows.",
     "diff": "Show what changed between two trees.",
     "stability": "Show how often a tree's splits recur on resampled rows.",
+    "decide": "Give a model a threshold, or its leaves names and actions.",
     "report": "Write a model's report as one HTML file.",
     "export": "Write a model as SQL, rules, DOT, SVG or ONNX.",
 }

@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 import dtree
-from dtree.cli.options import data_argument, model_argument, parse_names, paths, reads_data
+from dtree.cli.options import (
+    data_argument,
+    model_argument,
+    parse_names,
+    paths,
+    reads_data,
+    single_tree,
+)
 from dtree.data.files.credentials import without_secrets
 from dtree.data.sources.inputs import open_source
 from dtree.engine.choosing import choose_runner
@@ -24,6 +31,11 @@ from dtree.predict.writing import check_predictions_output, refuse_overwriting, 
 @click.option("--proba", is_flag=True, help="Add each class's probability.")
 @click.option("--node", is_flag=True, help="Add the node where each row ends.")
 @click.option(
+    "--segment",
+    is_flag=True,
+    help="Add its id, name and action, as is done if any leaf has a label.",
+)
+@click.option(
     "--reasons", type=click.IntRange(1), metavar="N", help="Add each row's N main reasons in words."
 )
 @click.option("--shap", is_flag=True, help="Add each feature's Shapley value, and the base value.")
@@ -40,6 +52,7 @@ def command(
     keep: tuple[str, ...],
     proba: bool,
     node: bool,
+    segment: bool,
     reasons: int | None,
     shap: bool,
     label: str | None,
@@ -56,6 +69,9 @@ def command(
     source = open_source(paths(data), runner.map, storage_options)
     predictor = match_columns(source, loaded)
     methods = ["predict", *["scores"] * proba, *["apply"] * node]
+    if segment or predictor.leaf_labels:
+        single_tree(loaded)
+        methods.append("segment")
     if reasons or shap:
         from dtree.estimators.explaining import reasoner
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from sklearn.base import clone, is_classifier
 
+import dtree
 from dtree.estimators.deciding import open_rows
-from dtree.estimators.forests import BaggingClassifier, BaggingRegressor
 from dtree.estimators.parameters import integer
-from dtree.estimators.single import SingleTree
 from dtree.monitoring.changes import Diff, Side, compare_trees, count_moves, merge_moves
 from dtree.monitoring.stability import Stability, Stumps, Trial
 from dtree.predict.inputs import match_columns
@@ -32,7 +31,7 @@ def diff(a: Any, b: Any, X: Any = None, *, storage_options: dict[str, Any] | Non
     (['cut moved'], 1)
     """
     for model in (a, b):
-        if not isinstance(model, SingleTree):
+        if not hasattr(model, "segments"):
             raise TypeError(f"diff compares single trees, not a {type(model).__name__}.")
     if is_classifier(a) != is_classifier(b):
         raise ValueError("A classifier and a regressor cannot be compared with each other.")
@@ -63,7 +62,7 @@ def stability(
     template = clone(model)
     if source.named and hasattr(model, "feature_names_in_"):
         template.set_params(features=[feature.name for feature in predictor.features], exclude=None)
-    bagging = (BaggingClassifier if is_classifier(model) else BaggingRegressor)(
+    bagging = (dtree.BaggingClassifier if is_classifier(model) else dtree.BaggingRegressor)(
         estimator=template,
         n_estimators=n_resamples,
         max_bins=model.max_bins,

@@ -140,12 +140,13 @@ class Forest(Ensemble):
         raw = {"keep_raw": True} if self.oob_score or self._objective.uses_medians else {}
         return super()._request_options(roles) | raw
 
-    def _fit(self, dataset: Dataset, progress: Progress) -> None:
+    def _fit(self, dataset: Dataset, progress: Progress) -> list[Bootstrap]:
         table = self._prepare(dataset, progress)
         chosen = self._chosen_for(table.dataset)
-        chosen._fit_trees(table.dataset, progress)
+        samples = chosen._fit_trees(table.dataset, progress)
         self._set_state(chosen._state())
         self._restore(table)
+        return samples
 
     def _prepare(self, dataset: Dataset, progress: Progress) -> Derived:
         return prepare(dataset, Sample(self._seed()), for_ensemble=True)
@@ -157,7 +158,7 @@ class Forest(Ensemble):
     def _shrink(self, dataset: Dataset, samples: Sequence[Bootstrap], progress: Progress) -> None:
         """Set how far the grown trees' values are drawn toward their ancestors'."""
 
-    def _fit_trees(self, dataset: Dataset, progress: Progress) -> None:
+    def _fit_trees(self, dataset: Dataset, progress: Progress) -> list[Bootstrap]:
         n_rows, member = dataset.schema.n_used, self._member({})
         leaf = getattr(member, "min_samples_leaf", 1)
         limits = TreeLimits(
@@ -179,6 +180,7 @@ class Forest(Ensemble):
         if self.oob_score:
             progress.stage("Scoring out of bag")
             self._score_out_of_bag(dataset, samples)
+        return samples
 
     def _draw_samples(self, dataset: Dataset, limits: TreeLimits) -> list[Bootstrap]:
         n_rows, size = dataset.schema.n_used, None

@@ -412,7 +412,9 @@ class SingleTree(Model):
         super()._set_state({"leaf_labels_": {}} | state if "tree_" in state else state)
 
     def _make_predictor(self) -> Predictor:
-        return self._assess(self.tree_).predictor
+        predictor = self._assess(self.tree_).predictor
+        predictor.leaf_labels = self.leaf_labels_
+        return predictor
 
     def _assess(self, tree: Tree, shrinkage: float | None = None) -> Assessor:
         """How a tree would predict as this model's, and how its mistakes would count."""

@@ -1,6 +1,6 @@
 """What a model does as a classifier, or as a regressor."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,10 +9,24 @@ from dtree.engine.dataset import Dataset
 from dtree.estimators.base import Model, StorageOptions
 from dtree.estimators.bases import ClassifierMixin, RegressorMixin
 from dtree.estimators.by_class import class_weights
-from dtree.estimators.parameters import BY_CLASS, COLUMN, NONE, Rule, number, one_of, param
+from dtree.estimators.parameters import (
+    BY_CLASS,
+    COLUMN,
+    NONE,
+    PROBABILITY,
+    Rule,
+    fixed,
+    integer,
+    number,
+    one_of,
+    param,
+)
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
 from dtree.predict.labelled import count_hits, summarise_rows
+from dtree.predict.predictor import Predictor
+from dtree.predict.thresholds import Threshold
+from dtree.tree.checking import require
 from dtree.tree.labels import plain_labels
 
 
@@ -23,6 +37,9 @@ class Classifier(ClassifierMixin, Model):
         "Multiplies the weight of each class's rows. A list is in the order of `classes_`; "
         "'balanced' is inversely proportional to the class's size.",
     )
+
+    threshold_: float = fixed()  # If `with_threshold` set one,
+    threshold_class_: int = fixed()  # on the probability of this class.
 
     def predict_proba(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """Each row's probability of each of `classes_`, as `predict` would return it."""
@@ -67,6 +84,38 @@ class Classifier(ClassifierMixin, Model):
 
         rows = X, y, sample_weight
         return cutoff_table(self, rows, thresholds, gain, loss, pos_label, storage_options)
+
+    def with_threshold(self, threshold: float | None, *, pos_label: Any = None) -> Self:
+        """A new model that predicts `pos_label` wherever its probability is at least `threshold`.
+
+        Other rows get the best of the other classes. `predict`, `evaluate`, the printed tree and
+        every export obey it, and it lasts through `prune`, `edit` and `save`. None removes it.
+        """
+        (PROBABILITY | NONE).check("threshold", threshold)
+        positive = self._positive_class(pos_label)
+        if threshold is None:
+            return self._with_state(threshold_=None, threshold_class_=None)
+        if len(self.classes_) < 2:
+            raise ValueError("A threshold needs a model with at least two classes.")
+        return self._with_state(threshold_=float(threshold), threshold_class_=positive)
+
+    @property
+    def _predictor(self) -> Predictor:
+        predictor = super()._predictor
+        if hasattr(self, "threshold_"):
+            predictor.threshold = Threshold(self.threshold_class_, self.threshold_)
+        return predictor
+
+    def _positive_class(self, pos_label: Any = None) -> int | None:
+        if pos_label is None and hasattr(self, "threshold_"):
+            return self.threshold_class_
+        return super()._positive_class(pos_label)
+
+    def _check_state(self) -> None:
+        if hasattr(self, "threshold_"):
+            require(integer(0, len(self.classes_) - 1).accepts(self.threshold_class_), "threshold")
+            require(PROBABILITY.accepts(self.threshold_), "threshold")
+        super()._check_state()
 
     def _class_weights(self, dataset: Dataset) -> np.ndarray | None:
         if self.class_weight is None:

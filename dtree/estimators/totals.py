@@ -40,8 +40,6 @@ def training_totals(model: Any, dataset: Dataset, unseen: Unseen) -> dict[str, A
         if isinstance(unseen, Sequence):
             left_out = [sample.leaves_out for sample in unseen]
             bands = training.out_of_bag_bands(dataset, predictor, outcome, left_out, factors)
-        elif hasattr(model, "tree_states_"):
-            bands = None
         else:
             bands = training.held_out_bands(dataset, predictor, outcome, unseen)
         state["score_bands_"] = bands and bands._asdict() | {"centre": outcome.centre}

@@ -168,10 +168,15 @@ def _predictions(
         decided = op.take(predictor.decide(predictor.values[0]), leaf)
     else:
         decided = op("ArgMax", op("Sub", op("MatMul", sums, matrix), handicaps), axis=1, keepdims=0)
-    chosen = op("Gather", labels, decided)
     if predictor.link is logistic:  # The softmax of (0, score).
         sums = op("MatMul", sums, matrix)
     shares = op("Softmax", sums, axis=1) if predictor.link in (logistic, softmax) else sums
+    if (threshold := predictor.threshold) is not None and not predictor.ends_in_one_node:
+        own = op("Gather", shares, threshold.positive, axis=1)
+        decided = op(
+            "Where", op("GreaterOrEqual", own, threshold.least), threshold.positive, decided
+        )
+    chosen = op("Gather", labels, decided)
     return {
         "prediction": (chosen, helper.np_dtype_to_tensor_dtype(labels.dtype), ["rows"]),
         "probabilities": (shares, DOUBLE, ["rows", len(labels)]),

@@ -230,6 +230,12 @@ class _Writer:
             terms = [apply("*", f, score) for f, score in zip(factors, scores, strict=True) if f]
             merits.append(step(f"merit({k})", _sum([*terms, -float(handicaps[k])])))
         best, nodes = step("best", apply("max", *merits, merits[0])), []
+        if (threshold := self.predictor.threshold) is not None:  # The first true node is taken.
+            share = step("share", self._shares(scores)[threshold.positive])
+            test = tag(
+                "SimplePredicate", field=share, operator="greaterOrEqual", value=threshold.least
+            )
+            nodes.append(tag("Node", test, score=self.classes[threshold.positive]))
         for k, label in enumerate(self.classes):
             lag = step(f"lag({k})", apply("-", best, merits[k]))
             test = tag("SimplePredicate", field=lag, operator="lessOrEqual", value=0)

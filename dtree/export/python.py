@@ -230,6 +230,12 @@ def _answers(predictor: Predictor) -> list[str]:
             "merits = [sum(f * s for f, s in zip(own, sums)) + c for own, c in _MERITS]",
             "return CLASSES[merits.index(max(merits))]",
         ]
+        if (threshold := predictor.threshold) is not None:
+            label = f"CLASSES[{threshold.positive}]"
+            choice[:0] = [
+                f"if predict_proba(row)[{label}] >= {threshold.least!r}:",
+                f"    return {label}",
+            ]
     return [
         f"CLASSES = {_literal(predictor.classes.tolist())}\n{rule}",
         _function("predict(row)", "The predicted class.", *choice),

@@ -14,9 +14,11 @@ from dtree.predict.exposure import exposure_features
 from dtree.predict.links import logistic
 from dtree.predict.predictor import Predictor
 from dtree.tree.branches import branch_shares, last_resort
+from dtree.tree.features import Feature
+from dtree.tree.leaf_labels import FIELDS, label_column, path_ids
 from dtree.tree.tree import SPREAD, Tree
 
-OUTPUTS = ("prediction", "probability", "leaf")
+OUTPUTS = ("prediction", "probability", "leaf", "segment", *FIELDS)
 # Each level of a tree that spreads rows opens a bracket, and SQLite's parser has room for 100.
 _DEEPEST_SPREAD = 60
 _TERMS_PER_BRACKET = 50
@@ -37,11 +39,9 @@ def to_sql(
         raise ValueError("label chooses a class for output='probability' only.")
     features = [*predictor.features, *exposure_features(predictor)]
     writer = _Writer(predictor, make_dialect(dialect, features, columns, table))
-    if output == "leaf":
-        return writer.leaf()
     if output == "probability":
         return writer.probability(_class_index(predictor, label))
-    return writer.prediction()
+    return writer.prediction() if output == "prediction" else writer.leaf(output)
 
 
 def _class_index(predictor: Predictor, label: Any) -> int:
@@ -60,12 +60,22 @@ class _Writer:
         self.base = predictor.base_scores
         self.nodes_written = 0
 
-    def leaf(self) -> str:
+    def leaf(self, output: str) -> str:
         if self.predictor.is_ensemble:
             raise self.dialect.refusal(
                 "a row has a leaf in each tree of an ensemble, and an expression has one value."
             )
-        return self._case(self.predictor.trees[0], str)
+        tree, labels = self.predictor.trees[0], self.predictor.leaf_labels
+        if output == "leaf":
+            return self._case(tree, str)
+        texts = (
+            path_ids(tree) if output == "segment" else label_column(tree, labels, output).tolist()
+        )
+        if not any(texts):
+            raise ValueError(f"No leaf has any {output}. Give one with `label_leaf`.")
+        column = Feature(output, "nominal", levels=tuple(set(filter(None, texts))))
+        spelled = {text: self.dialect.level(column, text) for text in column.levels}
+        return self._case(tree, lambda node: spelled.get(texts[node], "NULL"))
 
     def probability(self, index: int) -> str:
         link, unit = self.predictor.link, np.eye(len(self.base))
@@ -96,11 +106,23 @@ class _Writer:
         if predictor.ends_in_one_node:
             chosen = predictor.decide(predictor.values[0])
             return self._case(predictor.trees[0], lambda node: labels[chosen[node]])
-        matrix, handicaps = class_merits(predictor)
+        if (threshold := predictor.threshold) is None:
+            return self._best(labels, list(range(len(labels))))
+        flagged = f"{self.probability(threshold.positive)} >= {dialect.number(threshold.least)}"
+        rest = self._best(labels, [k for k in range(len(labels)) if k != threshold.positive])
+        return f"CASE WHEN {flagged} THEN {labels[threshold.positive]} ELSE {rest} END"
+
+    def _best(self, labels: list[str], among: list[int]) -> str:
+        """Of these classes, the one with the most merit."""
+        dialect, labels = self.dialect, [labels[k] for k in among]
+        matrix, handicaps = (own[..., among] for own in class_merits(self.predictor))
         if len(labels) == 1:
             return labels[0]
         if len(labels) == 2:
-            lead, tie = self._sum(matrix[:, 1] - matrix[:, 0]), dialect.number(handicaps[1])
+            lead, tie = (
+                self._sum(matrix[:, 1] - matrix[:, 0]),
+                dialect.number(handicaps[1] - handicaps[0]),
+            )
             return f"CASE WHEN {lead} > {tie} THEN {labels[1]} ELSE {labels[0]} END"
         merits = [self._sum(matrix[:, k], -handicaps[k]) for k in range(len(labels))]
         whens = "".join(

@@ -14,8 +14,10 @@ from dtree.data.columns.conforming import conform
 from dtree.data.columns.text_values import as_values
 from dtree.data.objective import Objective
 from dtree.data.sources.source import Chunk
+from dtree.predict.thresholds import Threshold
 from dtree.tree.features import Feature
 from dtree.tree.labels import plain_labels, typed_array
+from dtree.tree.leaf_labels import LeafLabels, segment_records
 from dtree.tree.level_sets import with_level_sets
 from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features
 from dtree.tree.tree import Tree
@@ -43,6 +45,8 @@ class Predictor:
     link: Callable[[np.ndarray], np.ndarray] | None = None
     is_ensemble: bool = False
     objective: Objective = field(default_factory=Objective)  # With an exposure, scores are rates.
+    threshold: Threshold | None = None
+    leaf_labels: LeafLabels = field(default_factory=dict)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __post_init__(self) -> None:
@@ -174,14 +178,26 @@ class Predictor:
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
         """For each row of scores, the index of the class to predict. The first wins a tie."""
-        if self.losses is None and self.link:
-            return scores.argmax(axis=1)
         # Without a margin, the order of a sum would decide between tied classes.
-        if self.losses is None:
-            return (scores >= scores.max(axis=1, keepdims=True) - TIE_MARGIN).argmax(axis=1)
-        risks = scores @ self.losses
-        margin = TIE_MARGIN * np.abs(self.losses).max()
-        return (risks <= risks.min(axis=1, keepdims=True) + margin).argmax(axis=1)
+        merits, margin = scores, 0 if self.link else TIE_MARGIN
+        if self.losses is not None:
+            merits, margin = scores @ -self.losses, TIE_MARGIN * np.abs(self.losses).max()
+        if self.threshold is not None:
+            positive, merits = self.threshold.positive, merits.copy()
+            merits[:, positive] = np.where(
+                scores[:, positive] >= self.threshold.least, np.inf, -np.inf
+            )
+        if not margin:
+            return merits.argmax(axis=1)
+        return (merits >= merits.max(axis=1, keepdims=True) - margin).argmax(axis=1)
+
+    @cached_property
+    def _segments(self) -> np.ndarray:
+        return segment_records(self.trees[0], self.leaf_labels)
+
+    def segment(self, chunk: Chunk, n_rows: int) -> np.ndarray:
+        """The id, name and action of each row's leaf, in a single tree."""
+        return self._segments[self.apply(chunk, n_rows)]
 
     @cached_property
     def node_predictions(self) -> np.ndarray:
@@ -204,6 +220,8 @@ class Predictor:
         """A method's result for no rows."""
         if method == "apply":
             return np.empty((0, len(self.trees)) if self.is_ensemble else 0, np.int64)
+        if method == "segment":
+            return self._segments[:0]
         if method == "scores":
             return np.empty((0, 1 if self.classes is None else len(self.classes)))
         return np.empty(0) if self.classes is None else self.typed_classes[:0]

@@ -6,6 +6,7 @@ from dtree.predict.classes import has_rare_class, rarest_class
 from dtree.predict.predictor import Predictor
 from dtree.report.conditions import missing_rule, node_conditions, pooling_notes, quoted
 from dtree.report.rates import own_rates, reweighting, weighting_notes
+from dtree.tree.leaf_labels import label_text
 
 _CLASSES_SHOWN = 4
 
@@ -46,6 +47,10 @@ def tree_text(predictor: Predictor, target: str, max_depth: int | None = None) -
             lines.append(f"{line} … {tree.size[node] - 1:,} more nodes")
         else:
             lines += [line, *(f"{indents[node]}│ {note}" for note in missing_rule(tree, node))]
+    if predictor.threshold is not None and predictor.classes is not None:
+        positive, least = predictor.threshold
+        label = quoted(predictor.classes[positive])
+        lines.append(f"{label} is predicted where its probability is at least {least}.")
     return "\n".join(lines + weighting_notes(predictor) + pooling_notes(tree))
 
 
@@ -77,4 +82,6 @@ def outcome_text(predictor: Predictor, node: int, rows: int | None = None) -> st
         details += f"; {listed(own_rates(predictor, node))}"
         if word := reweighting(predictor):
             details += f"; {word}: {listed(predictor.values[0][node])}"
+    if label := label_text(predictor.leaf_labels, node):
+        details += f"; {label}"
     return f"{prediction_text(predictor, node)} ({details})"
