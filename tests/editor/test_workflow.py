@@ -180,7 +180,7 @@ def test_many_levels_are_counted_exactly_and_cannot_fit_noise(most_codes, missin
 
 def test_a_bare_root_offers_parts_of_dates_and_not_the_validation_column():
     days = pd.Series(pd.date_range("2021-01-01", periods=700))
-    rows = pd.DataFrame({"day": days, "y": days.dt.weekday > 4, "held": days.dt.day > 22})
+    rows = pd.DataFrame({"day": days, "y": days.dt.day_of_week > 4, "held": days.dt.day > 22})
     editor = dtree.DecisionTreeClassifier().edit(rows, "y", validation="held").split_best()
     assert editor.nodes()["condition"][2].startswith("weekday of day in {Sat, Sun}")
     assert (editor.model.predict(rows) == rows["y"]).all()
