@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dtree.data.bins import Bins
 from dtree.data.blocks import Encoded
 from dtree.engine.dataset import Dataset, Shard
 from dtree.native.numerics import hashes
@@ -14,6 +15,10 @@ class Drawn(NamedTuple):
     positions: np.ndarray
     encoded: Encoded
     values: list[np.ndarray]  # Of the features asked for.
+
+    def codes(self, bins: Bins, feature: int) -> np.ndarray:
+        low, high = self.encoded.codes[:, bins.byte[feature] :][:, :2].T.astype(np.int64)
+        return (low + 256 * high) & bins.mask[feature]
 
 
 def draw_rows(dataset: Dataset, n_rows: int, features: Sequence[int] = ()) -> Drawn:

@@ -141,10 +141,11 @@ def between_levels(
     total: np.ndarray,
     squares: np.ndarray,
     fourths: np.ndarray,
+    least_z: float = _LEAST_Z,
 ) -> float:
     """The variance of levels' true means, or 0 if they differ no more than chance.
 
-    The last three are sums of powers of d, a row's weighted deviation. A level's (Σd)² - Σd² is
+    The last arrays are sums of powers of d, a row's weighted deviation. A level's (Σd)² - Σd² is
     twice the sum of d d' over its pairs of rows. In noise that has mean 0 and variance
     2((Σd²)² - Σd⁴), however skewed the target.
     """
@@ -152,7 +153,7 @@ def between_levels(
     pairs = say @ (total**2 - squares)
     noise = np.sqrt(2 * say**2 @ np.maximum(squares**2 - fourths, 0))
     paired = say @ (weight**2 * (1 - 1 / rows.clip(1)))
-    return pairs / paired if paired > 0 and pairs > _LEAST_Z * noise else 0.0
+    return pairs / paired if paired > 0 and pairs > least_z * noise else 0.0
 
 
 def _shrunk_means(sums: np.ndarray, rows: np.ndarray) -> np.ndarray | None:

@@ -23,7 +23,9 @@ from dtree.data.sources.roles import Roles
 from dtree.data.sources.source import Source
 from dtree.data.sources.tables import TableSource
 from dtree.derive.codes import find_codes
+from dtree.derive.idle import idle_features
 from dtree.derive.leaks import giveaways
+from dtree.derive.selecting import blanked
 from dtree.engine.choosing import choose_runner
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
@@ -75,7 +77,7 @@ _PREDICTORS: "weakref.WeakKeyDictionary[Model, Predictor]" = weakref.WeakKeyDict
 
 
 class SetAsideWarning(UserWarning):
-    """A fit left out some categories."""
+    """A fit left out some columns."""
 
 
 class LeakWarning(UserWarning):
@@ -148,7 +150,7 @@ class Model(BaseEstimator, metaclass=Declared):
     positive_class_: int = fixed()  # Among `classes_`: the one that rates are about by default.
     monotonic_: dict[str, int] = fixed()  # By name, if any feature is constrained.
     weight_name_: str = fixed()  # If the weights were a column of X.
-    set_aside_: list[str] = fixed()  # The categories that were ids or noise, if any.
+    set_aside_: list[str] = fixed()  # The columns that were ids or noise, if any.
     feature_totals_: dict[str, Any] = fixed()  # For `monitor`: the shares of each feature's bins,
     score_bands_: dict[str, Any] = fixed()  # of an ensemble's scores,
     applied_: dict[str, Any] = fixed()  # and of a tree's nodes, if its counts are not `apply`'s.
@@ -555,7 +557,10 @@ class Model(BaseEstimator, metaclass=Declared):
         if request.classify:
             self.classes_ = class_labels(schema, y)
             self._weigh_classes(dataset)
-        unseen = self._fit(dataset, progress)
+        idle = idle_features(dataset) if self._chooses_size() else []
+        unseen = self._fit(blanked(dataset, idle) if idle else dataset, progress)
+        if aside := {*getattr(self, "set_aside_", ()), *(features[i] for i in idle)}:
+            self.set_aside_ = [name for name in features if name in aside]
         self.__dict__.update(training_totals(self, dataset, unseen))
         self._remark(dataset)
         # Growing counts only the features, and callers count the columns of X.
@@ -563,8 +568,11 @@ class Model(BaseEstimator, metaclass=Declared):
 
     def _remark(self, dataset: Dataset) -> None:
         """Name the columns that are too poor to use, and those that are too good to be true."""
-        if names := getattr(self, "set_aside_", None):
-            message = "Set aside as ids or noise, since their levels tell nothing of other rows: "
+        schema = dataset.schema
+        # A few levels that happen not to matter are too common to warn of.
+        few = {f.name for i, f in enumerate(schema.features) if f.levels and i not in schema.ranked}
+        if names := [name for name in getattr(self, "set_aside_", ()) if name not in few]:
+            message = "Set aside as ids or noise, since their values tell nothing of other rows: "
             warnings.warn(
                 message + ", ".join(map(repr, names)) + ".", SetAsideWarning, stacklevel=4
             )
@@ -606,6 +614,10 @@ class Model(BaseEstimator, metaclass=Declared):
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         """Further fields of the `Request`. Give other columns their roles here."""
         return {}
+
+    def _chooses_size(self) -> bool:
+        """Whether the data, and no parameter, decides how large the model is."""
+        return False
 
     def _takes_date_parts(self) -> bool:
         return bool(self.date_parts)

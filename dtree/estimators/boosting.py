@@ -8,6 +8,7 @@ from dtree import losses
 from dtree.criteria.newton import Newton
 from dtree.data.sources.roles import Roles
 from dtree.derive.preparing import prepare
+from dtree.derive.selecting import without_blanks
 from dtree.derive.stage import Derived
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
@@ -119,9 +120,17 @@ class GradientBoosting(Ensemble):
             raise ValueError(f"The target has only one class, {self.classes_.tolist()[0]!r}.")
         return losses.CLASSIFICATION[self.loss].for_classes(len(self.classes_))
 
+    @property
+    def _finds_rounds(self) -> bool:
+        return self.n_estimators == "auto" and self.n_iter_no_change is not None
+
+    def _chooses_size(self) -> bool:
+        """Rows that the user holds out must have no say in which columns are kept."""
+        return self._finds_rounds and self.validation is None
+
     def _fit(self, dataset: Dataset, progress: Progress) -> Fold | None:
         seed, validation, schema = self._seed(), self.validation, dataset.schema
-        finds_rounds = self.n_estimators == "auto" and self.n_iter_no_change is not None
+        finds_rounds = self._finds_rounds
         usual = usual_parameters(schema, finds_rounds)
         chosen = self._choose(
             usual | {"n_estimators": MOST_ROUNDS if finds_rounds else PLAIN_ROUNDS}
@@ -158,7 +167,7 @@ class GradientBoosting(Ensemble):
         table = prepare(
             dataset, Training(seed, fold=fold) if fold else Sample(seed), for_ensemble=True
         )
-        dataset = table.dataset
+        dataset = (table := without_blanks(table)).dataset
         settings = Settings(
             criterion=Newton(l2=self.l2_regularization),
             directions=directions_of(dataset.schema.features, self._constraints),

@@ -1,6 +1,6 @@
 """Chooses how far a forest's values are drawn toward their ancestors', from out-of-bag rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -9,23 +9,25 @@ import numpy as np
 from dtree.data.groups import count_codes
 from dtree.derive.sampling import draw_rows
 from dtree.engine.dataset import Dataset
+from dtree.engine.runner import ThreadRunner
 from dtree.ensemble.forest.bootstrap import Bootstrap
 from dtree.grow.plan import Sample
 from dtree.pruning.folds import FEWEST_VALIDATED, Training, make_folds
 from dtree.tree.keys import key_floats
-from dtree.tree.routing import add_predictions, build_router, used_features
+from dtree.tree.routing import build_router, find_nodes, used_features
 from dtree.tree.tree import Tree
 
 _STRENGTHS = (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)  # In rows.
 _LEAST_FOR_CLASSES = 0.25  # Keeps a probability from 0 and 1.
 _MOST_ROWS, _MOST_CELLS = 30_000, 2**21
-_FEWEST_TREES, _MOST_NODES = 20, 500_000  # Past both, further trees are not asked.
-_N_FOLDS, _MOST_DRAWN = 4, 0.75
+_FEWEST_TREES, _MOST_NODES = 10, 300_000  # Past both, further trees are not asked.
+_MOST_AT_ONCE = 10  # Trees whose residuals are held.
+_N_TRIALS, _N_FOLDS, _MOST_DRAWN = 20, 4, 0.75
 
 
 def trial_samples(dataset: Dataset, samples: Sequence[Bootstrap]) -> list[Sample] | None:
     """The rows of some further trees, if the forest's own leave out too few, or split up groups."""
-    extras, some = dataset.schema.extras, samples[:_FEWEST_TREES]
+    extras, some = dataset.schema.extras, samples[:_N_TRIALS]
     if "group" in extras and (n_groups := count_codes(extras["group"])) > 1:
         folds = cycle(make_folds(min(n_groups, _N_FOLDS), dataset, samples[0].seed))
         return [Training(own.seed, own, next(folds)) for own in some]
@@ -41,14 +43,13 @@ class JudgedRows:
         schema, bins = dataset.schema, dataset.schema.bins
         places = range(len(schema.features))
         n_rows = _MOST_CELLS // (len(places) + n_views * max(schema.n_classes, 1))
-        self.positions, encoded, self.columns = draw_rows(
+        self.positions, encoded, self.columns = drawn = draw_rows(
             dataset, min(max(n_rows, 100), _MOST_ROWS), places if schema.is_exact else ()
         )
         self.encoded = encoded
         # Where cuts lie on the edges of bins, a bin's lowest value goes as all of its values do.
         for i in places[len(self.columns) :]:
-            low, high = encoded.codes[:, bins.byte[i] : bins.byte[i] + 2].T.astype(np.int64)
-            keys = bins.low[bins.start[i] + ((low + 256 * high) & bins.mask[i])]
+            keys = bins.low[bins.start[i] + drawn.codes(bins, i)]
             self.columns.append(key_floats(keys) if bins.is_float[i] else keys)
         self.weights = encoded.row_weights() / schema.largest_weight
         self.targets, self.unit = encoded.targets[:, None], 1.0
@@ -63,12 +64,12 @@ class JudgedRows:
             return np.flatnonzero(sample.fold.tested(self.encoded, 0))
         return np.flatnonzero(sample.leaves_out(self.positions))
 
-    def residuals(self, tree: Tree, views: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    def residuals(self, tree: Tree, views: Iterable[np.ndarray], rows: np.ndarray) -> np.ndarray:
         """(rows, views, outputs), for each view of the nodes' values."""
-        found = np.zeros((len(rows), len(views), self.targets.shape[1]))
+        ends = np.empty((len(rows), 1), np.int64)
         columns = [self.columns[i][rows] for i in used_features([tree])]
-        router = build_router([tree], [np.hstack(views)])
-        add_predictions(router, columns, found.reshape(len(rows), -1))
+        find_nodes(build_router([tree], [tree.value]), columns, ends)
+        found = np.stack([values.take(ends[:, 0], axis=0) for values in views], axis=1)
         return (found - self.targets[rows, None]) / self.unit
 
 
@@ -91,10 +92,16 @@ def best_shrinkage(
     judged = JudgedRows(dataset, class_weights, len(strengths))
     sums = np.zeros((len(judged.weights), len(strengths), judged.targets.shape[1]))
     squares, votes = np.zeros(sums.shape[:2]), np.zeros(len(sums))
-    n_asked = max(_FEWEST_TREES, _MOST_NODES // trees[0].n_nodes)
-    for tree, sample in zip(trees[:n_asked], samples, strict=False):
-        if len(rows := judged.unseen_by(sample)) and tree.weight[0]:
-            residuals = judged.residuals(tree, [values(tree, own) for own in strengths], rows)
+    n_asked = min(max(_FEWEST_TREES, _MOST_NODES // trees[0].n_nodes), len(trees))
+
+    def judge(i: int) -> tuple[np.ndarray, np.ndarray]:
+        if not (len(rows := judged.unseen_by(samples[i])) and trees[i].weight[0]):
+            return rows[:0], sums[:0]
+        return rows, judged.residuals(trees[i], (values(trees[i], own) for own in strengths), rows)
+
+    here = dataset.runner if dataset.runner.is_local else ThreadRunner()
+    for first in range(0, n_asked, at_once := min(2 * len(here.threads()), _MOST_AT_ONCE)):
+        for rows, residuals in here.map(judge, range(n_asked)[first : first + at_once]):
             sums[rows] += residuals
             squares[rows] += np.einsum("ijk,ijk->ij", residuals, residuals)
             votes[rows] += 1
