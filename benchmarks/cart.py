@@ -23,6 +23,7 @@ LIKE_RPART = {
     "min_samples_split": 20,
     "min_samples_leaf": 7,
     "max_depth": 30,
+    "max_exact_levels": None,
     "cp": CP,
     "cv": 10,
 }
@@ -45,7 +46,7 @@ cat(time[["elapsed"]], tail(fit$cptable, 1)[2:4])
 
 def fit(path: Path, options: dict[str, Any]) -> Any:
     kind = "Regressor" if path.name.startswith("regression") else "Classifier"
-    return getattr(dtree, f"DecisionTree{kind}")(**options).fit(path, "y")
+    return getattr(dtree, f"DecisionTree{kind}")(**{"max_depth": 10} | options).fit(path, "y")
 
 
 def last_row(model: Any, *_: Any) -> list[float]:

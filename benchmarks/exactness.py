@@ -37,7 +37,7 @@ def _different_splits(
 def against_scikit_learn(n_rows: int) -> None:
     table, y, _ = peers.as_numbers(pq.read_table(shapes.parquet("dense", n_rows)))
     X = peers.as_matrix(table)
-    fit_ours, model = best_of(4, dtree.DecisionTreeClassifier().fit, X, y)
+    fit_ours, model = best_of(4, dtree.DecisionTreeClassifier(max_depth=10).fit, X, y)
     fit_theirs, peer = best_of(1, DecisionTreeClassifier(max_depth=10).fit, X, y)
     rows = np.ascontiguousarray(X)
     predict_ours, predict_theirs = (best_of(5, own.predict, rows)[0] for own in (model, peer))
@@ -56,7 +56,7 @@ def against_scikit_learn(n_rows: int) -> None:
     print(f"Of {model.get_n_leaves() - 1} splits, {len(ratios)} differ; {tied.sum()} are ties.")
     print(f"Our gain over theirs in the others: {ratios[~tied].tolist()}")
     order = np.random.default_rng(0).permutation(n_rows)
-    shuffled = dtree.DecisionTreeClassifier().fit(X[order], y[order])
+    shuffled = dtree.DecisionTreeClassifier(max_depth=10).fit(X[order], y[order])
     print(
         f"Shuffling the rows leaves the tree as it was: {shuffled.to_text() == model.to_text()}\n"
     )

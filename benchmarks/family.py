@@ -120,7 +120,7 @@ def absolute(n_rows, limit):
 
 def logworth(n_rows, limit):
     kind = "DecisionTreeClassifier"
-    wide = ours("dense", n_rows, kind, criterion="logworth", max_branches=4)
+    wide = ours("dense", n_rows, kind, criterion="logworth", max_branches=4, max_depth=10)
     gini = ours("dense", n_rows, kind, max_depth=None, max_leaf_nodes=wide.score[0])
     for name, found in (("four-way logworth", wide), ("Gini, as many leaves", gini)):
         yield name, f"{found.seconds:.2f}", f"{found.seconds / gini.seconds:.2f}", *found.score

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.stats
 
-from benchmarks import peers, shapes
+from benchmarks import PLAIN_FOREST, peers, shapes
 from benchmarks.harness import N_CORES, best_of, in_new_process, measure, print_table
 
 N_TREES = 10
@@ -72,7 +72,8 @@ def _fit(library: str, family: str, folder: Path) -> Any:
     if library == "dtree":
         import dtree
 
-        return getattr(dtree, f"{family}Classifier")(n_estimators=N_TREES).fit(folder, "y")
+        kind = getattr(dtree, f"{family}Classifier")
+        return kind(n_estimators=N_TREES, **PLAIN_FOREST).fit(folder, "y")
     table, y, categories = peers.read_numbers(folder)
     if library == "YDF":
         options = {"num_trees": N_TREES, "max_depth": -1, "discretize_numerical_columns": True}
@@ -143,8 +144,9 @@ def compare_accuracy(chosen: list[str], n_trees: int = 50, n_seeds: int = 8) -> 
                 cells = []
                 for home, seen, unseen in sides:
                     kind = getattr(home, f"{family}Classifier")
+                    plain = PLAIN_FOREST if home is dtree else {}
                     models = (
-                        kind(n_estimators=n_trees, n_jobs=N_CORES, random_state=seed)
+                        kind(n_estimators=n_trees, n_jobs=N_CORES, random_state=seed, **plain)
                         for seed in range(n_seeds)
                     )
                     found = [100 * model.fit(seen, y).score(unseen, y_test) for model in models]
@@ -162,7 +164,7 @@ def _time_prediction(library: str, shape: str, n_trees: int, depth: int) -> tupl
     if library == "dtree":
         import dtree
 
-        model = dtree.RandomForestClassifier(**options).fit(train, "y")
+        model = dtree.RandomForestClassifier(**options, **PLAIN_FOREST).fit(train, "y")
         predict, rows, n_nodes = model.predict_proba, test, sum(t.n_nodes for t in model.trees_)
     elif library == "scikit-learn":
         from sklearn.ensemble import RandomForestClassifier

@@ -19,7 +19,7 @@ from sklearn import ensemble, metrics
 from sklearn.tree import DecisionTreeClassifier
 
 import dtree
-from benchmarks import peers, shapes
+from benchmarks import PLAIN_FOREST, peers, shapes
 from benchmarks.clusters import workers
 from benchmarks.harness import N_CORES, best_of, print_table
 from benchmarks.inputs import INTERFACES, SHAPES, Given
@@ -51,12 +51,12 @@ def tree(given: Given, is_tiny: bool) -> Calls:
     rivals = {"LightGBM": partial(_lightgbm, given, 1, 10)}
     if is_tiny:
         rivals["scikit-learn"] = lambda: DecisionTreeClassifier(max_depth=10).fit(*_matrix(given))
-    return lambda: dtree.DecisionTreeClassifier().fit(*_labelled(given)), rivals
+    return lambda: dtree.DecisionTreeClassifier(max_depth=10).fit(*_labelled(given)), rivals
 
 
 def boosting(given: Given, is_tiny: bool) -> Calls:
     rivals = {"LightGBM": partial(_lightgbm, given, 100, 6)}
-    return lambda: dtree.GradientBoostingClassifier().fit(*_labelled(given)), rivals
+    return lambda: dtree.GradientBoostingClassifier(n_estimators=100).fit(*_labelled(given)), rivals
 
 
 def forest(given: Given, is_tiny: bool) -> Calls:
@@ -68,13 +68,15 @@ def forest(given: Given, is_tiny: bool) -> Calls:
     rivals = {"intelex": partial(fit, RandomForestClassifier)}
     if is_tiny:
         rivals["scikit-learn"] = partial(fit, ensemble.RandomForestClassifier)
-    return lambda: dtree.RandomForestClassifier(n_estimators=10).fit(*_labelled(given)), rivals
+    return lambda: dtree.RandomForestClassifier(n_estimators=10, **PLAIN_FOREST).fit(
+        *_labelled(given)
+    ), rivals
 
 
 def _fitted_pair(named: bool) -> tuple[Any, Any]:
     table = shapes.make("dense", 20_000, seed=1)
     X, y = peers.as_matrix(table)[:, :-1], table["y"].to_numpy()
-    ours = dtree.DecisionTreeClassifier().fit(*((table, "y") if named else (X, y)))
+    ours = dtree.DecisionTreeClassifier(max_depth=10).fit(*((table, "y") if named else (X, y)))
     return ours, DecisionTreeClassifier(max_depth=10).fit(X, y)
 
 
@@ -122,7 +124,8 @@ def _commands(feature: Callable[..., Calls], given: Given) -> Calls:
 
     if feature is tree:
         rivals = {"LightGBM": command("-c", _PEER_FIT, data, other)}
-        return command("-m", "dtree", "fit", data, "--target", "y", "-o", model), rivals
+        options = "--target", "y", "--max-depth", "10", "-o", model
+        return command("-m", "dtree", "fit", data, *options), rivals
     ours, theirs = _fitted_pair(named=True)
     ours.save(model)
     other.write_bytes(pickle.dumps(theirs))

@@ -22,7 +22,7 @@ def _fit(shape: str, family: str = "DecisionTree", **parameters: Any) -> Any:
 def evaluation_rows(shape: str, n_rows: int) -> Iterator[list[str]]:
     """Predictions from parquet are computed into memory."""
     folder = shapes.parquet(shape, n_rows)
-    models = {"tree, depth 10": _fit(shape)}
+    models = {"tree, depth 10": _fit(shape, max_depth=10)}
     if shape == "dense":
         models["forest, 10 trees"] = _fit(shape, "RandomForest", n_estimators=10, max_depth=10)
     for name, model in models.items():

@@ -51,7 +51,8 @@ def forest(X: np.ndarray, y: np.ndarray) -> Contenders:
     """Ten trees of full depth, which both explain."""
     import shap
 
-    ours = dtree.RandomForestRegressor(n_estimators=10, min_samples_leaf=1, n_jobs=1).fit(X, y)
+    ours = dtree.RandomForestRegressor(n_estimators=10, min_samples_leaf=1, n_jobs=1)
+    ours.set_params(max_features=None, shrinkage=0).fit(X, y)
     trees, n_leaves = [], sum(tree.n_leaves for tree in ours.trees_)
     for tree in ours.trees_:
         inner, thresholds = ~tree.is_leaf, np.zeros(tree.n_nodes)

@@ -6,6 +6,7 @@ python -m benchmarks.showing [views | calls]
 import argparse
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import onnxruntime
 import pandas as pd
 
 import dtree
-from benchmarks import shapes
+from benchmarks import PLAIN_FOREST, shapes
 from benchmarks.harness import best_of, print_table
 from dtree.datasets import make_loans
 
@@ -40,11 +41,11 @@ def _cases() -> dict[str, tuple[Any, pd.DataFrame]]:
     small, large = (shapes.make("mixed", n_rows).to_pandas() for n_rows in (1000, 100_000))
     many = shapes.make("regression", 100_000).to_pandas()
     many["y"] = pd.qcut(many["y"], 100, labels=False)
-    tree = dtree.DecisionTreeClassifier
+    tree = partial(dtree.DecisionTreeClassifier, max_depth=10)
     return {
         "tree": (tree(), small),
-        "100-tree forest": (dtree.RandomForestClassifier(), small),
-        "100 boosting rounds": (dtree.GradientBoostingClassifier(), small),
+        "100-tree forest": (dtree.RandomForestClassifier(**PLAIN_FOREST), small),
+        "100 boosting rounds": (dtree.GradientBoostingClassifier(n_estimators=100), small),
         "tree on more rows": (tree(), large),
         "surrogates": (tree(missing="surrogate"), large),
         "fractional rows": (tree(missing="fractional"), large),

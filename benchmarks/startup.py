@@ -27,7 +27,7 @@ def main() -> None:
             subprocess.run(command, env=environment, check=True, capture_output=True)
 
         def fit(path: str) -> None:
-            run("fit", path, "--target", "status", "-o", model)
+            run("fit", path, "--target", "status", "--max-depth", "10", "-o", model)
 
         timings = {
             "first ever `dtree fit`, 1,309 rows": best_of(1, fit, small),
@@ -35,7 +35,7 @@ def main() -> None:
             "`dtree fit`, 1,309 rows": best_of(3, fit, small),
             "`dtree --help`": best_of(3, run, "--help"),
             "a repeat fit in one process, 1,309 rows": best_of(
-                9, dtree.DecisionTreeClassifier().fit, small, "status"
+                9, dtree.DecisionTreeClassifier(max_depth=10).fit, small, "status"
             ),
         }
     print_table(
