@@ -3,13 +3,14 @@
 import difflib
 import itertools
 import os
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, wraps
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -31,8 +32,27 @@ from dtree.tree.leaf_labels import LeafLabels, with_label
 from dtree.tree.tree import Tree
 
 _LEVELS_LISTED = 8
+_Kind = TypeVar("_Kind", bound=type)
 
 
+def _one_at_a_time(kind: _Kind) -> _Kind:
+    """A page's requests come on other threads than the code that shares its editor."""
+
+    def locked(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def call(self: Any, *args: Any, **options: Any) -> Any:
+            with self._lock:
+                return method(self, *args, **options)
+
+        return call
+
+    for name, method in list(vars(kind).items()):
+        if callable(method) and not name.startswith("_"):
+            setattr(kind, name, locked(method))
+    return kind
+
+
+@_one_at_a_time
 class Editor:
     """Changes a tree step by step. Every step recounts the rows of its node.
 
@@ -60,6 +80,7 @@ class Editor:
         self._done = [Version(tree, np.arange(tree.n_nodes), labels)]
         self._undone: list[Version] = []
         self._progress: Progress | None = None  # In place of the terminal's, while a page asks.
+        self._lock = threading.RLock()
         self._workbenches: dict[Any, Any] = {}
         self._listeners: list[Callable[[], None]] = []
 
@@ -447,7 +468,7 @@ class Editor:
         new = [own for own in self._breaches() if self._now.ids[own.node] not in before]
         if new and not self._progress:  # The page flags the node.
             kept = " The model's predictions still keep it."
-            warnings.warn(breach_text(new[0]) + kept, stacklevel=3)
+            warnings.warn(breach_text(new[0]) + kept, stacklevel=4)
         return self
 
     def _breaches(self) -> list[Breach]:

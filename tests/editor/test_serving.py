@@ -129,6 +129,23 @@ def test_a_stale_failed_or_cancelled_step_changes_nothing(monkeypatch):
     assert workbench.answer(step)["history"] == ["grow 0"]
 
 
+def test_code_and_a_page_take_turns(monkeypatch):
+    editor, waited = new_editor(), []
+    workbench, grow = Workbench(editor), editor._session.grow
+    step = {"op": "step", "step": "prune_weakest", "revision": 0}
+    page = threading.Thread(target=lambda: waited.append(workbench.answer(step)))
+
+    def asked_meanwhile(*given):
+        page.start()
+        page.join(0.2)
+        return grow(*given)
+
+    monkeypatch.setattr(editor._session, "grow", asked_meanwhile)
+    editor.grow(0)
+    page.join()
+    assert waited[0]["stale"] and editor.history == ["grow 0"]
+
+
 def test_the_server_answers_only_its_own_page(tmp_path):
     editor = new_editor()
     with editor.serve(tmp_path / "out.dtree", browser=False) as server:

@@ -3,7 +3,6 @@
 import math
 import os
 import tempfile
-import threading
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -80,7 +79,7 @@ class Workbench:
     ) -> None:
         self.editor, self.script = editor, script
         self.keeper = None if path is None else Keeper(editor, path)
-        self.revision, self._lock, self._work = 0, threading.Lock(), _Work()
+        self.revision, self._work = 0, _Work()
         self._overview = lru_cache(4)(self._new_overview)
         self._drafting = lru_cache(4)(lambda *where: Drafting(editor, *where))
         self._candidates = lru_cache(64)(self._find_candidates)
@@ -96,7 +95,7 @@ class Workbench:
         if (op := request.get("op")) in AT_ONCE:
             self._work.cancelled |= op == "cancel"
             return {"revision": self.revision, "work": dict(self._work.state)}
-        with self._lock:
+        with self.editor._lock:
             self._work = self.editor._progress = _Work()
             try:
                 if (method := getattr(self, f"_on_{op}", None)) is None:
