@@ -38,6 +38,10 @@ def fit_every_model(data: Path) -> None:
                 model.predict(data).compute()
                 model.shap_values(make_loans(10))
                 model.decision_path(make_loans(10))
+    for loss in ("tweedie", "quantile"):
+        rules = {"max_depth": 3, "monotonic_cst": {"income": 1}}
+        dtree.DecisionTreeRegressor(criterion=loss, cv=2, **rules).fit(data, "amount")
+        dtree.GradientBoostingRegressor(loss=loss, n_estimators=2, **rules).fit(data, "amount")
 
 
 def main() -> None:

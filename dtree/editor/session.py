@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dtree.editor import searching, surgery
+from dtree.editor.breaches import within_limits
 from dtree.editor.recounting import count_rows, recount
 from dtree.editor.selection import HeldOut, route_key, rows_of_node
 from dtree.editor.surgery import BEST
@@ -127,7 +128,7 @@ class Session:
         """Medians do not follow from sums, so they take passes of their own over the whole tree."""
         if not self.medians:
             return tree
-        (tree,) = with_medians(self.dataset, [tree], [self.sample])
+        (tree,) = with_medians(self.dataset, [tree], [self.sample], self.defaults.criterion)
         errors, splits = tree.weight * tree.impurity, tree.splits.copy()
         gains = np.maximum(errors - tree.sum_of_children(errors), 0)[~tree.is_leaf]
         splits["gain"][tree.primaries] = splits["worth"][tree.primaries] = gains
@@ -170,7 +171,7 @@ class Session:
         if not tree.weight[node]:
             return surgery.leaf(tree, node)
         scale, penalty = tree.weight[0] / tree.weight[node], _depth_penalty(tree, node, settings)
-        settings = settings.replace(
+        settings = within_limits(tree, node, settings).replace(
             min_impurity_decrease=settings.min_impurity_decrease * scale,
             min_path_worth=settings.min_path_worth + (penalty or 0),
         )

@@ -20,6 +20,7 @@ from dtree.editor.values import as_list
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.loading import load
 from dtree.engine.progress import reporting
+from dtree.estimators.constraints import check_constraints
 from dtree.estimators.labels import as_column
 from dtree.estimators.parameters import HELD_OUT
 from dtree.estimators.sketching import GREEDY
@@ -169,11 +170,14 @@ def _load_for_editing(
     for name, role in ((target, "target"), (weight, "weight"), (validation, "validation")):
         if name in fitted:
             raise ValueError(f"Column {name!r} is a feature, and cannot be the {role}.")
+    source.require(list(filter(None, [predictor.objective.exposure])), "exposure")
     request = Request(
         tuple(fitted),
         target,
         predictor.classes is not None,
         weight,
+        predictor.objective,
+        monotonic=frozenset(model._constraints),
         extras=_holding_columns(model, source, groups, validation),
         categorical=frozenset(name for name in fitted if fitted[name].is_category),
         # Filling in values would hide the rows that the tree's splits route as missing.
@@ -185,6 +189,7 @@ def _load_for_editing(
     )
     with reporting(model.verbose) as progress:
         dataset = load(source, request, runner, progress)
+    check_constraints(dataset.schema)
     if predictor.classes is not None:
         _check_classes(dataset.schema.classes, predictor.classes, source.origin)
     return dataset
@@ -210,6 +215,7 @@ def _judging_by_logworth(model: Any) -> Any:
     kind = dtree.DecisionTreeClassifier if is_classifier(model) else dtree.DecisionTreeRegressor
     own = model.get_params(deep=False)
     own = own if isinstance(model, kind) else {"class_weight": own.get("class_weight")}
+    own = {name: own[name] for name in own.keys() - {"exposure", "prior_events"}}
     return kind(**own | {"criterion": "logworth"})._with_state(**model._state())
 
 

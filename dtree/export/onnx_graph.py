@@ -159,7 +159,10 @@ def _predictions(
     if predictor.base is not None:
         sums = op("Add", sums, predictor.base)
     if predictor.classes is None:
-        return {"prediction": (op("Squeeze", sums, [1]), DOUBLE, ["rows"])}
+        value = op("Squeeze", op("Exp", sums) if predictor.link else sums, [1])
+        if (exposure := predictor.objective.exposure) is not None:
+            value = op("Mul", value, exposure)
+        return {"prediction": (value, DOUBLE, ["rows"])}
     labels = predictor.classes
     if labels.dtype.kind in "OU":  # ONNX has no dates or decimals, so those come as text.
         labels = np.array([str(label) for label in labels.tolist()], object)

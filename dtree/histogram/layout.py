@@ -32,7 +32,7 @@ _CURVATURE_BITS = 16
 _FEWEST_ROUNDED = 20_000  # Rows from which gradients are rounded to be packed.
 _PACKED_BITS = 12  # Of the count of the rows whose gradients are summed in one word.
 _PACKED_RANGE = 2.0**15  # The most that the farthest target may be over the usual one, if packed.
-_PACKED_CURVATURES = 2.0**10  # The same for curvatures, where they vary.
+_PACKED_CURVATURES = 2.0**12  # The same for curvatures, where they vary.
 
 
 class Layout(Struct):

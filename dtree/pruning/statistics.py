@@ -44,7 +44,8 @@ class Statistics(NamedTuple):
             weight = sums[:, WEIGHT]
             if power:
                 means = np.maximum(
-                    old.value[:, 0] + excess / np.where(weight > 0, weight, 1), 1e-300
+                    old.value[:, 0] + excess / np.where(weight > 0, weight, 1),
+                    1e-16 * old.value[:, 0],
                 )
                 before, after = (deviances(power, means, own.value[:, 0]) for own in (old, new))
                 sums[:, SQUARED] += weight * (after - before)

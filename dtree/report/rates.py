@@ -41,7 +41,9 @@ def has_row_weights(predictor: Predictor) -> bool:
 
 def weighting_notes(predictor: Predictor) -> list[str]:
     notes = []
-    if has_row_weights(predictor):
+    if (exposure := predictor.objective.exposure) is not None:
+        notes.append(f"Values are rates. A row's prediction is its rate times its {exposure!r}.")
+    elif has_row_weights(predictor):
         figures = "Predictions" if predictor.classes is None else "Rates"
         notes.append(f"{figures} are weighted by the rows' weights. Counts of rows are not.")
     if word := reweighting(predictor):

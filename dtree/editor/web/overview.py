@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dtree.data.objective import MEASURES, POWERS
 from dtree.editor.assessing import Assessment, Tally
 from dtree.evaluation.ranking import ratio
 from dtree.report.cards import visible_nodes
@@ -24,7 +25,8 @@ _DEPTHS = np.linspace(0, 1, 51)[1:]
 _MEASURES = {
     "auc": ("AUC", 1), "lift": ("Lift, top 10%", 1), "r2": ("R²", 1), "rmse": ("RMSE", -1),
     "mae": ("Mean abs. error", -1), "misclassification": ("Error rate", -1), "loss": ("Loss", -1),
-    "squared_error": ("Squared error", -1),
+    "squared_error": ("Squared error", -1), "pinball_loss": ("Pinball loss", -1),
+    **{MEASURES[name]: ("Deviance", -1) for name in POWERS},
 }  # fmt: skip
 
 
@@ -87,7 +89,10 @@ class Overview:
 
     @cached_property
     def _flags(self) -> list[str]:
-        return self.flags(self.found.train, self.found.held)
+        flags = self.flags(self.found.train, self.found.held)
+        for breach in self.found.breaches:
+            flags[breach.node] = f"Breaks a constraint: {breach.problem}"
+        return flags
 
     def folded_at_first(self, top: int = 0) -> set[int]:
         shown = visible_nodes(self.tree, top, None, _LEAVES_AT_FIRST)
