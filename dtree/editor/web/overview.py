@@ -17,7 +17,7 @@ from dtree.tree.leaf_labels import ending_nodes
 
 _CARD_WIDTH = 172
 _LEVELS_LISTED = 4
-_LEAVES_AT_FIRST = 12
+_LEAVES_AT_FIRST = 8
 _FEW_ROWS = 30
 _DISAGREEMENT = 2.58  # Standard errors, which chance exceeds in one node of a hundred.
 _MOST_MAPPED, _MOST_DESCRIBED = 1000, 100  # Leaves in the map.
@@ -95,8 +95,11 @@ class Overview:
         return flags
 
     def folded_at_first(self, top: int = 0) -> set[int]:
+        """All but the main splits below a node, so that the rest opens a level at a time."""
+        if self.tree.n_leaves_below(top) <= 2 * _LEAVES_AT_FIRST:
+            return set()
         shown = visible_nodes(self.tree, top, None, _LEAVES_AT_FIRST)
-        closed = np.setdiff1d(shown, self.tree.parent[shown])
+        closed = np.setdiff1d(top + np.arange(self.tree.size[top]), self.tree.parent[shown])
         return set(self.version.ids[closed[~self.tree.is_leaf[closed]]].tolist())
 
     def ancestors(self, node: int) -> list[int]:
