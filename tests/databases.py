@@ -190,7 +190,9 @@ def oracle():
         {
             r"(\d)(e[-+]\d+)?d\b": lambda found: found[1] + (found[2] or "e0"),
             "BINARY_DOUBLE_INFINITY": "CAST('inf' AS BINARY_DOUBLE)",
-            r"NANVL\((CAST\(.*? AS BINARY_DOUBLE\)), NULL\)": r"NULLIF(\1, 'NaN')",
+            r"NANVL\(": "NULLIF(",
+            r", NULL\)": ", 'NaN')",
+            r"""TRUNC\(("\w+")\) - TRUNC\(\1, 'IW'\)""": r"ISODOW(\1) - 1",
             r"TIMESTAMP '([^']*) \+00:00'": r"CAST('\1Z' AS TIMESTAMP WITH TIME ZONE)",
             r"TIMESTAMP '([^']*\.\d{7,})'": r"CAST('\1' AS TIMESTAMP_NS)",
             r"TIMESTAMP '([^']*)'": r"CAST('\1' AS TIMESTAMP)",

@@ -70,6 +70,7 @@ def takes_labels(function: Callable[..., Any]) -> Callable[..., Any]:
         if not (data or given.get("holdouts")) and (target or sample_weight):
             raise click.UsageError("--target and --sample-weight need DATA.")
         weights = False if sample_weight == "none" else sample_weight
+        rows: tuple[Any, ...]
         rows = (paths(data), target or loaded.target_name_, weights) if data else ()
         if given.get("holdouts") and not data:
             rows = (None, target, weights)

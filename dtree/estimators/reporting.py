@@ -18,7 +18,7 @@ def named_rows(model: Any, X: Any, y: Any, sample_weight: Any, holdouts: Any) ->
         raise ValueError("Give both X and y, or no rows at all. A file to write goes in path=.")
     target = y if isinstance(y, str) else model.target_name_
     weight = sample_weight if isinstance(sample_weight, str | bool) else None
-    found = {} if X is None else {HELD_OUT: (X, y, sample_weight)}
+    found: dict[str, Any] = {} if X is None else {HELD_OUT: (X, y, sample_weight)}
     for name, rows in (holdouts or {}).items():
         if str(name) in (TRAINING, "null model", "", *found):
             raise ValueError(f"A holdout cannot be called {str(name)!r}, which is taken.")
@@ -64,8 +64,12 @@ def gather(
             findings.drift[name] = str(error)
     if positive is not None and predictor.ends_in_one_node:
         findings.training = assess_training(predictor, model.target_name_, positive)
+    first, threshold = next(iter(holdouts.values()), ()), predictor.threshold
+    if threshold is not None and threshold.positive == positive and findings.samples:
+        findings.at_threshold = model.cutoffs(
+            *first, thresholds=[threshold.probability], storage_options=storage_options
+        )
     if not predictor.is_ensemble:
-        first = next(iter(holdouts.values()), ())
         findings.training_leaves = training_leaves(model, positive)
         findings.cp_table = model.cp_table()
         findings.subtrees = model.subtrees(

@@ -30,6 +30,7 @@ class Findings:
     drift: dict[str, Any] = field(default_factory=dict)  # From `monitor`, or why it refused.
     training: Any = None  # As `evaluate` would give, if the model's totals tell it.
     training_leaves: pd.DataFrame | None = None
+    at_threshold: pd.DataFrame | None = None  # The line of `cutoffs` for the model's own.
     cp_table: pd.DataFrame | None = None
     subtrees: pd.DataFrame | None = None  # On the first holdout.
 

@@ -48,7 +48,7 @@ def opening(findings: Findings) -> Opening:
         None if leaves is None else _segments(findings, leaves),
         0 if leaves is None else len(leaves),
         calibration_chart(findings.samples) if is_classified else None,
-        _cutoffs(main.cutoffs) if is_classified else None,
+        _cutoffs(main.cutoffs, findings.at_threshold) if is_classified else None,
         _drift(findings),
         _drift_notes(findings),
         [settings[name] for name in chosen],
@@ -88,6 +88,11 @@ def _about(findings: Findings) -> list[tuple[str, str]]:
     decision = "The likeliest class."
     if predictor.losses is not None:
         decision = "The class with the least expected loss, by the loss matrix."
+    if (threshold := predictor.threshold) is not None:
+        label = quoted(labels[threshold.positive])
+        decision = f"{label}, wherever its probability is at least {threshold.probability}." + (
+            f" Of the others: {decision.lower()}" * (len(labels) > 2)
+        )
     return [
         ("Target", f"{target}, with the classes {_listed(labels)}"),
         ("Rates are of", quoted(labels[findings.positive])),
@@ -162,15 +167,21 @@ def _caption(segment: Any) -> str:
     return segment.segment + name + ("" if pd.isna(segment.action) else f" → {segment.action}")
 
 
-def _cutoffs(table: pd.DataFrame) -> Table:
-    """Of many, those that are evenly spread, and the most profitable."""
+def _cutoffs(table: pd.DataFrame, own: pd.DataFrame | None) -> Table:
+    """Of many, those that are evenly spread, the most profitable and the model's own."""
     kept = np.unique(np.linspace(0, len(table) - 1, _MOST_CUTOFFS).round().astype(int))
     if "profit" in table:
         kept = np.union1d(kept, table["profit"].argmax())
-    texts: dict[str, Callable[[Any], str]] = {"threshold": str, "profit": figure_text}
+    table = pd.concat([own, table.iloc[kept]]).drop_duplicates("threshold").sort_values("threshold")
+
+    def threshold(value: float) -> str:
+        is_own = own is not None and value in own["threshold"].tolist()
+        return f"{value}\nthe model's" if is_own else str(value)
+
+    texts: dict[str, Callable[[Any], str]] = {"threshold": threshold, "profit": figure_text}
     rows = [
         [texts.get(name, _share)(value) for name, value in row.items()]
-        for row in table.iloc[kept].to_dict("records")
+        for row in table.to_dict("records")
     ]
     names = {"bad_rate": "rate among the accepted"}
     return Table([names.get(name, name.replace("_", " ")) for name in table], rows)

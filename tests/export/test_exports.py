@@ -212,6 +212,29 @@ def test_default_models_with_derived_features(runtime, kind):
     runtime.check(model, table[2700:])
 
 
+def models_with_terms():
+    """A linear split, a distance and a weekday, and rows for them."""
+    rng = np.random.default_rng(0)
+    a, (b, day) = (
+        rng.normal(0, 30, 900),
+        rng.integers([[-50], [18_000]], [[50], [20_000]], (2, 900)),
+    )
+    table = pa.table({"a": pa.array(a, mask=a > 70), "b": b, "day": day.astype("M8[D]")})
+    for options, y in [
+        ({"max_depth": 2, "max_terms": 2}, a + b > 3),
+        ({"max_depth": 2, "distance_features": [["a", "b"]]}, a**2 + b**2 < 900),
+        ({}, (day + 3) % 7 > 4),
+    ]:
+        model = dtree.DecisionTreeClassifier(**options).fit(table, y)
+        assert model.tree_.features[model.tree_.split_feature[0]].recipe
+        yield model, table[:300]
+
+
+def test_linear_distance_and_date_terms(runtime):
+    for model, rows in models_with_terms():
+        runtime.check(model, rows)
+
+
 def test_a_tree_deeper_than_any_parser(runtime):
     n_leaves = 200 if runtime.name == "pmml" else 1500
     runtime.check(chain_model(n_leaves), pa.table({"x": [None, *range(-1, n_leaves + 2)]}))
@@ -283,6 +306,8 @@ def test_dialects_with_no_booleans_route_rightly_once_translated(dialect):
         rows = rows_for(runtime.features)
         for seed in range(4):
             runtime.check(random_model(seed, runtime.features, 0, spread=seed == 3), rows)
+        for model, table in models_with_terms():
+            runtime.check(model, table)
         boosted = dtree.GradientBoostingClassifier(n_estimators=2, max_depth=2)
         boosted.fit(awkward_table(1, n_classes=3), "y")
         runtime.check(boosted, pa.Table.from_pandas(awkward_table(2, 300, n_classes=3)))

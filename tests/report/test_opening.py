@@ -102,6 +102,14 @@ def test_a_model_with_no_totals_says_why_it_has_no_drift(tree, holdouts):
     assert "Drift was not measured for held out: This model was saved without totals" in page
 
 
+def test_a_chosen_threshold_is_stated_and_judged(tree, holdouts):
+    model = tree.with_threshold(0.123)
+    page = model.to_html(holdouts=holdouts)
+    accepted = np.mean(model.predict(holdouts["2023"]) == "repaid")
+    assert "defaulted, wherever its probability is at least 0.123." in page
+    assert f"0.123 <small>the model&#39;s</small></th><td>{accepted:.1%}</td>" in page
+
+
 def test_faulty_holdouts_are_named(tree, holdouts):
     rows = holdouts["2023"]
     with pytest.raises(ValueError, match="cannot be called 'training'"):
