@@ -14,7 +14,7 @@ import dtree
 
 _COMMANDS = {
     "demo": "Make a table of loans, fit a tree to it and show the result.",
-    "fit": "Fit a model to parquet or CSV data.",
+    "fit": "Fit a model to parquet, CSV, Excel or SAS data.",
     "predict": "Write a model's predictions to parquet or CSV.",
     "show": "Print a model.",
     "prune": "Cut a tree back to a smaller one.",
@@ -27,7 +27,7 @@ _COMMANDS = {
     "stability": "Show how often a tree's splits recur on resampled rows.",
     "decide": "Give a model a threshold, or its leaves names and actions.",
     "report": "Write a model's report as one HTML file.",
-    "export": "Write a model as SQL, rules, DOT, SVG or ONNX.",
+    "export": "Write a model as SQL, Python, PMML, ONNX, rules, DOT or SVG.",
 }
 
 

@@ -143,7 +143,7 @@ def command(
     storage_options: dict[str, Any] | None,
     **typed: str | None,
 ) -> None:
-    """Fit a model to DATA: parquet or CSV files, folders, globs or URLs.
+    """Fit a model to DATA: parquet, CSV, Excel or SAS files, folders, globs or URLs.
 
     Write lists of columns with commas, other lists and mappings as JSON, and None as none.
     """

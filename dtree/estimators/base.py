@@ -172,9 +172,9 @@ class Model(BaseEstimator, metaclass=Declared):
         Parameters
         ----------
         X
-            A parquet or CSV file, folder, glob, list or URL; a Dask DataFrame or Array; a pandas,
-            Polars or Arrow table; or a NumPy array. Paths and Dask collections run on the active
-            `distributed.Client` if there is one; everything else runs on threads.
+            A parquet, CSV, Excel or SAS file, folder, glob, list or URL; a Dask DataFrame or Array;
+            a pandas, Polars or Arrow table; or a NumPy array. Paths and Dask collections run on the
+            active `distributed.Client` if there is one; everything else runs on threads.
         y, sample_weight
             A column's name or, unless X is a path, its values.
         groups
