@@ -33,19 +33,20 @@ def without_blanks(table: Derived) -> Derived:
 
 def _select(dataset: Dataset, kept: np.ndarray, blank: Collection[int]) -> Dataset:
     schema, old, runner = dataset.schema, dataset.schema.bins, dataset.runner
-    has_bins, widths = ~np.isin(kept, list(blank)), np.diff(old.byte)[kept]
+    has_bins = ~np.isin(kept, list(blank))
+    widths = np.where(has_bins, np.diff(old.byte)[kept], 1)
     sizes = np.where(has_bins, np.diff(old.start)[kept], 1)
     at = runs(old.start[kept], sizes)
     bins = Bins(
         start=offsets(sizes),
         byte=offsets(widths),
-        mask=old.mask[kept],
+        mask=256**widths - 1,
         nominal=old.nominal[kept],
         is_float=old.is_float[kept],
         lossy=old.lossy[kept] * has_bins,
         low=old.low[at],
         high=old.high[at],
-        row_bytes=old.row_bytes,
+        row_bytes=(int(widths.sum()) // 4 + 1) * 4,
     )
     places = kept.tolist()
     schema = replace(
@@ -54,30 +55,28 @@ def _select(dataset: Dataset, kept: np.ndarray, blank: Collection[int]) -> Datas
         bins=bins,
         fills={new: schema.fills[i] for new, i in enumerate(places) if i in schema.fills},
     )
-    job = places, runs(old.byte[kept], widths), np.flatnonzero(np.repeat(~has_bins, widths))
+    sources = np.full(bins.row_bytes, -1)
+    sources[: widths.sum()] = np.where(has_bins.repeat(widths), runs(old.byte[kept], widths), -1)
     if dataset.whole is not None:
-        whole = _select_block(dataset.whole, *job, np.inf)
+        whole = _select_block(dataset.whole, places, sources, np.inf)
         shards = [own._replace(block=whole) for own in dataset.shards]
         return replace(dataset, schema=schema, whole=whole, shards=shards)
     shards = [
-        runner.submit(_select_shard, shard, job, runner.budget.resident, worker=worker)
+        runner.submit(_select_shard, shard, places, sources, runner.budget.resident, worker=worker)
         for shard, worker in zip(dataset.shards, runner.holders(dataset.shards), strict=True)
     ]
     runner.wait(shards)
     return replace(dataset, schema=schema, shards=shards)
 
 
-def _select_shard(shard: Shard, job: tuple, budget: float) -> Shard:
-    places, sources, zeroed = job
-    return shard._replace(block=_select_block(shard.block, places, sources, zeroed, budget))
+def _select_shard(shard: Shard, places: Sequence[int], sources: np.ndarray, budget: float) -> Shard:
+    return shard._replace(block=_select_block(shard.block, places, sources, budget))
 
 
-def _select_block(
-    old: Block, places: Sequence[int], sources: np.ndarray, zeroed: np.ndarray, budget: float
-) -> Block:
-    encoded = old.encoded
-    codes = aligned(encoded.codes.shape, np.uint8)
-    encoded.codes.take(np.resize(sources, codes.shape[1]), axis=1, out=codes, mode="clip")
-    codes[:, zeroed] = codes[:, len(sources) :] = 0
+def _select_block(old: Block, places: Sequence[int], sources: np.ndarray, budget: float) -> Block:
+    """Each byte of a row comes from its source or, if that is negative, is 0."""
+    encoded, codes = old.encoded, aligned((old.n_rows, len(sources)), np.uint8)
+    encoded.codes.take(sources, axis=1, out=codes, mode="clip")
+    codes[:, sources < 0] = 0
     raw = [[run[i] for i in places] for run in old.raw]
     return Block(old.start, old.n_rows, Stored(encoded._replace(codes=codes), budget), raw)

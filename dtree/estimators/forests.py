@@ -13,6 +13,7 @@ import dtree
 from dtree.data.objective import Objective
 from dtree.data.sources.roles import Roles
 from dtree.derive.preparing import prepare
+from dtree.derive.selecting import without_blanks
 from dtree.derive.stage import Derived
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
@@ -141,7 +142,7 @@ class Forest(Ensemble):
         return super()._request_options(roles) | raw
 
     def _fit(self, dataset: Dataset, progress: Progress) -> list[Bootstrap]:
-        table = self._prepare(dataset, progress)
+        table = without_blanks(self._prepare(dataset, progress))
         chosen = self._chosen_for(table.dataset)
         samples = chosen._fit_trees(table.dataset, progress)
         self._set_state(chosen._state())
@@ -390,9 +391,8 @@ class RandomForest(Forest, Growth):
     )
     _balances_weights, _random_cuts = True, False
 
-    @property
-    def _is_sized(self) -> bool:
-        return self.max_depth is not None or self.max_leaf_nodes is not None
+    def _chooses_size(self) -> bool:
+        return self.max_depth is None and self.max_leaf_nodes is None
 
     def _prepare(self, dataset: Dataset, progress: Progress) -> Derived:
         table = super()._prepare(dataset, progress)
@@ -402,7 +402,7 @@ class RandomForest(Forest, Growth):
         return with_pooled_terms(table, settings, self._seed(), freedom, progress)
 
     def _chosen_for(self, dataset: Dataset) -> Self:
-        return self._choose(usual_parameters(dataset.schema, self._is_sized))
+        return self._choose(usual_parameters(dataset.schema, not self._chooses_size()))
 
     def _shrink(self, dataset: Dataset, samples: Sequence[Bootstrap], progress: Progress) -> None:
         if (strength := self.shrinkage) == "auto":
@@ -417,7 +417,7 @@ class RandomForest(Forest, Growth):
         settings, member = self._settings(dataset), self._member(self.tree_states_[0])
         alike = samples[0].share_drawn == 1 and not self._random_cuts
         alike = alike and settings.max_features >= len(dataset.schema.features)
-        if self._is_sized or alike or settings.criterion.uses_medians:
+        if not self._chooses_size() or alike or settings.criterion.uses_medians:
             return 0.0
         trials = trial_samples(dataset, samples)
         return best_shrinkage(
@@ -448,7 +448,7 @@ class RandomForest(Forest, Growth):
     def _settings(self, dataset: Dataset) -> Settings:
         settings = super()._settings(dataset).replace(random_cuts=self._random_cuts)
         is_random = self.bootstrap or settings.max_features != len(dataset.schema.features)
-        if is_random and not self._is_sized:
+        if is_random and self._chooses_size():
             return settings.replace(rows_to_rank_level=_ROWS_TO_RANK_LEVEL)
         return settings
 

@@ -110,8 +110,11 @@ class DecisionTree(Growth, SingleTree):
         sizes = self.max_leaf_nodes, self.cp, self.ccp_alpha, self.cv, self.validation
         return "size" if self.max_depth == "auto" and all(own is None for own in sizes) else None
 
+    def _chooses_size(self) -> bool:
+        return self._pruning == "size"
+
     def _takes_date_parts(self) -> bool:
-        return self._pruning == "size" if self.date_parts == "auto" else self.date_parts
+        return self._chooses_size() if self.date_parts == "auto" else self.date_parts
 
     def _depth(self) -> int | None:
         return _GIVEN_DEPTH if self.max_depth == "auto" else self.max_depth

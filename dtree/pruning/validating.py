@@ -24,6 +24,7 @@ from dtree.pruning.cp_table import (
     training_gains,
 )
 from dtree.pruning.folds import (
+    FEWEST_VALIDATED,
     Others,
     Training,
     is_sparing,
@@ -42,8 +43,6 @@ from dtree.splits.settings import Settings
 from dtree.tree.level_sets import with_level_sets
 from dtree.tree.tree import Tree
 
-# Too few rows to tell a subtree's worth by, so a tree of automatic size is kept whole.
-_FEWEST_VALIDATED = 20
 _NEAR_BEST = 0.007  # The share of the best held-out gain that a smaller tree may give up.
 
 
@@ -79,7 +78,7 @@ class Validator:
     def fit(self, samples: Sequence[Sample]) -> list[Fitted]:
         if self.validation is not None:
             return self._with_validation(samples)
-        tiny = self.pruning == "size" and self.dataset.schema.n_used < _FEWEST_VALIDATED
+        tiny = self.pruning == "size" and self.dataset.schema.n_used < FEWEST_VALIDATED
         if tiny or (self.cv is None and self.pruning is None):
             grown = self._grow(prepare(self.dataset, Sample(samples[0].seed)), samples)
             least = (

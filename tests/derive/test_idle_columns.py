@@ -1,4 +1,5 @@
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 import dtree
 from dtree.estimators.base import SetAsideWarning
 
-KINDS = ["GradientBoosting"]
+KINDS = ["DecisionTree", "RandomForest", "GradientBoosting"]
 
 
 def table(n=600, seed=0):
@@ -22,15 +23,17 @@ def table(n=600, seed=0):
     return X, pd.DataFrame(junk), (X.a + shop % 3 + rng.normal(size=n)).rename("y"), rng
 
 
-def set_aside(X, y, kind=dtree.GradientBoostingRegressor):
+def set_aside(X, y):
     with warnings.catch_warnings(action="ignore"):
-        return getattr(kind(learning_rate=1, max_depth=1, tol=0.1).fit(X, y), "set_aside_", [])
+        return getattr(dtree.RandomForestRegressor(n_estimators=1).fit(X, y), "set_aside_", [])
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_ids_and_random_codes_change_no_prediction(kind, tmp_path):
     X, junk, y, _ = table()
-    kind, wide = getattr(dtree, kind + "Regressor"), pd.concat([junk, X], axis=1)
+    options = {"learning_rate": 0.5, "max_depth": 2} if "Boost" in kind else {}
+    kind = partial(getattr(dtree, kind + "Regressor"), **options)
+    wide = pd.concat([junk, X], axis=1)
     with pytest.warns(SetAsideWarning, match="rows: 'id', 'name'.$"):
         kind().fit(wide, y).save(tmp_path / "model")
     model = dtree.load(tmp_path / "model")
@@ -76,3 +79,28 @@ def test_a_model_of_given_size_keeps_every_number():
     model = dtree.GradientBoostingRegressor(n_estimators=30).fit(X.join(junk.id), y)
     assert not hasattr(model, "set_aside_")
     assert model.feature_importances_[-1] > 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"missing": "surrogate"},
+        {"missing": "impute"},
+        {"max_terms": 2},
+        {"max_branches": 3},
+        {"criterion": "absolute_error"},
+        {"monotonic_cst": {"a": 1}},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", [dtree.DecisionTreeRegressor, dtree.RandomForestRegressor])
+def test_no_kind_of_split_uses_a_column_that_is_set_aside(kind, options):
+    X, junk, y, _ = table(300)
+    wide = pd.concat([junk[["id", "code"]], X], axis=1)
+    wide.loc[::7, "a"] = np.nan
+    options = options | ({"n_estimators": 3} if "Forest" in kind.__name__ else {})
+    with pytest.warns(SetAsideWarning):
+        model = kind(**options).fit(wide, y)
+    assert model.set_aside_[:2] == ["id", "code"]
+    assert model.feature_importances_[:2].tolist() == [0, 0]
+    assert model.feature_importances_[2] > 0.2

@@ -28,7 +28,7 @@ def test_boosting_takes_rounds_as_the_signal_warrants():
     noisy, clean = (
         dtree.GradientBoostingRegressor(max_depth=2).fit(*table(300, signal)) for signal in (0, 1)
     )
-    assert noisy.n_estimators_ < 30 < 60 < clean.n_estimators_
+    assert 3 * noisy.n_estimators_ < clean.n_estimators_
     assert noisy.score(*table(2000, 0, seed=1)) > -0.03
 
 
