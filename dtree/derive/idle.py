@@ -113,6 +113,8 @@ class _Table:
             targets = encoded.targets - schema.target_centre
             ranks = np.searchsorted(np.sort(targets), targets) / len(targets)
             outputs = [targets / (np.abs(targets).max() or 1), ranks]
+            if (objective := schema.request.objective).name == "quantile":
+                outputs.append((targets > np.quantile(targets, objective.quantile)) * 1.0)
         self.outputs = [own - np.average(own, weights=self.weights) for own in outputs]
 
     def _cells(self, feature: int, n_cells: int) -> np.ndarray:

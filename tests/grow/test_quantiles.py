@@ -74,6 +74,20 @@ def test_a_quantile_follows_the_spread_where_the_mean_is_flat(model):
     assert "pinball loss" in model.to_html(*held_out)
 
 
+@pytest.mark.parametrize("n_levels", [4])
+def test_a_category_whose_levels_differ_only_in_spread_is_used(n_levels):
+    rng = np.random.default_rng(0)
+    levels, noise = np.repeat(rng.integers(0, n_levels, 2000), 2), rng.normal(size=2000).repeat(2)
+    y = noise * np.tile([1, -1], 2000) * np.where(levels % 2, 10, 1)
+    table = {"shop": [f"s{own}" for own in levels], "x": rng.normal(size=4000), "y": y}
+    for model in (
+        DecisionTreeRegressor(criterion="quantile", quantile=0.9),
+        GradientBoostingRegressor(loss="quantile", quantile=0.9, n_estimators=30, max_depth=2),
+    ):
+        predicted = model.fit(table, "y").predict(table)
+        assert predicted[levels % 2 == 1].mean() > 4 * predicted[levels % 2 == 0].mean()
+
+
 def test_pruning_uses_the_pinball_loss():
     model = DecisionTreeRegressor(criterion="quantile", quantile=0.8, max_depth=4)
     (X, y), table = spreading(3, 500), model.fit(*spreading(2, 500)).subtrees(*spreading(3, 500))

@@ -21,7 +21,7 @@ def table(seed, classify, n_rows=500):
     frame["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n_rows), "D")
     frame["shop"] = rng.integers(0, 40, n_rows).astype(str).astype(object) + "s"
     if not classify:
-        lift = 3 * (frame["day"].dt.weekday > 4) + 3 * frame["shop"].str.startswith("1")
+        lift = 3 * (frame["day"].dt.day_of_week > 4) + 3 * frame["shop"].str.startswith("1")
         frame["y"] = np.exp(np.tanh(frame["y"] / 3)) + lift
     return frame
 
@@ -51,6 +51,7 @@ MODELS = [
     DecisionTreeRegressor(max_depth=7, missing="surrogate"),
     DecisionTreeRegressor(max_depth=6, missing="fractional", criterion="gamma"),
     DecisionTreeRegressor(max_depth=6, missing="impute", criterion="quantile", quantile=0.8),
+    DecisionTreeRegressor(max_depth=3, criterion="poisson", max_terms=2, n_candidates=3),
     dtree.RandomForestClassifier(n_estimators=4),
     dtree.ExtraTreesRegressor(n_estimators=4),
     dtree.BaggingRegressor(n_estimators=3),

@@ -38,7 +38,7 @@ def with_medians(
     dataset: Dataset,
     trees: Sequence[Tree],
     samples: Sequence[Sample],
-    criterion: Criterion | None = None,
+    criterion: Criterion,
 ) -> list[Tree]:
     """Give nodes the criterion's quantiles and mean errors. The trees share the passes."""
     starts = offsets(np.array([tree.n_nodes for tree in trees]))
@@ -48,7 +48,6 @@ def with_medians(
     def one_pass(summarise: Callable[[Runs], Any], merge: Callable[[list[Any]], Any]) -> Any:
         return dataset.reduce(_summarise_targets, merge, summarise, tuple(trees), tuple(samples))
 
-    criterion = criterion or AbsoluteError()
     quantile, unit = criterion.quantile, cast(AbsoluteError, criterion).unit
     weights = np.concatenate([tree.weight for tree in trees])
     medians = exact_medians(parent, weights, one_pass, quantile)
