@@ -12,13 +12,13 @@ from benchmarks.harness import N_CORES, peak_bytes
 
 @contextmanager
 def workers(
-    n_workers: int = N_CORES, memory_limit: Any = "auto", **options: Any
+    n_workers: int = N_CORES, memory_limit: Any = "auto", n_threads: int = 1, **options: Any
 ) -> Iterator[Client]:
-    """Single-threaded workers on loopback."""
+    """Workers on loopback."""
     with (
         LocalCluster(
             n_workers=n_workers,
-            threads_per_worker=1,
+            threads_per_worker=n_threads,
             memory_limit=memory_limit,
             host="127.0.0.1",
             dashboard_address=None,

@@ -56,10 +56,12 @@ def make(shape: str, n_rows: int, seed: int = 0) -> pa.Table:
     return pa.table({**columns, "y": target})
 
 
-def parquet(shape: str, n_rows: int) -> Path:
+def parquet(shape: str, n_rows: int, n_files: int | None = None) -> Path:
     """A folder of files with this many rows in all."""
     folder, per_file = FOLDER / f"{shape}-{n_rows}", 100_000 if shape == "wide" else 1_000_000
     per_file = min(per_file, max(n_rows // 4, 250_000))
+    if n_files:
+        folder, per_file = FOLDER / f"{folder.name}-in-{n_files}", -(-n_rows // n_files)
     if not (folder / "_SUCCESS").exists():
         folder.mkdir(parents=True, exist_ok=True)
         for i, start in enumerate(range(0, n_rows, per_file)):
