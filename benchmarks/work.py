@@ -146,9 +146,9 @@ def counting(scheduler: Any) -> Iterator[tuple[Counter[str], Counter[str]]]:
         n_bytes["client"] += len(pickle.dumps(values))
         return values
 
-    def counted_finish(key: Any, *args: Any, **details: Any) -> Any:
-        tasks[key_split(key)] += 1
-        return finish(key, *args, **details)
+    def counted_finish(**details: Any) -> Any:
+        tasks[key_split(details["key"])] += 1
+        return finish(**details)
 
     with (
         mock.patch.object(TCP, "write", counted_write),

@@ -7,13 +7,14 @@ whatever a lost worker held.
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import distributed
 import distributed.stealing
+from distributed.utils import set_thread_state
 
 import dtree
 from dtree.engine.memory import (
@@ -25,7 +26,8 @@ from dtree.engine.memory import (
     worker_limit,
 )
 from dtree.engine.recovery import MOST_LOSSES, Recovery
-from dtree.engine.runner import TASK_PREFIX, Handle, Runner, identity, task_key
+from dtree.engine.runner import TASK_PREFIX, Handle, Runner, identity, task_key, tidy_after
+from dtree.engine.spreading import Host, hosted
 
 _NOTICE_SECONDS, _WORKER_TIMEOUT = 10, 600  # With no workers, until a warning and an error.
 
@@ -78,6 +80,28 @@ class _Vacancy:
 _turns = cache(threading.Semaphore)
 
 
+class _WorkerHost(Host):
+    def __init__(self, budget: Budget) -> None:
+        self.worker, self.limit = distributed.get_worker(), budget.limit
+        self.n_threads = min(self.worker.state.nthreads, budget.n_threads)
+        self.turns = _turns(budget.n_threads)
+
+    def run_part(self, part: Callable[[], Any]) -> Any:
+        # The state tells the part which worker it is in, and so where to spill.
+        with self.turns, set_thread_state(execution_state=self.worker.execution_state):
+            started, value = time.perf_counter(), part()
+            tidy_after(started, self.limit)
+        return value
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self.turns.release()
+        try:
+            yield
+        finally:
+            self.turns.acquire()
+
+
 class _Opaque:
     """Hides a task's arguments from Dask, which would search them for futures and keys."""
 
@@ -90,7 +114,8 @@ class _Opaque:
         args = list(self.args)
         for place, value in zip(self.places, values, strict=True):
             args[place] = value
-        with _turns(self.budget.n_threads), bounding_mapped_pages(self.budget.limit):
+        host = _WorkerHost(self.budget)
+        with host.turns, bounding_mapped_pages(self.budget.limit), hosted(host):
             result = self.function(*args)
             return_freed_memory(self.budget.limit)
         return result

@@ -1,7 +1,10 @@
 """Encoded data where it lies: shards, and the threads that work through them."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +14,7 @@ from dtree.data.cutting import even_runs
 from dtree.data.schema import Schema
 from dtree.engine.memory import Budget
 from dtree.engine.runner import Handle, Runner, identity
+from dtree.engine.spreading import spread
 
 
 class Shard(NamedTuple):
@@ -41,12 +45,31 @@ class Shard(NamedTuple):
         return self.block.__sizeof__() * (self.stop - self.start) // max(self.block.n_rows, 1)
 
 
-class ThreadShards(NamedTuple):
-    """The shards that one thread works through in a pass. A pass is one task for each thread."""
+class Lanes:
+    """Cuts a worker's rows into even runs, each for one of its threads to work through."""
+
+    def __init__(self, sizes: np.ndarray, n_lanes: int) -> None:
+        ends, self.parts = np.cumsum(sizes), []
+        for start, stop in even_runs(int(ends[-1]), n_lanes):
+            first, last = np.searchsorted(ends, [start, stop - 1], side="right")
+            before = {i: int(ends[i] - sizes[i]) for i in range(first, last + 1) if sizes[i]}
+            self.parts.append(
+                [(i, max(start - at, 0), min(stop, int(ends[i])) - at) for i, at in before.items()]
+            )
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def cut(self, shards: list[Shard]) -> list[list[Shard]]:
+        return [[_part_of(shards[i], *run) for i, *run in lane] for lane in self.parts]
+
+
+class Team(NamedTuple):
+    """The shards of one worker. On threads, the process is the only worker."""
 
     worker: str | None
     shards: list[Handle]
-    numbers: list[int]
+    lanes: Lanes
 
 
 @dataclass
@@ -55,6 +78,7 @@ class Dataset:
     runner: Runner
     shards: list[Handle]
     sizes: np.ndarray  # Rows in each shard.
+    lane_rows: float  # A pass over this many takes about as long as starting a thread on it.
     is_spilled: bool = False
     whole: Block | None = None  # The block that all shards are parts of, if they are.
     groups: Any = None  # Each row's group as it was given, if the table is in memory.
@@ -87,40 +111,48 @@ class Dataset:
         """
         return self.runner.restarting(work, self.shards) if self.is_spilled else work()
 
-    def assign_shards(self) -> list[ThreadShards]:
-        """Share the shards out evenly over the threads present, moving as few as that allows."""
+    def assign_shards(self, visits: int = 1) -> list[Team]:
+        """Share the shards among the workers present, by their threads, moving as few as can be.
+
+        The teams' lanes suit passes that visit each row about `visits` times.
+        """
         self.runner.wait(self.shards)
-        workers = self.runner.threads()
-        members: list[list[int]] = [[] for _ in workers]
-        loads = np.zeros(len(workers))
-        full = 1.1 * self.sizes.sum() / len(workers)
-        threads_of: dict[str | None, list[int]] = {}
-        for thread, worker in enumerate(workers):
-            threads_of.setdefault(worker, []).append(thread)
-        to_move = []
-        holders = self.runner.holders(self.shards)
+        threads = Counter(self.runner.threads())
+        members: dict[str | None, list[int]] = {worker: [] for worker in threads}
+        loads = dict.fromkeys(threads, 0.0)  # Rows for each thread.
+        full = 1.1 * self.sizes.sum() / threads.total()
+
+        def give(shard: int, worker: str | None) -> None:
+            members[worker].append(shard)
+            loads[worker] += self.sizes[shard] / threads[worker]
+
+        to_move, holders = [], self.runner.holders(self.shards)
         for shard, holder in enumerate(holders):
-            thread = min(threads_of.get(holder, []), key=loads.__getitem__, default=-1)
-            if thread < 0 or (loads[thread] and loads[thread] + self.sizes[shard] / 2 > full):
+            if holder not in threads or (
+                loads[holder] and loads[holder] + self.sizes[shard] / threads[holder] / 2 > full
+            ):
                 to_move.append(shard)
             else:
-                members[thread].append(shard)
-                loads[thread] += self.sizes[shard]
+                give(shard, holder)
         for shard in to_move:
-            thread = int(loads.argmin())
-            members[thread].append(shard)
-            loads[thread] += self.sizes[shard]
-            if self.is_spilled and workers[thread] != holders[shard]:
+            give(shard, worker := min(loads, key=loads.__getitem__))
+            if self.is_spilled and worker != holders[shard]:
                 # One at a time, since a shard is in memory while it travels.
-                self.shards[shard] = self.runner.submit(
-                    identity, self.shards[shard], worker=workers[thread]
-                )
+                self.shards[shard] = self.runner.submit(identity, self.shards[shard], worker=worker)
                 self.runner.wait([self.shards[shard]])
         return [
-            ThreadShards(worker, [self.shards[i] for i in sorted(numbers)], sorted(numbers))
-            for worker, numbers in zip(workers, members, strict=True)
-            if numbers
+            self._team(worker, sorted(numbers), threads[worker], visits)
+            for worker, numbers in members.items()
+            if loads[worker]
         ]
+
+    def _team(self, worker: str | None, numbers: list[int], n_threads: int, visits: int) -> Team:
+        # Lanes start one after another, so n of them take n + rows / (n lane_rows) times as long
+        # as a start. That is least at the square root.
+        sizes = self.sizes[numbers]
+        fastest = math.ceil(math.sqrt(visits * sizes.sum() / self.lane_rows))
+        lanes = Lanes(sizes, min(n_threads, fastest, int(sizes.sum())))
+        return Team(worker, [self.shards[i] for i in numbers], lanes)
 
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[list[Any]], Any], *args: Any
@@ -131,9 +163,9 @@ class Dataset:
         def one_pass() -> Any:
             tasks = [
                 self.runner.submit(
-                    _reduce_shards, thread.shards, function, merge, shared, worker=thread.worker
+                    _reduce_shards, shards, lanes, function, merge, shared, worker=worker
                 )
-                for thread in self.assign_shards()
+                for worker, shards, lanes in self.assign_shards()
             ]
             return self.runner.merged(merge, tasks)
 
@@ -148,11 +180,17 @@ def _part_of(shard: Shard, start: int, stop: int) -> Shard:
     return Shard(shard.block, shard.start + start, shard.start + stop)
 
 
-def _reduce_shards(shards: list[Shard], function: Any, merge: Any, args: tuple[Any, ...]) -> Any:
-    total = function(shards[0], *args)
-    for shard in shards[1:]:
-        total = merge([total, function(shard, *args)])
-    return total
+def _reduce_shards(
+    shards: list[Shard], lanes: Lanes, function: Any, merge: Any, args: tuple[Any, ...]
+) -> Any:
+    def reduce_lane(own: list[Shard]) -> Any:
+        total = function(own[0], *args)
+        for shard in own[1:]:
+            total = merge([total, function(shard, *args)])
+        return total
+
+    totals = spread(partial(reduce_lane, own) for own in lanes.cut(shards))
+    return merge(totals) if totals[1:] else totals[0]
 
 
 def _join_shards(shards: list[Shard], budget: Budget) -> Block:

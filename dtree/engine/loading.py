@@ -11,7 +11,7 @@ from dtree.data.blocks import (
     RawRun,
     encode_chunks,
 )
-from dtree.data.cutting import even_runs, full_runs
+from dtree.data.cutting import full_runs
 from dtree.data.request import Request
 from dtree.data.schema import Schema, check_survey, conclude
 from dtree.data.sources.source import Source
@@ -31,6 +31,7 @@ from dtree.engine.scanning import (
 from dtree.tree.keys import merge_ranges
 
 _SMALLEST_SHARD = 10_000
+_NARROW_ROW = 32  # Bytes of codes. A pass over narrower rows is little quicker.
 _HISTOGRAMS_IN_A_TASK = 8
 _MOST_COPIED = 128 * MEGABYTE
 
@@ -76,10 +77,12 @@ def _encode_shared(
         0, schema.n_rows, Stored(encoded, np.inf), [run for raw, _ in done for run in raw]
     )
     _narrow_bins(schema, [ranges for _, ranges in done])
-    n_shards = 1 if schema.n_rows < _SMALLEST_SHARD else n_threads
-    shards = [Shard(block, *run) for run in even_runs(schema.n_rows, n_shards)]
-    sizes = np.array([shard.stop - shard.start for shard in shards])
-    return Dataset(schema, runner, shards, sizes, whole=block)
+    shards, sizes = [Shard(block, 0, schema.n_rows)], np.array([schema.n_rows])
+    return Dataset(schema, runner, shards, sizes, _lane_rows(schema), whole=block)
+
+
+def _lane_rows(schema: Schema) -> float:
+    return _SMALLEST_SHARD / max(schema.bins.row_bytes / _NARROW_ROW, 1)
 
 
 def _encode_apart(
@@ -115,7 +118,7 @@ def _encode_apart(
     progress.stage("Encoding", len(shards) + len(ranges))
     runner.wait(shards + ranges, progress.advance)
     _narrow_bins(schema, runner.gather(ranges))
-    return Dataset(schema, runner, shards, sizes)
+    return Dataset(schema, runner, shards, sizes, _lane_rows(schema))
 
 
 def _encode_block(

@@ -4,10 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 
 def add_up(parts: list[Any]) -> Any:
     """Their sum. A lone part is not copied."""
     return sum(parts[1:], parts[0])
+
+
+def add_integers(parts: list[np.ndarray]) -> np.ndarray:
+    """As `add_up`, for large arrays of one type, with one new array however many they are."""
+    total = add_up(parts[:2])
+    for part in parts[2:]:
+        total += part
+    return total
 
 
 def each(merge: Callable[[list[Any]], Any]) -> Callable[[list[Any]], list[Any]]:

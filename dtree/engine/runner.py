@@ -10,6 +10,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from functools import cached_property
 from typing import Any
 
@@ -27,10 +28,11 @@ from dtree.engine.memory import (
     return_freed_memory,
 )
 from dtree.engine.pool import DaemonPool, interruptibly
+from dtree.engine.spreading import Host, hosted
 
 Handle = Any
 TASK_PREFIX = "dtree_"
-_FAN_IN = 8
+FAN_IN = 8
 _BRIEF_SECONDS = 0.002  # A task this quick has freed too little to look for.
 # Handing a task to a thread takes tens of microseconds, which a long series of quick ones, such as
 # boosting's passes over a small table, would feel. After this many, the caller runs them itself.
@@ -110,9 +112,9 @@ class Runner(ABC):
 
     def reduce(self, merge: Callable[..., Any], handles: list[Handle], *args: Any) -> list[Handle]:
         """Merge neighbours, by `merge(values, *args)`, until one task can take what is left."""
-        while len(handles) > _FAN_IN:
-            starts = range(0, len(handles), _FAN_IN)
-            handles = [self.submit(merge, handles[i : i + _FAN_IN], *args) for i in starts]
+        while len(handles) > FAN_IN:
+            starts = range(0, len(handles), FAN_IN)
+            handles = [self.submit(merge, handles[i : i + FAN_IN], *args) for i in starts]
         return handles
 
     def merged(self, merge: Callable[..., Any], handles: list[Handle], *args: Any) -> Any:
@@ -129,13 +131,15 @@ def _map_batch(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
     return [function(item) for item in items]
 
 
-class _Call:
+class _Call(Host):
     """A handle on threads. It lets go of its arguments once it has run."""
 
     def __init__(
-        self, function: Callable[..., Any] | None, args: Any, value: Any = None, limit: int = 0
-    ) -> None:
-        self.function, self.args, self.value, self.limit = function, args, value, limit
+        self, function: Callable[..., Any] | None, args: Any, value: Any = None, limit: int = 0,
+        n_threads: int = 1,
+    ) -> None:  # fmt: skip
+        self.function, self.args, self.value = function, args, value
+        self.limit, self.n_threads = limit, n_threads
         self.is_released = False
         self.on_done: Callable[[], None] | None = None
 
@@ -145,19 +149,34 @@ class _Call:
 
     def waits_for(self) -> list["_Call"]:
         given = (item for arg in self.args for item in (arg if type(arg) is list else [arg]))
-        return [item for item in given if isinstance(item, _Call) and item.function]
+        return [item for item in dict.fromkeys(filter(_is_call, given)) if item.function]
 
     def run(self) -> None:
         assert self.function is not None
         started = time.perf_counter()
-        with bounding_mapped_pages(self.limit):
+        with bounding_mapped_pages(self.limit), hosted(self):
             value = self.function(*map(_resolve, self.args))
         self.value = None if self.is_released else value
         self.function = self.args = None
-        if time.perf_counter() - started > _BRIEF_SECONDS:
-            return_freed_memory(self.limit)
+        tidy_after(started, self.limit)
         if self.on_done:
             self.on_done()
+
+    def run_part(self, part: Callable[[], Any]) -> Any:
+        if self.is_released:
+            raise CancelledError
+        started, value = time.perf_counter(), part()
+        tidy_after(started, self.limit)
+        return value
+
+
+def tidy_after(started: float, limit: int) -> None:
+    if time.perf_counter() - started > _BRIEF_SECONDS:
+        return_freed_memory(limit)
+
+
+def _is_call(item: Any) -> bool:
+    return isinstance(item, _Call)
 
 
 def _resolve(arg: Any) -> Any:
@@ -195,7 +214,7 @@ class ThreadRunner(Runner):
         return [None] * self.n_threads
 
     def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
-        return self._track(_Call(function, args, limit=self.budget.limit))
+        return self._track(_Call(function, args, None, self.budget.limit, self.n_threads))
 
     def submit_delayed(self, values: Sequence[Any]) -> list[Handle]:
         found = dask.compute(*values, scheduler="threads", pool=DaemonPool(self.n_threads))
@@ -205,7 +224,8 @@ class ThreadRunner(Runner):
         pending = [call for call in handles if isinstance(call, _Call) and call.function]
         for call in pending:
             call.on_done = on_done
-        if len(pending) == 1 and not pending[0].waits_for():
+        if len(pending) == 1:
+            self.wait(pending[0].waits_for())
             self._run_alone(pending[0])
         elif pending:
             dask.threaded.get(*_graph_of(pending), pool=DaemonPool(self.n_threads))

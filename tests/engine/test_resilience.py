@@ -81,7 +81,7 @@ def kill_once(client, marker, task, after):
 
 
 @pytest.mark.parametrize(
-    ("task", "after"), [("scan_piece", 2), ("on_feeds", 1), ("count_nodes", 3), ("refine_batch", 2)]
+    ("task", "after"), [("scan_piece", 2), ("on_feeds", 1), ("count_batches", 3), ("refine_batch", 2)]
 )
 def test_a_killed_worker_costs_time_only(restored, folder, expected, tmp_path, task, after):
     kill_once(restored, tmp_path / "killed", task, after)
@@ -92,8 +92,8 @@ def test_a_killed_worker_costs_time_only(restored, folder, expected, tmp_path, t
 @pytest.mark.parametrize(
     ("kind", "task", "options"),
     [
-        ("DecisionTree", "count_nodes", {}),
-        ("RandomForest", "count_nodes", {"n_estimators": 3, "min_samples_leaf": 500}),
+        ("DecisionTree", "count_batches", {}),
+        ("RandomForest", "count_batches", {"n_estimators": 3, "min_samples_leaf": 500}),
         ("GradientBoosting", "split_level", {"n_estimators": 3, "max_depth": 3}),
     ],
 )
@@ -113,7 +113,7 @@ def test_a_worker_killed_with_its_shards_on_disk(
 def test_a_worker_killed_after_a_shuffle(restored, loans, tmp_path):
     frame = loans.to_pandas(date_as_object=False)
     shuffled = dd.from_pandas(frame, npartitions=6).shuffle("credit_score")
-    kill_once(restored, tmp_path / "killed", "count_nodes", 2)
+    kill_once(restored, tmp_path / "killed", "count_batches", 2)
     # Competitors come from bins, and those from the order of the rows; the rest does not.
     assert_same_tree(fit(shuffled, max_competitors=0), fit(frame, max_competitors=0))
     assert (tmp_path / "killed").exists()
@@ -134,7 +134,7 @@ def test_workers_retire_and_join(restored, folder, expected):
     with at_stage("Growing level 3", replace_a_worker):
         assert_same_tree(fit(folder), expected)
     histories = restored.run(lambda dask_worker: str(list(dask_worker.state.log)))
-    assert any("count_nodes" in histories[worker] for worker in set(histories) - before)
+    assert any("count_batches" in histories[worker] for worker in set(histories) - before)
 
 
 @pytest.fixture

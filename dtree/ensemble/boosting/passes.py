@@ -13,7 +13,8 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.data.store import Stored
 from dtree.engine.dataset import Shard
-from dtree.engine.merging import add_up
+from dtree.engine.merging import add_integers
+from dtree.engine.travelling import Sums
 from dtree.ensemble.boosting.rows import (
     BoostedRows,
     Steps,
@@ -69,12 +70,17 @@ class Counted(NamedTuple):
     validation: np.ndarray  # Sums of the held-out rows' weighted losses, and of their weights.
 
 
-def merge_counted(parts: list[Counted]) -> Counted:
-    histograms = add_up([part.histograms for part in parts])
-    return Counted(histograms, merge_sums([part.validation for part in parts]))
-
-
 ThreadState = tuple[list[_ShardState], Counted]
+_Sent = tuple[Sums, np.ndarray]  # `Counted`, as it travels.
+
+
+def counted_in(lanes: list[ThreadState]) -> _Sent:
+    return merge_counted([(Sums(own.histograms), own.validation) for _, own in lanes])
+
+
+def merge_counted(parts: list[_Sent]) -> _Sent:
+    histograms = add_integers([sums.open() for sums, _ in parts])
+    return Sums(histograms), merge_sums([validation for _, validation in parts])
 
 
 def start_thread(

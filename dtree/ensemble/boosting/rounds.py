@@ -18,6 +18,7 @@ from dtree.ensemble.boosting.passes import (
     Counted,
     Job,
     begin_round,
+    counted_in,
     merge_counted,
     split_level,
     start_thread,
@@ -144,13 +145,16 @@ class _Booster(Passes):
         return stump.values / self.scale + self.centre
 
     def replay(self) -> None:
-        self.states = self.each_thread(start_thread, tuple(self.history[:-1]))
+        self.states = self.each_lane(start_thread, tuple(self.history[:-1]))
 
     def _pass(self, function: Callable[..., Any], *args: Any) -> list[Counted]:
-        runner, self.states = self.runner, self.each_thread(function, *args)
+        runner, self.states = self.runner, self.each_lane(function, *args)
         if runner.is_local:
-            return [state[1] for state in runner.gather(self.states)]
-        return runner.gather(runner.reduce(merge_counted, self.pick(self.states, 1)))
+            return [state[1] for state in runner.gather(self.states)[0]]
+        parts = runner.reduce(merge_counted, self.on_workers(counted_in, self.states))
+        if len(parts) > 2:  # However many workers there are, the client takes in little.
+            parts = [runner.submit(merge_counted, parts)]
+        return [Counted(sums.open(), validation) for sums, validation in runner.gather(parts)]
 
     def round(self, seed: int, grow: bool) -> tuple[float, list[Tree]]:
         """The held-out loss of the rounds so far, and the trees of one more."""

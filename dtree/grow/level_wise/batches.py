@@ -1,16 +1,21 @@
 """The tasks that sum a batch of nodes' histograms and search them, wherever those lie."""
 
 import copy
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dtree.data.blocks import Rows
-from dtree.grow.level_wise.counting import Question, packed
+from dtree.engine.merging import add_integers
+from dtree.engine.passes import ItemSums, open_sums
+from dtree.engine.spreading import spread
+from dtree.grow.level_wise.counting import Question, add_packed, packed
 from dtree.grow.plan import Plan
 from dtree.native.jit import kernel
 from dtree.splits.search import Search, Splits, Windows, open_counted
-from dtree.splits.threshold.refinement import RESERVE, Found, ask, resolve, unpack
+from dtree.splits.threshold.refinement import RESERVE, Found, ask, resolve
 
 
 class Batch(NamedTuple):
@@ -42,7 +47,27 @@ class Searching(NamedTuple):
         return self.search.__sizeof__()
 
 
-def open_batch(
+def open_batches(
+    counted: list[ItemSums],
+    above: list[list[Searching]],
+    plan: Plan,
+    batches: Sequence[tuple[Batch, tuple[int, int] | None]],
+    capacity: int,
+) -> list[Searching]:
+    """Each batch comes with the place in `above` of the one that it subtracts from, if any."""
+
+    def one(i: int, batch: Batch, place: tuple[int, int] | None) -> Searching:
+        parents = above[place[0]][place[1]] if place else None
+        return _open_batch(open_sums(counted, i), parents, plan, batch, capacity)
+
+    return spread(partial(one, i, *own) for i, own in enumerate(batches))
+
+
+def merge_counts(counted: list[np.ndarray], plan: Plan, nodes: np.ndarray) -> np.ndarray:
+    return add_integers(counted)
+
+
+def _open_batch(
     counted: list[np.ndarray], above: Searching | None, plan: Plan, batch: Batch, capacity: int
 ) -> Searching:
     histograms = np.empty((len(batch.nodes), *counted[0].shape[1:]), np.int64)
@@ -69,7 +94,7 @@ def open_batch(
 def _unpack_all(found: list[np.ndarray], plan: Plan, question: Question) -> tuple[Windows, Found]:
     asked, merged = question.open(plan)
     for groups in found:
-        unpack(asked, np.require(groups, requirements=["C", "W"]), merged)
+        add_packed(asked, groups, merged)
     return asked, merged
 
 
@@ -77,7 +102,23 @@ def merge_groups(found: list[np.ndarray], plan: Plan, question: Question) -> np.
     return packed(*_unpack_all(found, plan, question))
 
 
-def refine_batch(
+def refine_batches(
+    found: list[ItemSums], before: list[Searching], plan: Plan, batches: Sequence[Batch],
+    capacity: int,
+) -> list[Searching]:  # fmt: skip
+    """Go on with the batches that asked a question."""
+    asking = [i for i, own in enumerate(before) if isinstance(own.report, Question)]
+
+    def one(question: int, i: int) -> Searching:
+        return _refine_batch(open_sums(found, question), before[i], plan, batches[i], capacity)
+
+    refined = dict(
+        zip(asking, spread(partial(one, *own) for own in enumerate(asking)), strict=True)
+    )
+    return [refined.get(i, own) for i, own in enumerate(before)]
+
+
+def _refine_batch(
     found: list[np.ndarray], before: Searching, plan: Plan, batch: Batch, capacity: int
 ) -> Searching:
     assert isinstance(before.report, Question) and before.asked is not None
@@ -119,8 +160,8 @@ def _ask_or_answer(search: Search, batch: Batch, capacity: int) -> Searching:
     return Searching(kept, None, Answer(n_splits, out.items[: out.n], parts, totals))
 
 
-def report_of(searching: Searching) -> Question | Answer:
-    return searching.report
+def reports_of(searching: list[Searching], places: Sequence[int]) -> list[Question | Answer]:
+    return [searching[i].report for i in places]
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The tasks that count a thread's rows for the search, into bins and inside windows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,22 +18,24 @@ from dtree.splits.partition import (
 )
 from dtree.splits.search import Windows
 from dtree.splits.surrogates import SurrogateRows, relabel
-from dtree.splits.threshold.refinement import Found, clear, collect, pack
+from dtree.splits.threshold.refinement import Found, clear, collect, pack, unpack
 from dtree.tree.tree import STAY
 
-
-def _one_or_all(results: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
-    """A lone batch's result goes to its search as it is, with no task to pick it out."""
-    return results[0] if len(results) == 1 else results
+_LOW, _HIGH = 1, 2  # Columns of packed groups.
 
 
-def count_nodes(
+def count_nodes(*arguments: Any) -> np.ndarray:
+    """As `count_batches`, in one array."""
+    return np.concatenate(count_batches(*arguments))
+
+
+def count_batches(
     shards: list[Shard],
     planted: PassState,
     plan: Plan,
     batches: Sequence[np.ndarray],
     primaries: Moves | None,
-) -> np.ndarray | list[np.ndarray]:
+) -> list[np.ndarray]:
     """For each batch of frontier nodes, their histograms over the thread's rows."""
     searcher = plan.primary if primaries is None else plan.surrogate
     assert searcher is not None
@@ -54,7 +56,7 @@ def count_nodes(
                 _count_relabelled(*tools, rows, members, primaries, np.array(nodes), features, out)
             del relabelled, tools
         del rows, members
-    return _one_or_all(histograms)
+    return histograms
 
 
 @kernel
@@ -115,7 +117,15 @@ class Question(NamedTuple):
 def packed(asked: Windows, found: Found) -> np.ndarray:
     n_groups = int(asked.items["n_bins"].sum() + found.filled.sum())
     out = np.empty((n_groups, 3 + found.stats.shape[1]), np.int64)
-    return out[: pack(asked, found, out)]
+    out = out[: pack(asked, found, out)]
+    out[:, _HIGH] -= out[:, _LOW]  # Mostly zero then, which travels as one byte.
+    return out
+
+
+def add_packed(asked: Windows, groups: np.ndarray, found: Found) -> None:
+    groups = groups.copy()
+    groups[:, _HIGH] += groups[:, _LOW]
+    unpack(asked, groups, found)
 
 
 def look_inside(
@@ -123,7 +133,7 @@ def look_inside(
     planted: PassState,
     plan: Plan,
     questions: Sequence[Question],
-) -> np.ndarray | list[np.ndarray]:
+) -> list[np.ndarray]:
     """For each question, the groups that the thread's rows make inside its windows."""
     counter = Counter(plan.schema.bins, plan.primary.layout)
     opened = [question.open(plan) for question in questions]
@@ -132,7 +142,7 @@ def look_inside(
         for question, (asked, found) in zip(questions, opened, strict=True):
             _collect_nodes(counter, rows, members, np.array(question.nodes), asked, found)
         del rows, members
-    return _one_or_all([packed(asked, found) for asked, found in opened])
+    return [packed(asked, found) for asked, found in opened]
 
 
 @kernel

@@ -1,6 +1,9 @@
 """Brings each small node's rows to one task, which grows all that lies below it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +13,10 @@ from dtree.data.cutting import full_runs
 from dtree.data.store import Stored
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.progress import Progress
+from dtree.engine.spreading import spread
 from dtree.grow.depth_first.grower import SubtreeGrower
 from dtree.grow.level_wise.frontier import Frontier
-from dtree.grow.level_wise.moving import PassState, RowState
+from dtree.grow.level_wise.moving import Members, PassState
 from dtree.grow.nodes import Grown, Nodes
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import decode
@@ -20,8 +24,11 @@ from dtree.tree.tree import offsets, runs
 
 _NODES_PER_THREAD, _TASKS_PER_THREAD = 2, 8
 _ROUND_TRIPS = 2**28  # A level's on a cluster, as the bytes that could be copied meanwhile.
+_TASK = 2**22  # The same for a task.
+_LEVELS_IN_A_PASS = 3  # A level in passes costs a row about as much as so many in one task.
 _FEW_LEVELS = 3  # Too few to repay moving any rows.
 _ALWAYS_SMALL = 2000  # Rows.
+_MOST_INDICES = 2**32 - 1
 
 
 def task_rows(dataset: Dataset, plan: Plan) -> int:
@@ -35,23 +42,27 @@ def worth_finishing(
     frontier: Frontier, plan: Plan, rows: np.ndarray, depth: np.ndarray, n_indices: int
 ) -> np.ndarray:
     """Which nodes to finish in one task. The tree is the same either way; only the time differs."""
-    dataset, n_threads = frontier.dataset, len(frontier.workers)
-    balanced = n_indices if n_threads == 1 else n_indices // (_NODES_PER_THREAD * n_threads)
-    small = rows <= min(task_rows(dataset, plan), max(balanced, _ALWAYS_SMALL))
+    dataset, n_threads, n_workers = frontier.dataset, len(frontier.workers), len(frontier.teams)
+    n_lanes = sum(len(team.lanes) for team in frontier.teams)
+    levels = np.minimum(plan.settings.max_depth - depth, 60)
+    # With more threads than lanes, a node is halved for them if it would outlast the passes.
+    outlasting = _LEVELS_IN_A_PASS / (n_lanes * np.minimum(levels, np.log2(rows + 1)).clip(1))
+    share = outlasting.clip(*(1 / (_NODES_PER_THREAD * n) for n in (n_threads, n_lanes)))
+    balanced = n_indices if n_threads == 1 else n_indices * share
+    small = rows <= np.minimum(task_rows(dataset, plan), np.maximum(balanced, _ALWAYS_SMALL))
     if dataset.whole:
         return small
-    # Moving rows costs their bytes a few times; each node grown in passes costs every thread a
-    # histogram.
-    n_below = np.minimum(
-        2.0 ** np.minimum(plan.settings.max_depth - depth, 60),
-        rows / plan.settings.min_samples_leaf,
-    )
+    # Moving rows costs their bytes a few times; each node grown in passes costs a histogram in
+    # every worker, or with rows on disk in every lane.
+    n_below = np.minimum(2.0**levels, rows / plan.settings.min_samples_leaf)
     histogram = 8 * plan.primary.layout.bin_stats * len(plan.schema.bins.low)
-    levels = np.minimum(plan.settings.max_depth - depth, 60)
-    in_passes = n_below * histogram * n_threads
+    in_passes = n_below * histogram * (n_lanes if dataset.is_spilled else n_workers)
     if not dataset.runner.is_local:
         in_passes = in_passes + _ROUND_TRIPS * (levels * (rows / max(n_indices, 1)))
-    return small & (levels > _FEW_LEVELS) & (in_passes > 6 * rows * dataset.row_bytes)
+    saving = in_passes - 6 * rows * dataset.row_bytes
+    small &= (levels > _FEW_LEVELS) & (saving > 0)
+    # However few rows move, every worker cuts a piece for every other.
+    return small & (saving[small].sum() > _TASK * n_workers * (n_workers - 1))
 
 
 class _Regrouped(NamedTuple):
@@ -84,60 +95,79 @@ def finish(
     progress.stage("Growing subtrees", len(buckets))
     spare = runner.budget.working // 4
 
-    def collect(tasks: list, done: Sequence[np.ndarray]) -> None:
-        runner.wait(tasks, progress.advance)
-        for bucket, grown in zip(done, runner.gather(tasks), strict=True):
+    def graft(done: Sequence[np.ndarray], subtrees: Sequence[Grown]) -> None:
+        for bucket, grown in zip(done, subtrees, strict=True):
             nodes.graft(ids[bucket], grown)
 
     def roots(bucket: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return nodes.items[ids[bucket]], nodes.totals[ids[bucket]]
 
+    order = np.argsort(-sizes, kind="stable")
+    buckets, sizes = [buckets[i] for i in order], sizes[order]
     if dataset.whole:
-        order = np.argsort([number for thread in frontier.threads for number in thread.numbers])
-        states = [state for planted in runner.gather(frontier.states) for state in planted[0]]
-        states = [states[i] for i in order]
-        buckets = [buckets[i] for i in np.argsort(-sizes, kind="stable")]
+        (lanes,) = runner.gather(frontier.states)
+        members = tuple(state.open() for planted in lanes for state in planted[0])
         tasks = [
             runner.submit(
-                _finish_in_place, dataset.whole, states, plan, bucket, *roots(bucket), spare
+                _finish_in_place, dataset.whole, members, plan, bucket, *roots(bucket), spare
             )
             for bucket in buckets
         ]
-        return collect(tasks, buckets)
+        runner.wait(tasks, progress.advance)
+        return graft(buckets, runner.gather(tasks))
 
     # A round copies at most one data set's worth of rows, to disk if need be. Each wave of it
-    # then brings to every thread what one task can hold.
+    # then brings to every worker what its threads can hold.
     for some in full_runs(sizes, plan.schema.n_rows):
         frontier.follow_workers()
-        chosen, threads = buckets[some], frontier.workers
-        copies = frontier.each_thread(_regroup, np.concatenate(chosen), runner.budget.resident)
-        starts = offsets(np.array([len(bucket) for bucket in chosen]))
-        for wave in full_runs(sizes[some], len(threads) * task_rows(dataset, plan)):
+        waves = [
+            {worker: [buckets[some][i] for i in numbers] for worker, numbers in wave.items()}
+            for wave in _deal(sizes[some], frontier.workers, task_rows(dataset, plan))
+        ]
+        chosen = [bucket for wave in waves for own in wave.values() for bucket in own]
+        copies = frontier.each_lane(_regroup, np.concatenate(chosen), runner.budget.resident)
+        stop = 0
+        for wave in waves:
             tasks = []
-            for i in range(wave.start, wave.stop):
-                pieces = [
-                    runner.submit(_cut_out, copy, starts[i], starts[i + 1], worker=thread.worker)
-                    for copy, thread in zip(copies, frontier.threads, strict=True)
-                ]
-                arguments = pieces, frontier.shared, *roots(chosen[i]), spare
-                tasks.append(
-                    runner.submit(_finish_copies, *arguments, worker=threads[i % len(threads)])
-                )
+            for worker, own in wave.items():
+                first, stop = stop, stop + sum(map(len, own))
+                pieces = frontier.on_workers(_cut_out, copies, first, stop)
+                arguments = pieces, frontier.shared, tuple(map(roots, own)), spare
+                tasks.append(runner.submit(_finish_copies, *arguments, worker=worker))
             del pieces, arguments
-            collect(tasks, chosen[wave])
+            for own, subtrees in zip(wave.values(), runner.gather(tasks), strict=True):
+                graft(own, subtrees)
+                for _ in own:
+                    progress.advance()
+
+
+def _deal(
+    sizes: np.ndarray, threads: list[str | None], most: int
+) -> list[dict[str | None, list[int]]]:
+    """Waves in which each worker has some of the items, of at most `most` rows for each thread."""
+    n_threads, waves = Counter(threads), []
+    loads: dict[str | None, int] = {}
+    for i, size in enumerate(sizes.tolist()):
+        worker = min(n_threads, key=lambda own: loads.get(own, 0) / n_threads[own])
+        room = min(most * n_threads[worker], _MOST_INDICES)
+        if not waves or (worker in loads and loads[worker] + size > room):
+            wave: dict[str | None, list[int]] = {}
+            waves.append(wave)
+            loads.clear()
+        wave.setdefault(worker, []).append(i)
+        loads[worker] = loads.get(worker, 0) + size
+    return waves
 
 
 def _finish_in_place(
     block: Block,
-    states: list[RowState],
+    opened: Sequence[Members],
     plan: Plan,
     places: np.ndarray,
     roots: np.ndarray,
     totals: np.ndarray,
     spare: int,
 ) -> Grown:
-    opened = [state.open() for state in states]
-
     def members() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for place in places:
             spans = [(own, slice(*own.bounds[place : place + 2])) for own in opened]
@@ -167,32 +197,39 @@ def _regroup(
     return copies
 
 
-def _cut_out(copies: list[_Regrouped], first: int, stop: int) -> list[_Regrouped]:
-    pieces = []
-    for block, shares, bounds in copies:
+def _cut_out(lanes: list[list[_Regrouped]], first: int, stop: int) -> list[_Regrouped]:
+    def cut(block: Block, shares: Stored, bounds: np.ndarray) -> _Regrouped:
         begin, end = bounds[first], bounds[stop]
         own = Stored([shares.arrays()[0][begin:end].copy()], None)
-        pieces.append(
-            _Regrouped(
-                block.take(np.arange(begin, end), None), own, bounds[first : stop + 1] - begin
-            )
-        )
-    return pieces
+        piece = block.take(np.arange(begin, end), None)
+        return _Regrouped(piece, own, bounds[first : stop + 1] - begin)
+
+    copies = [own for lane in lanes for own in lane if own.bounds[first] < own.bounds[stop]]
+    return spread(partial(cut, *own) for own in copies)
 
 
 def _finish_copies(
-    threads: list[list[_Regrouped]], plan: Plan, roots: np.ndarray, totals: np.ndarray, spare: int
-) -> Grown:
-    pieces = [piece for thread in threads for piece in thread if piece.block.n_rows]
+    workers: list[list[_Regrouped]],
+    plan: Plan,
+    buckets: Sequence[tuple[np.ndarray, np.ndarray]],
+    spare: int,
+) -> list[Grown]:
+    """Grow below each bucket's roots, given with their totals."""
+    pieces = [piece for own in workers for piece in own]
     rows = join_blocks([piece.block for piece in pieces]).open()
     shares = np.concatenate([piece.shares.arrays()[0] for piece in pieces])
     starts = offsets(np.array([piece.block.n_rows for piece in pieces]))[:-1]
     bounds = np.stack([piece.bounds for piece in pieces], axis=1) + starts
 
-    def members() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for root in range(len(roots)):
-            indices = runs(bounds[root], bounds[root + 1] - bounds[root])
+    def members(own: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for begins, ends in pairwise(own):
+            indices = runs(begins, ends - begins)
             yield indices.astype(np.uint32), shares[indices] if plan.with_shares else shares
 
-    largest = int(np.diff(bounds, axis=0).sum(axis=1).max())
-    return SubtreeGrower(plan, rows, largest, spare).grow(roots, totals, members())
+    def grow(first: int, roots: np.ndarray, totals: np.ndarray) -> Grown:
+        own = bounds[first : first + len(roots) + 1]
+        largest = int(np.diff(own, axis=0).sum(axis=1).max())
+        return SubtreeGrower(plan, rows, largest, spare).grow(roots, totals, members(own))
+
+    firsts = offsets(np.array([len(roots) for roots, _ in buckets]))
+    return spread(partial(grow, first, *own) for first, own in zip(firsts, buckets, strict=False))

@@ -5,28 +5,29 @@ from collections.abc import Sequence
 from dtree.engine.dataset import Dataset
 from dtree.engine.passes import Passes
 from dtree.engine.runner import Handle
-from dtree.grow.level_wise.moving import Moves, Outcome, merge_outcomes, plant, route
+from dtree.grow.level_wise.moving import Moves, Outcome, PassState, merge_outcomes, plant, route
 from dtree.grow.plan import Plan, Sample
 
 
 class Frontier(Passes):
     def __init__(self, dataset: Dataset, plan: Plan, samples: Sequence[Sample]) -> None:
-        super().__init__(dataset, plan)
+        super().__init__(dataset, plan, len(samples))
         self.samples = tuple(samples)
         self.history: list[Moves] = []
         self.follow_workers()
 
     def replay(self) -> None:
-        self.states = self.each_thread(plant, self.samples, self.runner.budget.resident)
+        self.states = self.each_lane(plant, self.samples, self.runner.budget.resident)
         for moves in self.history:
             self.states = self._route(moves)
 
     def _route(self, moves: Moves) -> list[Handle]:
-        return self.each_thread(route, moves, self.runner.budget.resident)
+        return self.each_lane(route, moves, self.runner.budget.resident)
 
     def outcome(self, states: list[Handle] | None = None) -> Outcome:
         """What the last pass found, over all the threads."""
-        return self.runner.merged(merge_outcomes, self.pick(states or self.states, 1))
+        found = self.on_workers(_outcome_of, states or self.states)
+        return self.runner.merged(merge_outcomes, found)
 
     def try_moves(self, moves: Moves) -> Outcome:
         return self.outcome(self._route(moves))
@@ -35,3 +36,7 @@ class Frontier(Passes):
         self.history.append(moves)
         self.states = self._route(moves)
         return self.outcome()
+
+
+def _outcome_of(lanes: list[PassState]) -> Outcome:
+    return merge_outcomes([outcome for _, outcome in lanes])

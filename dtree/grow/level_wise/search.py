@@ -4,39 +4,57 @@ Histograms stay on the workers. Only windows and splits pass through the driver.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from dtree.data.cutting import even_runs
 from dtree.engine.memory import MEGABYTE
-from dtree.engine.merging import add_up
-from dtree.engine.runner import Handle
+from dtree.engine.passes import Summing
+from dtree.engine.runner import FAN_IN, Handle
 from dtree.grow.level_wise.batches import (
     Answer,
     Batch,
+    merge_counts,
     merge_groups,
-    open_batch,
-    refine_batch,
-    report_of,
+    open_batches,
+    refine_batches,
+    reports_of,
 )
-from dtree.grow.level_wise.counting import count_nodes, look_inside
+from dtree.grow.level_wise.counting import Question, count_batches, look_inside
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.level_wise.moving import Moves
 from dtree.grow.nodes import NODE
 from dtree.grow.plan import Plan
+from dtree.histogram.layout import decode
 from dtree.splits.threshold.refinement import found_capacity
 
-_MOST_BATCHES_AT_ONCE = 8
-# Fewer bytes of histograms than this are not worth a task of their own, on threads and a cluster.
-_SMALLEST_BATCH = {True: MEGABYTE, False: 8 * MEGABYTE}
+_SMALLEST_BATCH = MEGABYTE  # Of histograms. Fewer are not worth a thread of their own.
+# Each worker that searches takes a piece of every worker's counts, at the cost of a task. So one
+# more searches only if each of its threads then has this many bytes for each piece.
+_BYTES_FOR_A_PIECE = 2 * MEGABYTE
+_MOST_SEARCHERS = 8
 
 
 class Kept(NamedTuple):
     """A searched batch, whose histograms its nodes' children can subtract from."""
 
-    handle: Handle
+    handle: Handle  # Of a list of batches,
+    place: int  # among which it has this place.
     worker: str | None
     nodes: np.ndarray
+
+
+@dataclass
+class _Searcher:
+    """The batches that one worker searches, in a task for each round."""
+
+    worker: str | None
+    batches: tuple[Batch, ...]
+    handle: Handle
+    asking: list[int]  # The places of those that have yet to answer.
 
 
 class Families(NamedTuple):
@@ -58,10 +76,10 @@ class LevelSearch:
         above, self.kept = self.kept, []
         size = self._histogram_bytes(self.plan.primary.layout.bin_stats)
         batches = list(self._batches(wanted, families, above, size, totals, items))
-        keep = size * sum(len(batch.nodes) for batch, _ in batches) <= self._wave_bytes
+        keep = size * sum(len(batch.nodes) for batch, _ in batches) <= self._pass_bytes
         del above
         for wave in self._waves(batches, size):
-            for kept, batch, answer in self._search(wave, None):
+            for kept, batch, answer in self._search(wave, size, None):
                 if keep:
                     self.kept.append(kept)
                 yield batch.nodes[batch.wanted], answer
@@ -75,7 +93,7 @@ class LevelSearch:
         items = np.zeros(len(wanted), NODE)
         batches = list(self._batches(wanted, Families(nobody, nobody), [], size, None, items))
         for wave in self._waves(batches, size):
-            for _, batch, answer in self._search(wave, primaries):
+            for _, batch, answer in self._search(wave, size, primaries):
                 yield batch.nodes, answer
 
     def _histogram_bytes(self, n_stats: int) -> int:
@@ -86,6 +104,19 @@ class LevelSearch:
         # A task holds a wave's counts, their sum, and the level above.
         return self.runner.budget.working // 4
 
+    @property
+    def _pass_bytes(self) -> int:
+        """The histograms of one pass. Threads share them out, unless the rows are on disk."""
+        n_lanes = 1 if self.frontier.dataset.is_spilled else self.frontier.n_lanes
+        return self._wave_bytes * max(n_lanes // 2, 1)
+
+    def _n_searchers(self, n_bytes: int) -> int:
+        """How many workers should search histograms of this size."""
+        n_workers, budget = len(self.frontier.teams), self.runner.budget
+        for_speed = n_bytes / (_BYTES_FOR_A_PIECE * max(n_workers, 4) * budget.n_threads)
+        for_room = n_bytes * min(n_workers, FAN_IN) / (budget.working * budget.n_threads / 2)
+        return min(int(max(for_speed, for_room)) + 1, n_workers, _MOST_SEARCHERS)
+
     def _batches(
         self,
         wanted: np.ndarray,
@@ -95,8 +126,9 @@ class LevelSearch:
         totals: np.ndarray | None,
         items: np.ndarray,
     ) -> Iterator[tuple[Batch, Kept | None]]:
-        shares = min(len(self.frontier.threads), _MOST_BATCHES_AT_ONCE)
-        most = max(-(-int(wanted.sum()) // shares), _SMALLEST_BATCH[self.runner.is_local] // size)
+        n_wanted = int(wanted.sum())
+        shares = self._n_searchers(n_wanted * size) * self.frontier.n_lanes
+        most = max(-(-n_wanted // shares), _SMALLEST_BATCH // size)
         most = max(min(most, self._wave_bytes // size), 2)
         left = wanted.copy()
 
@@ -131,50 +163,90 @@ class LevelSearch:
         """Runs of batches that one pass can count."""
         while batches:
             held = np.cumsum([size * len(batch.nodes) for batch, _ in batches])
-            n = max(int(np.searchsorted(held, self._wave_bytes, side="right")), 1)
+            n = max(int(np.searchsorted(held, self._pass_bytes, side="right")), 1)
             wave, batches[:] = batches[:n], batches[n:]
             yield wave
 
     def _search(
-        self, wave: list[tuple[Batch, Kept | None]], primaries: Moves | None
+        self, wave: list[tuple[Batch, Kept | None]], size: int, primaries: Moves | None
     ) -> Iterator[tuple[Kept, Batch, Answer]]:
-        frontier, runner, plan = self.frontier, self.runner, self.frontier.shared
-        found_bytes = min(self._wave_bytes // 2, 64 * MEGABYTE) // len(wave)
+        runner = self.runner
+        found_bytes = min(self._pass_bytes // 2, 64 * MEGABYTE) // len(wave)
         capacity = found_capacity(found_bytes, self.plan.primary.layout.bin_stats)
-        counted = tuple(batch.nodes[: batch.n_counted] for batch, _ in wave)
-        counts = frontier.each_thread(count_nodes, counted, primaries)
-        workers = self._place([kept for _, kept in wave])
-        searching = {}
-        for i, (batch, kept) in enumerate(wave):
-            parts = runner.reduce(add_up, self._share_of(counts, i, len(wave)))
-            above = kept.handle if kept and len(batch.parent_slots) else None
-            searching[i] = runner.submit(
-                open_batch, parts, above, plan, batch, capacity, worker=workers[i]
+        searchers, answers = self._open(wave, size, primaries, capacity), []
+        while searchers:
+            reports = runner.gather(
+                [
+                    runner.submit(reports_of, own.handle, tuple(own.asking), worker=own.worker)
+                    for own in searchers
+                ]
             )
-        del counts, parts
-        while searching:
-            asking = [runner.submit(report_of, h, worker=workers[i]) for i, h in searching.items()]
-            reports = dict(zip(searching, runner.gather(asking), strict=True))
-            for i, report in reports.items():
-                if isinstance(report, Answer):
-                    yield Kept(searching.pop(i), workers[i], wave[i][0].nodes), wave[i][0], report
-            if searching:
-                found = frontier.each_thread(look_inside, tuple(reports[i] for i in searching))
-            for place, i in enumerate(searching):
-                parts = runner.reduce(
-                    merge_groups, self._share_of(found, place, len(searching)), plan, reports[i]
-                )
-                searching[i] = runner.submit(
-                    refine_batch, parts, searching[i], plan, wave[i][0], capacity, worker=workers[i]
-                )
+            questions: list[tuple[Batch, Question]] = []
+            for own, found in zip(searchers, reports, strict=True):
+                asked, own.asking = own.asking, []
+                for i, report in zip(asked, found, strict=True):
+                    if isinstance(report, Question):
+                        own.asking.append(i)
+                        questions.append((own.batches[i], report))
+                    else:
+                        answers.append((own, i, report))
+            if searchers := [own for own in searchers if own.asking]:
+                self._refine(searchers, questions, capacity)
+        # A searcher's last result has all its histograms, so the earlier ones can go.
+        for own, i, answer in answers:
+            yield Kept(own.handle, i, own.worker, own.batches[i].nodes), own.batches[i], answer
 
-    def _share_of(self, results: list[Handle], index: int, n_batches: int) -> list[Handle]:
-        return results if n_batches == 1 else self.frontier.pick(results, index)
+    def _open(
+        self, wave: list[tuple[Batch, Kept | None]], size: int, primaries: Moves | None,
+        capacity: int,
+    ) -> list[_Searcher]:  # fmt: skip
+        n_searchers = self._n_searchers(size * sum(len(batch.nodes) for batch, _ in wave))
+        groups = [slice(*run) for run in even_runs(len(wave), min(n_searchers, len(wave)))]
+        counts = self.frontier.sum_items(
+            Summing(count_batches, merge_counts, (primaries,)),
+            [batch.nodes[: batch.n_counted] for batch, _ in wave],
+            np.array([self._rows(batch, slice(batch.n_counted)) for batch, _ in wave]),
+            groups,
+        )
+        searchers, workers = [], self._place([wave[group][0][1] for group in groups])
+        for group, parts, worker in zip(groups, counts, workers, strict=True):
+            above: list[Handle] = []
+            given = []
+            for batch, kept in wave[group]:
+                if kept is None or not len(batch.parent_slots):
+                    given.append((batch, None))
+                    continue
+                above += [kept.handle] * (kept.handle not in above)
+                given.append((batch, (above.index(kept.handle), kept.place)))
+            arguments = parts, above, self.frontier.shared, tuple(given), capacity
+            handle = self.runner.submit(open_batches, *arguments, worker=worker)
+            batches = tuple(batch for batch, _ in given)
+            searchers.append(_Searcher(worker, batches, handle, list(range(len(batches)))))
+        return searchers
+
+    def _refine(
+        self, searchers: list[_Searcher], questions: list[tuple[Batch, Question]], capacity: int
+    ) -> None:
+        ends = accumulate((len(own.asking) for own in searchers), initial=0)
+        found = self.frontier.sum_items(
+            Summing(look_inside, merge_groups),
+            [question for _, question in questions],
+            np.array([self._rows(batch, np.unique(q.windows["slot"])) for batch, q in questions]),
+            [slice(*run) for run in pairwise(ends)],
+        )
+        for own, parts in zip(searchers, found, strict=True):
+            arguments = parts, own.handle, self.frontier.shared, own.batches, capacity
+            own.handle = self.runner.submit(refine_batches, *arguments, worker=own.worker)
+
+    def _rows(self, batch: Batch, slots: slice | np.ndarray) -> int:
+        """The rows in some slots. A search for surrogates takes all nodes to be alike."""
+        if batch.totals is None:
+            return len(batch.nodes[slots])
+        return int(decode(self.plan.layout, batch.totals[slots])[0].sum())
 
     def _place(self, parents: list[Kept | None]) -> list[str | None]:
-        """A worker for each batch: its parent's, unless that has its share already."""
-        free, placed = [thread.worker for thread in self.frontier.threads], []
+        """A worker for each group of batches: its parents', unless that has a group already."""
+        free, placed = [team.worker for team in self.frontier.teams], []
         for kept in parents:
-            free = free or [thread.worker for thread in self.frontier.threads]
             placed.append(free.pop(free.index(kept.worker) if kept and kept.worker in free else 0))
         return placed
