@@ -1,5 +1,6 @@
 """Scans and encodes a source into shards that stay on the workers."""
 
+from itertools import chain, groupby
 from operator import getitem
 from typing import Any
 
@@ -25,6 +26,7 @@ from dtree.engine.scanning import (
     Feed,
     Reading,
     complete_survey,
+    merge_in_place,
     scan_source,
     submit_feeds,
 )
@@ -54,11 +56,9 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
     fits = fits and LEDGER.resident + encoded_bytes <= budget.resident  # Other fits may hold some.
     if runner.is_local and fits and schema.n_rows < 2**32:
         return _encode_shared(feeds, schema, reading, runner, progress)
-    dataset = _encode_apart(feeds, schema, reading, resident, runner, progress)
-    dataset.is_spilled = not resident or encoded_bytes > (1 - RAW_SHARE) * budget.resident * len(
-        set(threads)
-    )
-    return dataset
+    room = (1 - RAW_SHARE) * budget.resident * len(set(threads))
+    is_spilled = not resident or encoded_bytes > room
+    return _encode_apart(feeds, schema, reading, resident, is_spilled, runner, progress)
 
 
 def _encode_shared(
@@ -90,6 +90,7 @@ def _encode_apart(
     schema: Schema,
     reading: Reading,
     resident: bool,
+    is_spilled: bool,
     runner: Runner,
     progress: Progress,
 ) -> Dataset:
@@ -100,12 +101,13 @@ def _encode_apart(
     # all at once, since they look small. With its own schema, a task can only follow its chunks.
     copied = not resident and len(groups) * schema.bins.__sizeof__() <= _MOST_COPIED
     shared, shards, ranges = schema if copied else runner.share(schema), [], []
+    workers = [group[0].worker for group in groups]
     for group in groups:
         start, n_rows, worker = group[0].start, sum(f.n_rows for f in group), group[0].worker
         budgets = runner.budget.resident, reading.raw_budget
         task = submit_feeds(runner, _encode_block, group, reading, shared, start, n_rows, *budgets)
         if schema.is_exact:
-            ranges.append(runner.submit(getitem, task, 1, worker=worker))
+            ranges.append(task)
             task = runner.submit(getitem, task, 0, worker=worker)
         shards.append(task)
     sizes = np.array([sum(feed.n_rows for feed in group) for group in groups])
@@ -114,11 +116,13 @@ def _encode_apart(
     groups.clear()
     feeds.clear()
     # Ranges are as large as a histogram, so they are merged as they come.
-    ranges = runner.reduce(merge_ranges, ranges)
+    if ranges:
+        ranges = merge_in_place(runner, _ranges_of, ranges, workers, not is_spilled)
+        ranges = runner.reduce(merge_ranges, ranges)
     progress.stage("Encoding", len(shards) + len(ranges))
     runner.wait(shards + ranges, progress.advance)
     _narrow_bins(schema, runner.gather(ranges))
-    return Dataset(schema, runner, shards, sizes, _lane_rows(schema))
+    return Dataset(schema, runner, shards, sizes, _lane_rows(schema), is_spilled)
 
 
 def _encode_block(
@@ -132,9 +136,16 @@ def _encode_block(
     return (shard, ranges) if schema.is_exact else shard
 
 
+def _ranges_of(encoded: list[tuple[Shard, np.ndarray]]) -> np.ndarray:
+    return merge_ranges([ranges for _, ranges in encoded])
+
+
 def _groups(feeds: list[Feed], n_rows: int) -> list[list[Feed]]:
-    """Join small neighbours into runs of at most `n_rows`."""
-    return [feeds[run] for run in full_runs((feed.n_rows for feed in feeds), n_rows)]
+    """Join small neighbours into runs of at most `n_rows`. Only the smallest move to be joined."""
+    stretches = [list(own) for _, own in groupby(feeds, lambda feed: feed.worker)]
+    sizes = [sum(feed.n_rows for feed in own) for own in stretches]
+    joined = (list(chain(*stretches[run])) for run in full_runs(sizes, _SMALLEST_SHARD))
+    return [own[run] for own in joined for run in full_runs((f.n_rows for f in own), n_rows)]
 
 
 def _narrow_bins(schema: Schema, ranges: list[np.ndarray]) -> None:

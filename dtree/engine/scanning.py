@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import dask
@@ -18,6 +19,7 @@ from dtree.data.blocks import (
 from dtree.data.columns.column import count_dictionary
 from dtree.data.columns.matching import level_indices
 from dtree.data.columns.text_values import as_values, choose_types
+from dtree.data.cutting import full_runs
 from dtree.data.levels import (
     MAX_RANKED_LEVELS,
     LevelCounts,
@@ -37,6 +39,7 @@ from dtree.engine.runner import Handle, Runner, task_key
 
 _MAX_CHUNK_ROWS = 2**20
 _MAX_CHUNK_BYTES = 512 * MEGABYTE
+_MOST_MERGED = 32  # Results that lie on one worker, in one task.
 # Raw values are stored first but read least, so they leave room for the codes.
 RAW_SHARE = 0.65
 
@@ -75,7 +78,7 @@ class _Scanned(NamedTuple):
 
 
 class Feed(NamedTuple):
-    """Rows to encode: a kept chunk, or a piece to read again."""
+    """Rows to encode: a kept chunk, a scan that kept only one, or a piece to read again."""
 
     handle: Handle
     start: int
@@ -144,14 +147,18 @@ def _scan(
     else:
         starts = np.cumsum([0] + [piece.n_rows or 0 for piece in pieces]).tolist()
         scans = [
-            runner.submit(_scan_piece, piece, reading, start, worker=threads[i % len(threads)])
-            for i, (piece, start) in enumerate(zip(pieces, starts, strict=False))
+            runner.submit(_scan_piece, piece, reading, start, worker=worker)
+            for piece, start, worker in zip(pieces, starts, _readers(pieces, threads), strict=False)
         ]
     runner.wait(scans, progress.advance)
     workers = runner.holders(scans)
     reports = scans
-    if reading.keep and not runner.is_local:
-        reports = [runner.submit(_report, s, worker=w) for s, w in zip(scans, workers, strict=True)]
+    if not runner.is_local:
+        room = (reading.raw_budget or 0) * len(set(threads))
+        fits = (reading.n_rows or np.inf) * source.row_bytes(request.names) < room / 2
+        reports = merge_in_place(
+            runner, _merge_reports, scans, workers, fits or not reading.keep, request
+        )
     survey, outlines, _, receipt = runner.merged(_merge_reports, reports, request)
     source.accept(receipt)
 
@@ -160,13 +167,37 @@ def _scan(
     for piece, scan, outline, worker in zip(pieces, scans, outlines, workers, strict=True):
         if reading.keep:
             for i, (n_rows, mark, _) in enumerate(outline):
-                chunk = runner.submit(_kept_chunk, scan, i, worker=worker)
+                chunk = runner.submit(_kept_chunk, scan, i, worker=worker) if outline[1:] else scan
                 feeds.append(Feed(chunk, start, n_rows, (mark,), worker))
                 start += n_rows
         else:
             feeds.append(Feed(piece, start, piece.n_rows, tuple(c[1] for c in outline), worker))
             start += piece.n_rows
     return reading, survey, feeds, all(chunk[2] for outline in outlines for chunk in outline)
+
+
+def _readers(pieces: Sequence[Piece], threads: list[str | None]) -> list[str | None]:
+    """A worker for each piece. Each reads one stretch, so neighbours join where they lie."""
+    sizes = np.array([piece.n_rows or 1 for piece in pieces])
+    middles = (np.cumsum(sizes) - sizes / 2) / max(sizes.sum(), 1)
+    in_order = sorted(threads, key=str)
+    return [in_order[int(middle * len(threads))] for middle in middles]
+
+
+def merge_in_place(
+    runner: Runner, merge: Any, results: list[Handle], workers: list[str | None],
+    are_resident: bool, *args: Any,
+) -> list[Handle]:  # fmt: skip
+    """`merge` neighbouring results on the worker that has them, leaving their rows behind.
+
+    After a loss, a task may have to fetch its inputs. So with rows on disk it takes only one.
+    """
+    merged = []
+    for worker, pairs in groupby(zip(workers, results, strict=True), lambda pair: pair[0]):
+        own = [result for _, result in pairs]
+        for run in full_runs([1] * len(own), _MOST_MERGED if are_resident else 1):
+            merged.append(runner.submit(merge, own[run], *args, worker=worker))
+    return merged
 
 
 def _scan_piece(piece: Piece, reading: Reading, start: int) -> _Scanned:
@@ -187,10 +218,6 @@ def _scan_piece(piece: Piece, reading: Reading, start: int) -> _Scanned:
     return _Scanned(survey, [outline], kept, piece.receipt)
 
 
-def _report(scanned: _Scanned) -> _Scanned:
-    return scanned._replace(kept=[])
-
-
 def _merge_reports(parts: list[_Scanned], request: Request) -> _Scanned:
     outlines = [outline for part in parts for outline in part.outlines]
     survey = merge_surveys([part.survey for part in parts], request)
@@ -208,6 +235,7 @@ def _open_feeds(
 ) -> Iterator[tuple[Chunk, Stored | None]]:
     """Each chunk and its store, checked against the fingerprint that the scan took."""
     for value, expected in zip(values, marks, strict=True):
+        value = _kept_chunk(value, 0) if isinstance(value, _Scanned) else value
         kept = isinstance(value, KeptChunk)
         chunks = iter([value.open()] if kept else reading.chunks(value))
         for mark in expected:
