@@ -234,8 +234,8 @@ def _open_feeds(
     values: list[Any], marks: Sequence[tuple[int, ...]], reading: Reading
 ) -> Iterator[tuple[Chunk, Stored | None]]:
     """Each chunk and its store, checked against the fingerprint that the scan took."""
+    values = [_kept_chunk(own, 0) if isinstance(own, _Scanned) else own for own in values]
     for value, expected in zip(values, marks, strict=True):
-        value = _kept_chunk(value, 0) if isinstance(value, _Scanned) else value
         kept = isinstance(value, KeptChunk)
         chunks = iter([value.open()] if kept else reading.chunks(value))
         for mark in expected:

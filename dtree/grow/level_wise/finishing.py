@@ -145,16 +145,16 @@ def _deal(
     sizes: np.ndarray, threads: list[str | None], most: int
 ) -> list[dict[str | None, list[int]]]:
     """Waves in which each worker has some of the items, of at most `most` rows for each thread."""
-    n_threads, waves = Counter(threads), []
+    n_threads = Counter(threads)
+    waves: list[dict[str | None, list[int]]] = []
     loads: dict[str | None, int] = {}
     for i, size in enumerate(sizes.tolist()):
         worker = min(n_threads, key=lambda own: loads.get(own, 0) / n_threads[own])
         room = min(most * n_threads[worker], _MOST_INDICES)
         if not waves or (worker in loads and loads[worker] + size > room):
-            wave: dict[str | None, list[int]] = {}
-            waves.append(wave)
+            waves.append({})
             loads.clear()
-        wave.setdefault(worker, []).append(i)
+        waves[-1].setdefault(worker, []).append(i)
         loads[worker] = loads.get(worker, 0) + size
     return waves
 

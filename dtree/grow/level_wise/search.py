@@ -211,7 +211,7 @@ class LevelSearch:
         searchers, workers = [], self._place([wave[group][0][1] for group in groups])
         for group, parts, worker in zip(groups, counts, workers, strict=True):
             above: list[Handle] = []
-            given = []
+            given: list[tuple[Batch, tuple[int, int] | None]] = []
             for batch, kept in wave[group]:
                 if kept is None or not len(batch.parent_slots):
                     given.append((batch, None))
