@@ -3,9 +3,11 @@
 from functools import partial
 from typing import Any
 
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 
-import dtree
+from dtree.engine.dataset import Dataset
+from dtree.engine.progress import Progress
+from dtree.ensemble.forest.bootstrap import Bootstrap, draw_samples
 from dtree.estimators.deciding import open_rows
 from dtree.estimators.parameters import integer
 from dtree.monitoring.changes import Diff, Side, compare_trees, count_moves, merge_moves
@@ -58,25 +60,30 @@ def stability(
     source, target, weight, runner = model._open_labelled(
         *rows, storage_options, every_feature=True
     )
-    # The table may have gained columns since the fit, and those are no candidates.
-    template = clone(model)
+    trees = [model.tree_]
+
+    class Resampled(type(model)):  # type: ignore[misc]
+        """Reads the rows once, as the model would, and grows a tree on each resample of them."""
+
+        def _fit(self, dataset: Dataset, progress: Progress) -> None:
+            resample, weights = Bootstrap(self._seed()), self._class_weights(dataset)
+            states = self._grow(
+                dataset, draw_samples(dataset, resample, n_resamples, weights), progress
+            )
+            trees[1:] = [state["tree_"] for state in states]
+            self._set_state(self._state() | states[0])
+
+    parameters = model.get_params(deep=False) | {"random_state": random_state}
     if source.named and hasattr(model, "feature_names_in_"):
-        template.set_params(features=[feature.name for feature in predictor.features], exclude=None)
-    bagging = (dtree.BaggingClassifier if is_classifier(model) else dtree.BaggingRegressor)(
-        estimator=template,
-        n_estimators=n_resamples,
-        max_bins=model.max_bins,
-        random_state=random_state,
-        n_jobs=model.n_jobs,
-        verbose=model.verbose,
-    )
+        # The table may have gained columns since the fit, and those are no candidates.
+        parameters |= {"features": [own.name for own in predictor.features], "exclude": None}
     weights = weight if weight in source.names or weight is None else rows[2]
-    bagging.fit(X, y, weights, storage_options=storage_options)
-    trees = [model.tree_, *(member.tree_ for member in bagging.estimators_)]
-    # A resample has about two thirds of the rows.
-    trial = Trial(list(map(Stumps, trees)), int(trees[1].rows[0]) * 3 // 2 + 1)
-    others = {feature.name: feature.is_category for feature in bagging._predictor.used}
-    runs = summarise_rows(
-        predictor, source, target, weight, runner, trial.route, trial.merge, True, others
+    Resampled(**parameters).fit(X, y, weights, storage_options=storage_options)
+    stumps = list(map(Stumps, trees))
+    trial = Trial(stumps, int(trees[1].rows[0]) * 3 // 2 + 1)  # A resample has two rows in three.
+    used = [feature for own in stumps if own.predictor for feature in own.predictor.used]
+    others = {feature.name: feature.is_category for feature in used}
+    steps = trial.route, trial.merge
+    return trial.conclude(
+        summarise_rows(predictor, source, target, weight, runner, *steps, True, others)
     )
-    return trial.conclude(runs)

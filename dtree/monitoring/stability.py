@@ -54,6 +54,15 @@ class Stability(Summary):
         return shown | {"Features": self.features.head(_LINES_SHOWN)}
 
 
+def _subject(tree: Tree, place: int) -> str:
+    """What a split is on. A term of several columns recurs with other coefficients."""
+    feature = tree.features[place]
+    if feature.recipe is None or len(feature.recipe.sources) == 1:
+        return feature.name
+    names = sorted(tree.features[i].name for i in feature.recipe.sources)
+    return f"{type(feature.recipe).__name__.lower()} term of {', '.join(names)}"
+
+
 class Stumps:
     """A tree's heaviest splits, each as a tree of its own that any row can be sent through."""
 
@@ -62,9 +71,7 @@ class Stumps:
         # A parent is at least as heavy as its children and comes before them, so it is kept too.
         self.nodes = np.sort(inner[np.argsort(-tree.weight[inner], kind="stable")[:_MOST_SPLITS]])
         self.tree, self.columns = tree, {node: i for i, node in enumerate(self.nodes.tolist())}
-        self.names = np.array(
-            [tree.features[i].name for i in tree.split_feature[self.nodes]], object
-        )
+        self.names = np.array([_subject(tree, i) for i in tree.split_feature[self.nodes]], object)
         stumps = list(map(self._stump, self.nodes.tolist()))
         values = [np.zeros((own.n_nodes, 1)) for own in stumps]
         self.predictor = Predictor(stumps, values, is_ensemble=True) if stumps else None
@@ -138,7 +145,7 @@ class Trial:
 
     def _features(self) -> pd.DataFrame:
         def split_on(tree: Tree, places: np.ndarray) -> set[str]:
-            return {tree.features[i].name for i in np.unique(places[places >= 0])}
+            return {_subject(tree, i) for i in np.unique(places[places >= 0])}
 
         model, *others = (own.tree for own in self.trees)
         used = split_on(model, model.split_feature)
@@ -175,7 +182,7 @@ def _cut(tree: Tree, node: int) -> list[tuple[int, Any]]:
     """A split's one cut, as its key and as it reads; or nothing."""
     (split,) = tree.splits_of(node)
     feature, (keys, tags) = tree.features[split["feature"]], tree.parts_of(split)
-    if has_levels(feature) or len(keys) != 1:
+    if has_levels(feature) or len(keys) != 1 or _subject(tree, split["feature"]) != feature.name:
         return []
     text = threshold_text(feature, int(keys[0]) - int(tags[0] == INCLUSIVE), tags[0] == HALF)
     return [(int(keys[0]), float(text) if feature.kind in ("float", "integer") else text)]

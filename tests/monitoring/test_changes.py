@@ -112,3 +112,11 @@ def test_the_commands_give_one_summary_as_text_json_and_html(model, tmp_path, mo
         )
         assert text.exit_code == 0 and "<b>" not in page and "later" not in page
         assert first.get("change", first.get("split")) in text.output
+
+
+def test_a_linear_split_recurs_with_other_coefficients(step):
+    frame = step.assign(y=step["a"] + 0.7 * step["b"] > 0.8)
+    model = dtree.DecisionTreeClassifier(max_depth=1, max_terms=2).fit(frame, "y")
+    result = model.stability(frame, "y", n_resamples=3)
+    assert result.splits["same_cut"].tolist() == [1]
+    assert result.features.index.tolist() == ["linear term of a, b"]
