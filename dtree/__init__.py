@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dtree import datasets as datasets
+    from dtree.estimators.base import LeakWarning as LeakWarning
+    from dtree.estimators.base import SetAsideWarning as SetAsideWarning
     from dtree.estimators.boosting import GradientBoostingClassifier as GradientBoostingClassifier
     from dtree.estimators.boosting import GradientBoostingRegressor as GradientBoostingRegressor
     from dtree.estimators.changes import diff as diff
@@ -44,6 +46,7 @@ _HOMES = {
     "load": "dtree.estimators.saving",
 }
 __all__ = list(_HOMES)
+_HOMES |= dict.fromkeys(["LeakWarning", "SetAsideWarning"], "dtree.estimators.base")
 
 
 def _import(name: str) -> Any:
@@ -59,4 +62,4 @@ if not TYPE_CHECKING:  # Or a misspelled name would pass.
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "datasets", "__version__"]
+    return [*_HOMES, "datasets", "__version__"]

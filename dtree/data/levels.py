@@ -96,17 +96,23 @@ def digests(levels: pa.Array) -> pa.Array:
     return pc.replace_with_mask(levels, is_long, pa.array(hashes, pa.string()))
 
 
+def is_digest(levels: pa.Array) -> np.ndarray:
+    if not pa.types.is_string(levels.type):
+        return np.zeros(len(levels), bool)
+    return np.asarray(pc.starts_with(levels, "\0"))
+
+
 def contenders(summary: LevelCounts, ranked: bool) -> LevelCounts:
     """The levels that `choose_levels` might keep, whatever their text. Counts must be exact."""
     if ranked:
-        return _only(summary, _worth_ranking(summary))
+        return only(summary, _worth_ranking(summary))
     if summary.complete and len(summary.counts) <= MAX_LEVELS:
         return summary
     least = np.sort(summary.counts)[-MAX_LEVELS:].min(initial=summary.n_rows)
-    return _only(summary, (summary.counts >= least) & _is_common(summary))
+    return only(summary, (summary.counts >= least) & _is_common(summary))
 
 
-def _only(summary: LevelCounts, kept: np.ndarray) -> LevelCounts:
+def only(summary: LevelCounts, kept: np.ndarray) -> LevelCounts:
     levels = summary.levels.filter(pa.array(kept))
     return replace(summary, levels=levels, counts=summary.counts[kept], complete=False)
 
@@ -121,7 +127,7 @@ def _worth_ranking(summary: LevelCounts) -> np.ndarray:
     kept = summary.counts > max(1, summary.n_rows // MAX_RANKED_LEVELS * summary.overflowed)
     if pa.types.is_string(summary.levels.type):
         is_long = pc.greater(pc.binary_length(summary.levels), _LONGEST_LISTED)
-        is_long = np.asarray(pc.or_(is_long, pc.starts_with(summary.levels, "\0"))) & kept
+        is_long = (np.asarray(is_long) | is_digest(summary.levels)) & kept
         if is_long.sum() > _MAX_RANKED_LONG:
             kept &= ~is_long | (
                 summary.counts > np.sort(summary.counts[is_long])[-_MAX_RANKED_LONG - 1]

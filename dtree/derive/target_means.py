@@ -4,26 +4,30 @@ Rows are dealt into folds. In training, a row's rank comes from its level's mean
 drawn toward the overall mean; afterwards it comes from all the rows. Held-out rows are in no mean.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dtree.data.blocks import Encoded
+from dtree.data.cutting import full_runs
 from dtree.derive.stage import Derivation, DerivedColumn
 from dtree.engine.dataset import Dataset, Shard
+from dtree.engine.merging import add_up
 from dtree.grow.plan import Sample
 from dtree.native.jit import kernel
 from dtree.native.machine import signed, unsigned
 from dtree.native.numerics import hashes
 from dtree.tree.features import Feature
 from dtree.tree.recipes import MISSING_32, Lookup
+from dtree.tree.tree import offsets
 
 _N_FOLDS, _N_RANKS, _MOST_CLASSES = 5, 255, 8
 _SALT = 0x7A26_E7
 _CLIP = 64  # Usual distances from the centre, past which a target counts no further.
 _LEAST_Z = 3.0  # Standard errors by which levels must differ more than noise would make them.
-_MOST_CELLS = 2**23  # Summed in one pass.
+_MOST_CELLS, _CELLS_IN_A_PASS = 2**23, 2**21
 # A level's sums: for each fold its weight and each output's sum, and then these.
 _ROWS, _SQUARES, _FOURTHS = range(3)
 
@@ -112,27 +116,37 @@ def rank_levels(dataset: Dataset, counted: Sample, with_counts: bool) -> Derivat
     totals = dataset.reduce(_total_shard, sum, targets)
     means = totals[1:] / max(totals[0], 1)
     columns, tables = [], []
-    while sources:
-        sizes = [len(schema.features[i].levels) for i in sources]
-        cells = np.cumsum(sizes) * (_N_FOLDS + 3) * (1 + len(means))
-        n = max(int(np.searchsorted(cells, _MOST_CELLS)), 1)
-        summed = dataset.reduce(
-            _sum_shard, sum, targets, means, tuple(sources[:n]), tuple(sizes[:n])
-        )
-        for source, sums in zip(sources, np.split(summed, np.cumsum(sizes[:n])[:-1]), strict=False):
-            rows, found = sums[:, _N_FOLDS + _ROWS, 0], []
-            for output in range(1, sums.shape[2]):
-                shrunk = _shrunk_means(sums[..., [0, output]] * targets.unit, rows)
-                found += [] if shrunk is None else [_ranks(shrunk, shrunk[:, -1], rows)]
-            if found and with_counts and np.ptp(rows):
-                found.append(_ranks(np.log1p(rows[:, None]), np.log1p(rows), rows))
-            for table in found:
-                recipe = Lookup((source,), table[:, -1].tobytes().hex())
-                feature = Feature(schema.features[source].name, "integer", recipe=recipe)
-                columns.append(DerivedColumn(feature, np.arange(int(table.max()) + 1)))
-                tables.append(table if table.shape[1] > 1 else None)
-        sources = sources[n:]
+    for source, sums in _level_sums(dataset, targets, means, sources):
+        rows, found = sums[:, _N_FOLDS + _ROWS, 0].copy(), []
+        for output in range(1, sums.shape[2]):
+            shrunk = _shrunk_means(sums[..., 0], sums[..., output], targets.unit)
+            found += [] if shrunk is None else [_ranks(shrunk, shrunk[:, -1], rows)]
+        if found and with_counts and np.ptp(rows):
+            found.append(_ranks(np.log1p(rows[:, None]), np.log1p(rows), rows))
+        for table in found:
+            recipe = Lookup((source,), table[:, -1].tobytes().hex())
+            feature = Feature(schema.features[source].name, "integer", recipe=recipe)
+            columns.append(DerivedColumn(feature, np.arange(int(table.max()) + 1)))
+            tables.append(table if table.shape[1] > 1 else None)
     return _Ranks(columns, targets, tables)
+
+
+def _level_sums(
+    dataset: Dataset, targets: _Targets, means: np.ndarray, sources: list[int]
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each source's sums. A pass takes a run of levels, from several sources or part of one."""
+    sizes = np.array([len(dataset.schema.features[i].levels) for i in sources])
+    shape = _N_FOLDS + 3, 1 + len(means)
+    step = _CELLS_IN_A_PASS // math.prod(shape)
+    dataset.runner.make_room(3 * 8 * min(sizes.sum(), step) * math.prod(shape))
+    for run in full_runs(sizes.tolist(), step):
+        firsts = offsets(sizes[run])
+        sums = np.empty((firsts[-1], *shape), np.int64)
+        for low in range(0, len(sums), step):
+            places = tuple(zip(sources[run], (firsts - low).tolist(), strict=False))
+            part = sums[low : low + step]
+            part[:] = dataset.reduce(_sum_shard, add_up, targets, means, places, part.shape)
+        yield from zip(sources[run], np.split(sums, firsts[1:-1]), strict=True)
 
 
 def between_levels(
@@ -156,16 +170,21 @@ def between_levels(
     return pairs / paired if paired > 0 and pairs > least_z * noise else 0.0
 
 
-def _shrunk_means(sums: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
-    """From levels' (weight, output) sums: their means without each fold, and then with all."""
-    weight, total = sums[:, :_N_FOLDS].sum(axis=1).T
-    squares, fourths = sums[:, _N_FOLDS + _SQUARES, 1], sums[:, _N_FOLDS + _FOURTHS, 1]
+def _shrunk_means(weights: np.ndarray, outputs: np.ndarray, unit: float) -> np.ndarray | None:
+    """From levels' sums: their means without each fold, and then with all."""
+    weight, total = (sums[:, :_N_FOLDS].sum(axis=1) * unit for sums in (weights, outputs))
+    rows = weights[:, _N_FOLDS + _ROWS]
+    squares, fourths = (outputs[:, _N_FOLDS + own] * unit for own in (_SQUARES, _FOURTHS))
     if not (between := between_levels(rows, weight, total, squares, fourths)):
         return None
     mean_weight = weight.sum() / rows.sum()
     prior = max(squares.sum() / weight.sum() / between - mean_weight, 0.5 * mean_weight)
-    left_out = np.pad(sums[:, :_N_FOLDS], [(0, 0), (0, 1), (0, 0)])
-    return (total[:, None] - left_out[..., 1]) / (weight[:, None] - left_out[..., 0] + prior)
+    shrunk = np.empty((len(rows), _N_FOLDS + 1))
+    for fold in range(_N_FOLDS):
+        left = weight - weights[:, fold] * unit
+        shrunk[:, fold] = (total - outputs[:, fold] * unit) / (left + prior)
+    shrunk[:, -1] = total / (weight + prior)
+    return shrunk
 
 
 def _ranks(values: np.ndarray, typical: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -194,26 +213,28 @@ def _total_shard(shard: Shard, targets: _Targets) -> np.ndarray:
 
 
 def _sum_shard(
-    shard: Shard, targets: _Targets, means: np.ndarray, sources: Sequence[int], sizes: Sequence[int]
-) -> np.ndarray:
-    sums = np.zeros((sum(sizes), _N_FOLDS + 3, 1 + len(means)), np.int64)
+    shard: Shard, targets: _Targets, means: np.ndarray, places: Sequence[tuple[int, int]],
+    shape: tuple[int, ...],
+) -> np.ndarray:  # fmt: skip
+    """`places` has each source, and where among the sums its first level would be."""
+    sums = np.zeros(shape, np.int64)
     for start, encoded, raw in shard.runs():
         weights, folds = targets.weights(encoded), targets.folds(encoded, start)
         deviations = (targets.outputs(encoded) - means) * weights[:, None]
-        for source, own in zip(sources, np.split(sums, np.cumsum(sizes)[:-1]), strict=True):
+        for source, first in places:
             levels = np.require(raw[source], None, ["C", "W"])
-            _add_rows(levels, folds, weights, deviations, 1 / targets.unit, own)
+            _add_rows(levels, first, folds, weights, deviations, 1 / targets.unit, sums)
     return sums
 
 
 @kernel
 def _add_rows(
-    levels: np.ndarray, folds: np.ndarray, weights: np.ndarray, deviations: np.ndarray,
-    scale: float, sums: np.ndarray,
+    levels: np.ndarray, first: int, folds: np.ndarray, weights: np.ndarray,
+    deviations: np.ndarray, scale: float, sums: np.ndarray,
 ) -> None:  # fmt: skip
     for row in range(len(levels)):
-        level, fold = unsigned(levels[row]), unsigned(folds[row])
-        if levels[row] >= 0 and folds[row] < _N_FOLDS:
+        level, fold = unsigned(levels[row] + first), unsigned(folds[row])
+        if levels[row] >= 0 and level < unsigned(len(sums)) and folds[row] < _N_FOLDS:
             sums[level, fold, 0] += signed(np.rint(weights[row] * scale))
             sums[level, _N_FOLDS + _ROWS, 0] += 1
             for k in range(deviations.shape[1]):

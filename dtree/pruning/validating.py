@@ -43,7 +43,8 @@ from dtree.splits.settings import Settings
 from dtree.tree.level_sets import with_level_sets
 from dtree.tree.tree import Tree
 
-_NEAR_BEST = 0.007  # The share of the best held-out gain that a smaller tree may give up.
+_NEAR_BEST = 0.007  # The share of the best held-out gain that a smaller tree may give up,
+_MOST_EXCESS = 0.05  # and by which its error may exceed the least.
 
 
 class Fitted(NamedTuple):
@@ -226,7 +227,9 @@ class Validator:
             return 1  # With a class of a row or two, no fold can confirm the cut.
         if self.pruning != "size" or np.isnan(table.xerror).all():
             return choose_row(table, self.pruning or "min")
-        return first_within(table.xerror, _NEAR_BEST * (table.xerror[0] - table.xerror.min()))
+        least = table.xerror.min()
+        slack = min(_NEAR_BEST * (table.xerror[0] - least), _MOST_EXCESS * least)
+        return first_within(table.xerror, slack)
 
 
 def _least_error(fitted: Fitted) -> float:

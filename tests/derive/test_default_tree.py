@@ -163,3 +163,15 @@ def test_a_feature_that_gives_the_target_away_is_named(n_classes):
 def test_an_excluded_column_must_exist():
     with pytest.raises(ValueError, match="nmae"):
         DecisionTreeClassifier(exclude="nmae").fit(shops(50), "y")
+
+
+def test_a_target_with_no_noise_is_fitted_in_full():
+    x, y = np.repeat(np.arange(5), 10), np.repeat([1.0, 3, 10, 100, 1000], 10)
+    np.testing.assert_allclose(DecisionTreeRegressor().fit({"x": x}, y).predict({"x": x}), y)
+
+
+def test_levels_may_be_summed_in_any_number_of_passes(monkeypatch):
+    frame = shops(3000, n_classes=3)
+    whole = fit(DecisionTreeClassifier, frame, max_depth=4)
+    monkeypatch.setattr("dtree.derive.target_means._CELLS_IN_A_PASS", 32 * 70)
+    assert_same_tree(whole, fit(DecisionTreeClassifier, frame, max_depth=4))
