@@ -212,7 +212,9 @@ def _editing_rules(
 
 def _judging_by_logworth(model: Any) -> Any:
     """A model that would grow as this one does, but by tests of significance."""
-    kind = dtree.DecisionTreeClassifier if is_classifier(model) else dtree.DecisionTreeRegressor
+    kind: Any = (
+        dtree.DecisionTreeClassifier if is_classifier(model) else dtree.DecisionTreeRegressor
+    )
     own = model.get_params(deep=False)
     own = own if isinstance(model, kind) else {"class_weight": own.get("class_weight")}
     own = {name: own[name] for name in own.keys() - {"exposure", "prior_events"}}
