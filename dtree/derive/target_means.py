@@ -12,6 +12,7 @@ import numpy as np
 
 from dtree.data.blocks import Encoded
 from dtree.data.cutting import full_runs
+from dtree.derive.sampling import sample_rows
 from dtree.derive.stage import Derivation, DerivedColumn
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.merging import add_up
@@ -23,6 +24,7 @@ from dtree.tree.features import Feature
 from dtree.tree.recipes import MISSING_32, Lookup
 from dtree.tree.tree import offsets
 
+_SAMPLED_ROWS = 20_000
 _N_FOLDS, _N_RANKS, _MOST_CLASSES = 5, 255, 8
 _SALT = 0x7A26_E7
 _CLIP = 64  # Usual distances from the centre, past which a target counts no further.
@@ -44,6 +46,7 @@ class _Targets:
     centre: float
     reach: float
     unit: float  # Of the integer sums.
+    cuts: np.ndarray  # For a quantile, being above the overall one is a second output.
 
     def folds(self, encoded: Encoded, start: int) -> np.ndarray:
         """_N_FOLDS for a row that is in none."""
@@ -63,7 +66,9 @@ class _Targets:
     def outputs(self, encoded: Encoded) -> np.ndarray:
         if len(self.classes):
             return (encoded.labels[:, None] == self.classes).astype(float)
-        return np.nan_to_num((encoded.targets[:, None] - self.centre) / self.reach).clip(-0.5, 0.5)
+        targets = encoded.targets[:, None]
+        centred = np.nan_to_num((targets - self.centre) / self.reach).clip(-0.5, 0.5)
+        return np.hstack([centred, targets > self.cuts]) if len(self.cuts) else centred
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,10 @@ def rank_levels(dataset: Dataset, counted: Sample, with_counts: bool) -> Derivat
         if not len(classes)
         else 1
     )
+    cuts = np.empty(0)
+    if (objective := schema.request.objective).name == "quantile":
+        sample = np.append(sample_rows(dataset, _SAMPLED_ROWS)[1], schema.target_centre)
+        cuts = np.quantile(sample, [objective.quantile])
     targets = _Targets(
         counted,
         counted.seed,
@@ -112,6 +121,7 @@ def rank_levels(dataset: Dataset, counted: Sample, with_counts: bool) -> Derivat
         schema.target_centre,
         2 * (min(reach, _CLIP * schema.target_spread) or reach or 1),
         2.0 ** (schema.n_used.bit_length() - 62),
+        cuts,
     )
     totals = dataset.reduce(_total_shard, sum, targets)
     means = totals[1:] / max(totals[0], 1)
@@ -200,7 +210,7 @@ def _ranks(values: np.ndarray, typical: np.ndarray, rows: np.ndarray) -> np.ndar
 
 
 def _total_shard(shard: Shard, targets: _Targets) -> np.ndarray:
-    totals = np.zeros(1 + max(len(targets.classes), 1), np.int64)
+    totals = np.zeros(1 + max(len(targets.classes), 1 + len(targets.cuts)), np.int64)
     for start, encoded, _ in shard.runs():
         weights = (
             targets.weights(encoded) * (targets.folds(encoded, start) < _N_FOLDS) / targets.unit

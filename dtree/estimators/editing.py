@@ -111,7 +111,7 @@ def _bare_root(
     storage_options: Any,
 ) -> Any:
     """The model as if its fit had made no split."""
-    brief = {"max_depth": 1, "cp": None, "pruning": None, **GREEDY}
+    brief: dict[str, Any] = {"max_depth": 1, "cp": None, "pruning": None, **GREEDY}
     if model.date_parts == "auto" and model.max_depth == "auto":
         brief["date_parts"] = True
     if isinstance(validation, str) and not hasattr(model, "validation"):
@@ -217,7 +217,8 @@ def _judging_by_logworth(model: Any) -> Any:
     )
     own = model.get_params(deep=False)
     own = own if isinstance(model, kind) else {"class_weight": own.get("class_weight")}
-    own = {name: own[name] for name in own.keys() - {"exposure", "prior_events"}}
+    for name in ("exposure", "prior_events"):  # The rows are already weighted rates.
+        own.pop(name, None)
     return kind(**own | {"criterion": "logworth"})._with_state(**model._state())
 
 

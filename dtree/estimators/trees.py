@@ -28,15 +28,12 @@ from dtree.estimators.sketching import find_freedom
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
-from dtree.predict.single import regression_predictor
 from dtree.pruning.cp_table import impurity_path
 from dtree.pruning.folds import Training, validation_fold
-from dtree.pruning.measures import Assessor, regrets
+from dtree.pruning.measures import regrets
 from dtree.pruning.validating import Validator
 from dtree.splits.settings import Settings
 from dtree.tree.labels import plain_labels
-from dtree.tree.monotonic import made_monotonic
-from dtree.tree.tree import Tree
 
 _SPLITTER = Rule(lambda v: hasattr(v, "split") or isinstance(v, Iterable), "a splitter")
 
@@ -180,15 +177,6 @@ class DecisionTree(Growth, SingleTree):
             | ({"set_aside_": list(own.set_aside)} if own.set_aside else {})
             for own, sample in zip(fitted, samples, strict=True)
         ]
-
-    def _assess(self, tree: Tree, shrinkage: float | None = None) -> Assessor:
-        if not hasattr(self, "classes_"):
-            shrinkage = getattr(self, "shrinkage_", 0.0) if shrinkage is None else shrinkage
-            rules = self._objective, shrinkage, self._constraints
-            return Assessor(regression_predictor(tree, *rules), None)
-        predictor = (assessor := super()._assess(tree, shrinkage)).predictor
-        predictor.values = [made_monotonic(tree, predictor.values[0], self._constraints)]
-        return assessor
 
     def _stop_early(
         self, dataset: Dataset, settings: Settings, state: dict[str, Any], sample: Sample

@@ -57,7 +57,6 @@ class Assessor:
 
     predictor: Predictor
     prior_factors: np.ndarray | None  # Each class's prior over its share of the training weight.
-    absolute: bool = False
 
     @property
     def objective(self) -> Objective:

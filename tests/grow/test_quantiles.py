@@ -74,7 +74,7 @@ def test_a_quantile_follows_the_spread_where_the_mean_is_flat(model):
     assert "pinball loss" in model.to_html(*held_out)
 
 
-@pytest.mark.parametrize("n_levels", [4])
+@pytest.mark.parametrize("n_levels", [4, 40])
 def test_a_category_whose_levels_differ_only_in_spread_is_used(n_levels):
     rng = np.random.default_rng(0)
     levels, noise = np.repeat(rng.integers(0, n_levels, 2000), 2), rng.normal(size=2000).repeat(2)
