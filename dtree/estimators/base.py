@@ -421,7 +421,7 @@ class Model(BaseEstimator, metaclass=Declared):
         """
         from dtree.export.python import to_python
 
-        return to_python(self._predictor.plain, getattr(self, "leaf_labels_", {}))
+        return to_python(self._predictor.numbered, getattr(self, "leaf_labels_", {}))
 
     def to_pmml(self) -> str:
         """A PMML 4.4 document that gives the prediction, and a classifier's probabilities.
@@ -441,7 +441,7 @@ class Model(BaseEstimator, metaclass=Declared):
         require_extra("onnx", "onnx")
         from dtree.export.onnx_graph import to_onnx
 
-        graph = to_onnx(self._predictor.plain, type(self).__name__)
+        graph = to_onnx(self._predictor.numbered, type(self).__name__)
         if path is not None:
             with replacing(path, "onnx") as draft:
                 draft.write_bytes(graph.SerializeToString())
@@ -453,7 +453,7 @@ class Model(BaseEstimator, metaclass=Declared):
 
         source = self._open(X, None)[0]
         source.require([feature.name for feature in self._predictor.read], "feature")
-        return encode_source(self._predictor.plain, source)
+        return encode_source(self._predictor.numbered, source)
 
     def to_html(
         self,

@@ -12,7 +12,7 @@ from dtree.derive.selecting import without_blanks
 from dtree.derive.stage import Derived
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.ensemble.boosting.rounds import Boosted, Boosting, boost
+from dtree.ensemble.boosting.rounds import Boosted, Boosting, NoRowsError, boost
 from dtree.ensemble.boosting.stopping import (
     MOST_ROUNDS,
     PLAIN_ROUNDS,
@@ -144,7 +144,7 @@ class GradientBoosting(Ensemble):
         def run(fold: Fold) -> Trial | None:
             try:
                 base, trees, losses = chosen._boost(dataset, fold, seed, progress)[1]
-            except ValueError:  # The fold left no rows. Any other cause recurs in the last fit.
+            except NoRowsError:
                 return None
             return Trial(len(trees) // len(base), losses)
 

@@ -101,8 +101,11 @@ def find_freedom(model: Any, schema: Schema) -> Freedom | None:
                 f"distance_features takes columns of numbers with no monotonic constraint, which "
                 f"{name!r} is not."
             )
+    n_bins = np.diff(schema.bins.start)  # A column that was set aside has only the missing one.
     numbers = [
-        i for i, own in enumerate(schema.features) if is_number(own) and i not in constrained
+        i
+        for i, own in enumerate(schema.features)
+        if is_number(own) and i not in constrained and n_bins[i] > 1
     ]
     return Freedom(
         int(getattr(model, "n_candidates", 1)),

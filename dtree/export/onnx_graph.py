@@ -21,6 +21,7 @@ from dtree.predict.predictor import Predictor
 from dtree.tree.features import Feature
 from dtree.tree.formulas import evaluate
 from dtree.tree.keys import MISSING, key_floats
+from dtree.tree.recipes import Lookup
 from dtree.tree.routing import used_features
 from dtree.tree.tree import offsets
 
@@ -85,6 +86,9 @@ def _derived(op: Builder, index: int, feature: Feature, inputs: dict[int, Input]
     assert recipe is not None
     sources = [inputs[i] for i in recipe.sources]
     dtype = np.dtype(np.float64 if recipe.is_float else np.int64)
+    if isinstance(recipe, Lookup):  # Levels are numbered from 1, after the missing value.
+        table = np.append(MISSING, recipe.table[:-1].astype(dtype))
+        return Input(index, feature, op.take(table, _rank(op, sources[0], table[:0])), dtype)
 
     def step(sign: str, left: Any, right: Any) -> str:
         if sign == "root":

@@ -26,7 +26,7 @@ from dtree.tree.branches import (
 from dtree.tree.features import Feature
 from dtree.tree.formulas import evaluate
 from dtree.tree.leaf_labels import LeafLabels
-from dtree.tree.recipes import Recipe
+from dtree.tree.recipes import Lookup, Recipe
 from dtree.tree.routing import used_features
 from dtree.tree.tree import SPREAD, Tree
 
@@ -86,7 +86,8 @@ class _Conditions(TextConditions):
         return f"{self._value(index)} {sign} {_literal(threshold)}"
 
     def _value(self, index: int) -> str:
-        return f"x[{self.features[index].name!r}]"
+        feature = self.features[index]  # Rankings have their category's name, so go by number.
+        return f"x[{index if isinstance(feature.recipe, Lookup) else feature.name!r}]"
 
     def _outside(self, index: int, chosen: np.ndarray) -> str | bool:
         return not chosen.any() or self.among(index, np.flatnonzero(chosen).tolist(), True)
@@ -130,8 +131,24 @@ def _derived(predictor: Predictor) -> list[str]:
             ),
         )
 
-    used = [features[i] for i in used_features(predictor.trees)]
-    return [f"x[{own.name!r}] = {text(own.recipe)}" for own in used if own.recipe]
+    return [
+        f"x[{i}] = _RANKS_{i}.get(x[{features[own.sources[0]].name!r}], NAN)"
+        if isinstance(own, Lookup)
+        else f"x[{features[i].name!r}] = {text(own)}"
+        for i in used_features(predictor.trees).tolist()
+        if (own := features[i].recipe)
+    ]
+
+
+def _rankings(predictor: Predictor) -> list[str]:
+    features, blocks = predictor.trees[0].features, []
+    for i in used_features(predictor.trees).tolist():
+        if isinstance(recipe := features[i].recipe, Lookup):
+            source = features[recipe.sources[0]]
+            pairs = zip(levels_of(source), recipe.table.tolist(), strict=False)
+            listed = ", ".join(f"{_level(source, level)}: {rank}" for level, rank in pairs)
+            blocks.append(f"_RANKS_{i} = {{{listed}}}")
+    return blocks
 
 
 def _walk(conditions: _Conditions, tree: Tree, node: int, margin: str) -> list[str]:
@@ -258,6 +275,7 @@ def to_python(predictor: Predictor, labels: LeafLabels) -> str:
         '"""A dtree model. `predict(row)` takes a dict of values by column name."""\n\n'
         "import datetime\nimport decimal\nimport math\nfrom typing import Any\n\nNAN = math.nan",
         *(inspect.getsource(getattr(python_readers, name)).rstrip() for name in needed),
+        *_rankings(predictor),
         _function("_read(row)", "", "x = {", *entries, "}", *_derived(predictor), "return x"),
         *_trees(predictor),
         *_answers(predictor),

@@ -66,10 +66,16 @@ class Predictor:
 
     @cached_property
     def plain(self) -> "Predictor":
-        """The same model for exports: each derived feature is a number that a formula gives."""
+        """As `numbered`, but with sets of levels in place of cuts in their ranks."""
+        trees = list(map(with_level_sets, self.trees))
+        return self.numbered if trees[0] is self.trees[0] else replace(self, trees=trees).numbered
+
+    @cached_property
+    def numbered(self) -> "Predictor":
+        """The same model for exports: each derived feature is a number."""
         if len(self.features) == len(self.trees[0].features):
             return self
-        trees = list(map(with_level_sets, self.trees))
+        trees = self.trees
         features = tuple(
             replace(own, kind="integer", levels=()) if own.recipe and own.is_category else own
             for own in trees[0].features

@@ -165,3 +165,21 @@ def test_default_ensembles_do_not_depend_on_partitions(family):
         parted = kind(**options, n_jobs=3).fit(dd.from_pandas(frame, npartitions=7), "y")
     assert whole.chosen_params_ == parted.chosen_params_
     np.testing.assert_array_equal(whole.predict(frame), parted.predict(frame))
+
+
+def test_exports_hold_each_ranking_of_many_levels_once():
+    import onnxruntime
+
+    rng = np.random.default_rng(0)
+    shop = rng.integers(0, 1000, 6000)
+    X = pd.DataFrame({"shop": np.char.add("s", shop.astype(str)), "x": rng.random(6000)})
+    forest = dtree.RandomForestRegressor(n_estimators=2).fit(X, shop % 7 + rng.normal(size=6000))
+    X.loc[::5, "shop"], X.loc[1::50, "shop"] = None, "unseen"
+    n_nodes, expected = sum(tree.n_nodes for tree in forest.trees_), forest.predict(X)
+    graph, source, module = forest.to_onnx().SerializeToString(), forest.to_python(), {}
+    assert len(graph) < 150 * n_nodes and len(source) < 100 * n_nodes
+    found = onnxruntime.InferenceSession(graph).run(["prediction"], forest.onnx_inputs(X))[0]
+    np.testing.assert_allclose(found, expected)
+    exec(source, module)
+    found = [module["predict"](row) for row in X[:200].to_dict("records")]
+    np.testing.assert_allclose(found, expected[:200])

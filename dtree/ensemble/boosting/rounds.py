@@ -40,6 +40,10 @@ from dtree.tree.monotonic import value_limits
 from dtree.tree.tree import Tree
 
 
+class NoRowsError(ValueError):
+    """A fold has nothing to fit, or nothing to validate on."""
+
+
 @dataclass(frozen=True)
 class Boosting:
     loss: Loss
@@ -231,4 +235,4 @@ def _round_sizes(plan: Plan, n_outputs: int, runner: Runner) -> tuple[int, int]:
 
 def _require_rows(weight: float, purpose: str, kind: str = "") -> None:
     if not weight > 0:
-        raise ValueError(f"The validation setting leaves no rows{kind} to {purpose} on.")
+        raise NoRowsError(f"The validation setting leaves no rows{kind} to {purpose} on.")
