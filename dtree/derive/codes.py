@@ -30,7 +30,7 @@ def find_codes(dataset: Dataset) -> set[str]:
         variance = covariance = 0.0
         for output in [targets[known] == own for own in classes] or [ranks[known]]:
             sums = [np.bincount(levels, (output - output.mean()) ** power) for power in (1, 2, 4)]
-            if between := between_levels(rows, rows, *sums):
+            if between := between_levels(rows, rows, sums[0], sums[1], sums[2]):
                 say = 1 / np.sqrt((rows[1:] + 10) * (rows[:-1] + 10))
                 covariance += say @ (sums[0][1:] * sums[0][:-1]) / (say @ (rows[1:] * rows[:-1]))
                 variance += between

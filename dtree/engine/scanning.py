@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dtree.data.amounts import as_rates
 from dtree.data.blocks import (
@@ -26,7 +27,9 @@ from dtree.data.levels import (
     contenders,
     count_levels,
     digests,
+    is_digest,
     merge_counts,
+    only,
 )
 from dtree.data.request import Request
 from dtree.data.schema import check_limits
@@ -360,12 +363,14 @@ def _restore_text(survey: Survey, feeds: list[Feed], reading: Reading, runner: R
     for name, column in survey.columns.items():
         if column.levels is None or not column.levels.digested:
             continue
-        summary, found = contenders(column.levels, reading.request.ranks(name, column.levels)), {}
-        if len(summary.levels):
-            shared = runner.share(summary)
+        summary = contenders(column.levels, reading.request.ranks(name, column.levels))
+        text, hidden = summary.levels, only(summary, is_digest(summary.levels))
+        if len(hidden.levels):
+            shared = runner.share(hidden)
             tasks = [submit_feeds(runner, _find_text, [f], reading, name, shared) for f in feeds]
             found = runner.merged(_merge_text, tasks)
-        text = pa.array([found[place] for place in range(len(summary.levels))], pa.string())
+            restored = pa.array([found[place] for place in range(len(hidden.levels))], pa.string())
+            text = pc.replace_with_mask(text, pa.array(is_digest(text)), restored)
         column.levels = replace(summary, levels=text, digested=False)
 
 

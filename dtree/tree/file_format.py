@@ -138,9 +138,8 @@ def _feature(fields: dict[str, Any]) -> Feature:
         name, own = fields["recipe"]
         own = {key: tuple(item) if isinstance(item, list) else item for key, item in own.items()}
         fields = fields | {"recipe": _RECIPES[name](**own)}
-    feature = Feature(
-        **fields | {k: tuple(fields[k]) for k in fields.keys() & {"levels", "commonest"}}
-    )
+    listed: Any = {key: tuple(fields[key]) for key in fields.keys() & {"levels", "commonest"}}
+    feature = Feature(**fields | listed)
     check_feature(feature)
     return feature
 

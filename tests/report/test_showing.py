@@ -247,7 +247,7 @@ def test_bagging_with_a_tree_as_its_parameter_has_a_report():
 )
 def test_rates_are_of_the_rarer_class_however_classes_are_weighted(weighing):
     table = {"x": list(range(8)), "y": ["a"] * 2 + ["b"] * 6}
-    model = dtree.DecisionTreeClassifier(**weighing).fit(table, "y")
+    model = dtree.DecisionTreeClassifier(max_depth=1, **weighing).fit(table, "y")
     assert ">a 100.0%<" in model.to_svg()
     page = model.to_html()
     assert "its rate of a." in page and "with a as the positive class" in page
