@@ -206,7 +206,8 @@ class Candidates:
         cut = self.term_judges[0].best_cut(node.rows, node.seed) if len(node.rows) else None
         if cut is None:
             return None, 0.0
-        price = self.noise(node) * max(self.proposer.impurity(node.rows) - cut.gain, 0)
+        noise = self.noise(node, len(self.freedom.sources))
+        price = noise * max(self.proposer.impurity(node.rows) - cut.gain, 0)
         for fewer, gain in rivals:
             if fewer < n_more and cut.gain <= gain + (n_more - fewer) * (
                 price + _CLEAR_SHARE * gain
@@ -214,11 +215,12 @@ class Candidates:
                 return None, 0.0
         return cut, price * n_more
 
-    def noise(self, node: Node) -> float:
-        """The share of a node's impurity that fitting one number may remove by chance, by BIC."""
+    def noise(self, node: Node, n_columns: int = 1) -> float:
+        """The share of a node's impurity that one number, fitted to the best of so many columns,
+        may remove by chance. It is the price in Chen and Chen's extended BIC."""
         weights = self.weights[node.rows] / self.weights[node.rows].max()
         n_rows = weights.sum() ** 2 / (weights**2).sum()  # As many equal rows are worth.
-        return math.log(max(n_rows, 3)) / n_rows
+        return math.log(max(n_rows, 3) * n_columns**2) / n_rows
 
 
 def _for_sample(settings: Settings, schema: Schema, sample: Sample) -> Settings:
