@@ -30,6 +30,8 @@ class Request:
     # A category with more levels keeps all that recur, and no bins: it is ranked before growth.
     max_exact_levels: int | None = None
     date_parts: frozenset[str] = frozenset()  # Features that get them, if they prove to be dates.
+    # Sets of columns that distances are measured in, with each one's scale if it is given.
+    spaces: tuple[dict[str, float | None], ...] = ()
     keep_unused_levels: bool = False
     keep_raw: bool = False  # Even when only bin edges are searched.
     # Widens a feature as scanned, for one to the type and levels that a fitted tree also needs.

@@ -41,7 +41,7 @@ from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
 from dtree.grow.trees import grow
 from dtree.predict.predictor import Predictor
-from dtree.sketch.growing import with_pooled_terms
+from dtree.sketch.growing import with_all_terms, with_pooled_terms
 from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.level_sets import with_level_sets
@@ -136,6 +136,8 @@ class Forest(Ensemble):
             raise ValueError(
                 "oob_score needs rows that trees leave out: set bootstrap=True, or max_samples."
             )
+        for name in asked_for(self._new_member(), terms_only=True) if self.oob_score else ():
+            raise ValueError(f"{name} cannot take oob_score. Evaluate on held-out rows instead.")
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
         raw = {"keep_raw": True} if self.oob_score or self._objective.uses_medians else {}
@@ -321,11 +323,10 @@ class Bagging(Forest):
             if unknown not in _MOOT:
                 raise ValueError(f"{unknown} does not apply to a {name}.")
         self._new_member()._check_parameters()
-        for unshared in asked_for(template, terms_only=True):
-            raise ValueError(
-                f"Bagged trees cannot share the terms of {unshared}. Use a random forest, with "
-                "max_features=None."
-            )
+
+    def _restore(self, table: Derived) -> None:
+        self.trees_, table = with_all_terms(self.trees_, table)
+        super()._restore(table)
 
     def _fit_once(self, *arguments: Any) -> None:  # type: ignore[override]
         # This is a copy that `fit` made. It reads the data as its trees would.

@@ -115,9 +115,8 @@ class Growth(Model):
             )
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
-        self._spaces = named_spaces(self, roles)
         raw = {"keep_raw": True} if self._objective.uses_medians or asked_for(self) else {}
-        return super()._request_options(roles) | raw
+        return super()._request_options(roles) | raw | {"spaces": named_spaces(self, roles)}
 
     def _depth(self) -> int | None:
         return self.max_depth

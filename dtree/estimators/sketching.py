@@ -16,8 +16,6 @@ from dtree.sketch.fitting import Space
 from dtree.tree.keys import key_floats
 from dtree.tree.terms import is_number
 
-Scales = dict[str, float | None]  # A space's columns by name.
-
 GREEDY = {"max_terms": 1, "distance_features": None, "n_candidates": 1}
 # The last word of a coordinate's name, and the degrees that its values stay within.
 _COORDINATES = (("lat|latitude", 90), ("lon|lng|long|longitude", 360))
@@ -68,16 +66,11 @@ def check_sketching(model: Any) -> None:
                 f"{name} cannot take missing='impute': a term is missing where any of its columns "
                 "is. Use another rule for missing."
             )
-        if getattr(model, "oob_score", False):
-            raise ValueError(
-                f"With {name}, a forest's trees share terms that are fitted to every row, so "
-                "oob_score would flatter it. Evaluate it on held-out rows."
-            )
 
 
-def named_spaces(model: Any, roles: Roles) -> list[Scales]:
+def named_spaces(model: Any, roles: Roles) -> tuple[dict[str, float | None], ...]:
     if "distance_features" not in asked_for(model):
-        return []
+        return ()
     spaces, features = [], roles.features(model.features, model.exclude)
     for given in _listed(model.distance_features):
         names = roles.resolve(list(given), "distance_features")
@@ -85,32 +78,25 @@ def named_spaces(model: Any, roles: Roles) -> list[Scales]:
             raise ValueError(f"distance_features must name distinct features, not {list(given)}.")
         scales = map(float, given.values()) if isinstance(given, Mapping) else [None] * len(names)
         spaces.append(dict(zip(names, scales, strict=True)))
-    return spaces
+    return tuple(spaces)
 
 
 def find_freedom(model: Any, schema: Schema) -> Freedom | None:
     """A term could move either way with a column, so none has one that is constrained."""
     if not asked_for(model):
         return None
-    spaces: list[Scales] = getattr(model, "_spaces", [])
-    places = {feature.name: i for i, feature in enumerate(schema.features)}
-    constrained = {places[name] for name, sign in model._constraints.items() if sign}
-    for name in (name for space in spaces for name in space):
-        if not is_number(schema.features[places[name]]) or places[name] in constrained:
-            raise ValueError(
-                f"distance_features takes columns of numbers with no monotonic constraint, which "
-                f"{name!r} is not."
-            )
-    n_bins = np.diff(schema.bins.start)  # A column that was set aside has only the missing one.
-    numbers = [
-        i
-        for i, own in enumerate(schema.features)
-        if is_number(own) and i not in constrained and n_bins[i] > 1
-    ]
+    spaces, usable = schema.request.spaces, set(schema.request.features)
+    usable -= {name for name, sign in model._constraints.items() if sign}
+    places = {f.name: i for i, f in enumerate(schema.features) if f.name in usable and is_number(f)}
+    for name in (name for space in spaces for name in space if name not in places):
+        raise ValueError(
+            "distance_features takes columns of numbers with no monotonic constraint, which "
+            f"{name!r} is not."
+        )
     return Freedom(
         int(getattr(model, "n_candidates", 1)),
         int(model.max_terms),
-        tuple(numbers) if model.max_terms > 1 else (),
+        tuple(places.values()) if model.max_terms > 1 else (),
         tuple(_space(schema, [places[name] for name in own], [*own.values()]) for own in spaces),
     )
 

@@ -24,6 +24,7 @@ def rows_to_score(predictor: Predictor, methods: Sequence[str], budget: Budget) 
     if not predictor.ends_in_one_node:  # Even a label is then found by way of scores.
         methods = list({*methods, "scores"})
     row_bytes = sum(result_bytes(predictor, method) for method in methods)
+    row_bytes += 8 * (len(predictor.trees[0].features) - len(predictor.features))  # Derived ones.
     return max(budget.working // 4 // max(row_bytes, 1), 1)
 
 

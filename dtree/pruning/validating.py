@@ -81,7 +81,10 @@ class Validator:
             return self._with_validation(samples)
         tiny = self.pruning == "size" and self.dataset.schema.n_used < FEWEST_VALIDATED
         if tiny or (self.cv is None and self.pruning is None):
-            grown = self._grow(prepare(self.dataset, Sample(samples[0].seed)), samples)
+            table = prepare(self.dataset, Sample(samples[0].seed))
+            # A tree's terms are columns, which are kept only until it is finished.
+            batches = [[own] for own in samples] if self.freedom else [samples]
+            grown = (own for some in batches for own in self._grow(table, some))
             least = (
                 least_shrinkage(self.dataset.schema) if self.shrinkage is None else self.shrinkage
             )

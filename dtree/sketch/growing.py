@@ -90,6 +90,24 @@ def with_pooled_terms(
     return _with_terms(table, terms)
 
 
+def with_all_terms(trees: Sequence[Tree], table: Derived) -> tuple[list[Tree], Derived]:
+    """Trees that grew on a table and each added terms, and that table, all with every term."""
+    shared = table.dataset.schema.features
+    terms = list(dict.fromkeys(own for tree in trees for own in tree.features[len(shared) :]))
+    if not terms:
+        return list(trees), table
+    features, widened = (*shared, *terms), []
+    places = {term: place for place, term in enumerate(terms, len(shared))}
+    for tree in trees:
+        own = [*range(len(shared)), *(places[term] for term in tree.features[len(shared) :])]
+        widened.append(Derived(table.dataset, features, np.array(own)).restore(tree))
+    for i, term in enumerate(terms):
+        assert term.recipe is not None
+        sources = tuple(table.places[list(term.recipe.sources)].tolist())
+        terms[i] = replace(term, recipe=replace(term.recipe, sources=sources))
+    return widened, _extended(table, terms)
+
+
 def without_unused_terms(tree: Tree) -> Tree:
     """Pruning leaves some."""
     kept = np.array([not isinstance(feature.recipe, Term) for feature in tree.features])
@@ -123,14 +141,16 @@ def _guide(drawn: Sketch | None, candidates: Candidates, node: Node, terms: Term
 def _with_terms(table: Derived, terms: Terms) -> Derived:
     if not terms:
         return table
-    columns = [_column(term, values, table.features) for term, values in terms.items()]
-    places = np.append(table.places, len(table.features) + np.arange(len(columns)))
-    return Derived(
-        derive(table.dataset, [Derivation(columns)]).dataset,
-        (*table.features, *(column.feature for column in columns)),
-        places,
-        table.set_aside,
-    )
+    columns = [
+        _column(term, values, table.dataset.schema.features) for term, values in terms.items()
+    ]
+    dataset = derive(table.dataset, [Derivation(columns)]).dataset
+    return replace(_extended(table, [column.feature for column in columns]), dataset=dataset)
+
+
+def _extended(table: Derived, terms: Sequence[Feature]) -> Derived:
+    places = np.append(table.places, len(table.features) + np.arange(len(terms)))
+    return replace(table, features=(*table.features, *terms), places=places)
 
 
 def _column(term: Term, values: np.ndarray, features: Sequence[Feature]) -> DerivedColumn:

@@ -244,6 +244,26 @@ def test_forests_take_terms(kind, tmp_path):
     np.testing.assert_array_equal(dtree.load(tmp_path / "m.dtree").predict(new), model.predict(new))
 
 
+def test_bagged_trees_have_their_own_terms_and_so_a_stability(tmp_path):
+    X = borrowers(1000)
+    shops = [f"s{i % 40}" for i in range(1000)]
+    X = pd.DataFrame({"id": [f"i{i}" for i in range(1000)], "empty": None, "shop": shops, **X})
+    y = 4 * over_line(X) + in_circle(X) + 2 * (np.arange(1000) % 2)
+    tree = DecisionTreeRegressor(max_depth=3, max_terms=2, distance_features=["east", "north"])
+    with pytest.warns(UserWarning, match="Set aside"):
+        dtree.BaggingRegressor(estimator=tree, n_estimators=3).fit(X, y).save(tmp_path / "m.dtree")
+        found = tree.fit(X, y).stability(X, y, n_resamples=3)
+    assert dtree.load(tmp_path / "m.dtree").score(X, y) > 0.98
+    assert "linear term of debt, income" in repr(found)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_gives_no_term(seed):
+    rng = np.random.default_rng(seed)
+    model = DecisionTreeClassifier(max_depth=1, max_terms=3)
+    assert terms_of(model.fit(rng.normal(size=(1000, 10)), rng.random(1000) < 0.3)) == []
+
+
 @pytest.mark.parametrize(
     ("model", "words"),
     [
@@ -255,7 +275,7 @@ def test_forests_take_terms(kind, tmp_path):
         (DecisionTreeClassifier(distance_features=[["east"]]), "distance_features must be"),
         (DecisionTreeClassifier(distance_features={"a": 1, "b": 0}), "distance_features must be"),
         (dtree.RandomForestClassifier(max_terms=2, oob_score=True), "max_terms.*oob_score"),
-        (dtree.BaggingClassifier(estimator={"max_terms": 2}), "terms of max_terms"),
+        (dtree.BaggingClassifier(estimator={"max_terms": 2}, oob_score=True), "max_terms.*oob"),
     ],
 )
 def test_what_cannot_work_is_refused_before_reading(model, words, tmp_path):
