@@ -109,7 +109,8 @@ def threads(models: Sequence[str], n_rows: int, counts: Sequence[int] | None) ->
 
     def rows() -> Iterator[list[Any]]:
         for model in models:
-            fit(model, small if n_rows > 150_000 else folder)
+            for n_threads in 2, 16:  # Between them, they load every kernel.
+                fit(model, small if n_rows > 150_000 else folder, n_jobs=n_threads)
             first = 0.0
             for n_threads in counts or (2, 16, 64):
                 with tracing() as trace:

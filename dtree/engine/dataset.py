@@ -147,12 +147,14 @@ class Dataset:
         ]
 
     def _team(self, worker: str | None, numbers: list[int], n_threads: int, visits: int) -> Team:
-        # Lanes start one after another, so n of them take n + rows / (n lane_rows) times as long
-        # as a start. That is least at the square root.
         sizes = self.sizes[numbers]
-        fastest = math.ceil(math.sqrt(visits * sizes.sum() / self.lane_rows))
-        lanes = Lanes(sizes, min(n_threads, fastest, int(sizes.sum())))
+        lanes = Lanes(sizes, self.count_lanes(int(sizes.sum()), n_threads, visits))
         return Team(worker, [self.shards[i] for i in numbers], lanes)
+
+    def count_lanes(self, n_rows: int, n_threads: int, visits: int) -> int:
+        """Lanes start one after another, so n of them take n + rows / (n lane_rows) times as long
+        as a start. That is least at the square root."""
+        return min(math.ceil(math.sqrt(visits * n_rows / self.lane_rows)), n_threads, n_rows)
 
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[list[Any]], Any], *args: Any

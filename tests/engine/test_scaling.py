@@ -17,10 +17,12 @@ from helpers import assert_same_tree, awkward_table, engine_path, local_cluster
 import dtree
 from dtree.datasets import make_loans
 from dtree.engine.cluster import ClusterRunner
-from dtree.engine.dataset import Lanes, Shard
+from dtree.engine.dataset import Dataset, Lanes, Shard
 from dtree.engine.runner import ThreadRunner
 from dtree.engine.spreading import spread
 from dtree.engine.travelling import Sums
+from dtree.grow import scheduling
+from dtree.grow.depth_first import sharing
 from dtree.grow.level_wise import finishing, search
 
 
@@ -167,3 +169,40 @@ def test_no_worker_is_dealt_more_than_its_threads_hold(seed):
     assert sorted(i for wave in waves for own in wave.values() for i in own) == list(range(40))
     for wave in waves:
         assert all(sizes[own].sum() <= 100 * threads.count(w) for w, own in wave.items())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"missing": "fractional"},
+        {"missing": "surrogate"},
+        {"missing": "stop", "max_leaf_nodes": 30},
+        {"max_bins": 32, "max_features": 2, "max_competitors": 0, "max_depth": None},
+        {"cv": 2},
+    ],
+    ids=str,
+)
+def test_threads_share_a_small_tables_tree(options):
+    model = partial(dtree.DecisionTreeClassifier, **{"max_depth": 8} | options)
+    table, expected = awkward_table(1, 3000), None
+    for n_threads in 1, 2, 12:
+        with (
+            dask.config.set({"dtree.memory-limit": "16GB"}),
+            mock.patch.object(sharing, "_PART_VALUES", 10),
+            mock.patch.object(scheduling, "grow_shared", wraps=sharing.grow_shared) as shared,
+        ):
+            found = model(n_jobs=n_threads).fit(table, "y")
+        assert shared.called == (n_threads > 1)
+        assert_same_tree(found, expected := expected or found)
+
+
+@pytest.mark.parametrize(
+    ("n_threads", "n_trees", "n_whole"),
+    [(1, 1, 1), (2, 1, 0), (64, 1, 0), (64, 100, 100), (128, 100, 100), (16, 17, 16)],
+)
+def test_trees_are_grown_in_the_quicker_way(n_threads, n_trees, n_whole):
+    schema = mock.Mock(is_small=False, n_rows=10**6, n_used=10**6, features=range(28))
+    runner = mock.Mock(threads=lambda: [None] * n_threads)
+    dataset = Dataset(schema, runner, [], np.array([10**6]), lane_rows=10**4)
+    plan = mock.Mock(most_sorted_rows=0, settings=mock.Mock(max_depth=30, max_features=5))
+    assert scheduling._count_whole(dataset, plan, n_trees, n_threads) == n_whole

@@ -66,7 +66,7 @@ class SubtreeGrower:
         self.grower = (
             SimdGrower(plan, rows, max_rows)
             if suits(plan, max_rows, 2 * histogram_bytes)
-            else _GeneralGrower(plan, rows, max_rows, histogram_bytes)
+            else GeneralGrower(plan, rows, max_rows, histogram_bytes)
         )
 
     def grow(
@@ -88,7 +88,7 @@ class SubtreeGrower:
         return nodes.grown()
 
 
-class _GeneralGrower:
+class GeneralGrower:
     def __init__(self, plan: Plan, rows: Rows, max_rows: int, histogram_bytes: int) -> None:
         schema, settings = plan.schema, plan.settings
         shape = plan.primary.describe(schema).histogram_shape
@@ -131,6 +131,12 @@ class _GeneralGrower:
             more = guess * settings.n_ranked
             nodes.reserve(2 * guess + branches, more + state.most_splits, more + state.most_parts)
             self._make_room(_grow(state, self.search, self.surrogates))
+
+    def last_branches(self, n_branches: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The indices and shares of each branch of a root whose children were not split."""
+        state, starts = self.state, self.state.partitioner.starts
+        spans = [slice(starts[i], starts[i + 1]) for i in range(n_branches)]
+        return [(state.indices[span], state.shares[span]) for span in spans]
 
     def _make_room(self, n_indices: int) -> None:
         state = self.state

@@ -28,6 +28,7 @@ _TASK = 2**22  # The same for a task.
 _LEVELS_IN_A_PASS = 3  # A level in passes costs a row about as much as so many in one task.
 _FEW_LEVELS = 3  # Too few to repay moving any rows.
 _ALWAYS_SMALL = 2000  # Rows.
+_FEW_THREADS, _ROWS_IN_A_LEAF = 4, 1000  # For each tree; and on average, to repay its histograms.
 _MOST_INDICES = 2**32 - 1
 
 
@@ -49,6 +50,8 @@ def worth_finishing(
     outlasting = _LEVELS_IN_A_PASS / (n_lanes * np.minimum(levels, np.log2(rows + 1)).clip(1))
     share = outlasting.clip(*(1 / (_NODES_PER_THREAD * n) for n in (n_threads, n_lanes)))
     balanced = n_indices if n_threads == 1 else n_indices * share
+    if _passes_prune_better(frontier, plan):
+        balanced = 0
     small = rows <= np.minimum(task_rows(dataset, plan), np.maximum(balanced, _ALWAYS_SMALL))
     if dataset.whole:
         return small
@@ -63,6 +66,17 @@ def worth_finishing(
     small &= (levels > _FEW_LEVELS) & (saving > 0)
     # However few rows move, every worker cuts a piece for every other.
     return small & (saving[small].sum() > _TASK * n_workers * (n_workers - 1))
+
+
+def _passes_prune_better(frontier: Frontier, plan: Plan) -> bool:
+    """Under a limit on leaves, passes drop nodes by the whole tree's gains. A task knows only its
+    own, so each of many tasks would grow about as many leaves as the tree may have."""
+    settings = plan.settings
+    return (
+        0 < settings.max_leaf_nodes < 2 ** min(settings.max_depth, 60)
+        and plan.schema.n_used > _ROWS_IN_A_LEAF * settings.max_leaf_nodes
+        and len(frontier.workers) > _FEW_THREADS * len(frontier.samples)
+    )
 
 
 class _Regrouped(NamedTuple):

@@ -1,0 +1,81 @@
+"""Shares a few trees on a small table among threads: their top nodes, and then their subtrees."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dtree.data.blocks import Rows
+from dtree.data.cutting import full_runs
+from dtree.engine.spreading import spread
+from dtree.grow.depth_first.grower import GeneralGrower, SubtreeGrower
+from dtree.grow.nodes import Grown, Nodes
+from dtree.grow.plan import Plan
+
+_PART_VALUES = 20_000  # Growing a subtree on this many takes about as long as starting a part.
+_PARTS_PER_THREAD = 2
+_UNEVEN_LEVELS = 3  # Beyond those that would halve the rows enough.
+
+
+class _Open(NamedTuple):
+    node: int
+    indices: np.ndarray
+    shares: np.ndarray
+
+
+def count_parts(plan: Plan, n_trees: int, n_threads: int) -> int:
+    """The parts that are quickest: as for a pass's lanes, the root of the work."""
+    n_values = n_trees * plan.schema.n_used * plan.settings.max_features
+    n_parts = min(math.isqrt(n_values // _PART_VALUES), _PARTS_PER_THREAD * n_threads)
+    is_worth = plan.settings.max_depth > 2 and min(n_threads, n_parts // 2) >= 2 * n_trees
+    return n_parts if is_worth else 1
+
+
+def grow_shared(
+    plan: Plan,
+    rows: Rows,
+    nodes: Nodes,
+    members: Sequence[tuple[np.ndarray, np.ndarray]],
+    n_parts: int,
+    histogram_bytes: int,
+) -> None:
+    """Grow below the roots, which are all of `nodes`, given each one's indices and shares."""
+    waiting = [_Open(root, *own) for root, own in enumerate(members)]
+    most = sum(len(own.indices) for own in waiting) // n_parts
+    idle: list[GeneralGrower] = []  # A new one would have to touch fresh pages.
+    largest = max(len(own.indices) for own in waiting)
+
+    def divide(own: _Open) -> tuple[Grown, list[tuple[np.ndarray, np.ndarray]]]:
+        try:
+            grower = idle.pop()
+        except IndexError:
+            grower = GeneralGrower(plan, rows, largest, 0)
+        depth = int(nodes.items["depth"][own.node])
+        settings = plan.settings.replace(max_depth=min(depth + 1, plan.settings.max_depth))
+        family = Nodes(settings, nodes.layout, nodes.plain)
+        family.append(nodes.items[[own.node]], nodes.totals[[own.node]])
+        grower.grow_below(family, 0, own.indices, own.shares)
+        branches = grower.last_branches(family.n - 1)
+        idle.append(grower)
+        return family.grown(), branches
+
+    for _ in range(n_parts.bit_length() + _UNEVEN_LEVELS):
+        large = [own for own in waiting if len(own.indices) > most]
+        waiting = [own for own in waiting if len(own.indices) <= most]
+        divided = spread(partial(divide, own) for own in large)
+        for own, (family, branches) in zip(large, divided, strict=True):
+            waiting += [_Open(nodes.n + i, *b) for i, b in enumerate(branches) if len(b[0]) > 1]
+            nodes.graft(np.array([own.node]), family)
+    idle.clear()
+
+    def finish(bucket: list[_Open]) -> Grown:
+        roots = [own.node for own in bucket]
+        grower = SubtreeGrower(plan, rows, len(bucket[0].indices), histogram_bytes)
+        return grower.grow(nodes.items[roots], nodes.totals[roots], (own[1:] for own in bucket))
+
+    waiting.sort(key=lambda own: -len(own.indices))
+    buckets = [waiting[run] for run in full_runs((len(own.indices) for own in waiting), most)]
+    for bucket, grown in zip(buckets, spread(partial(finish, b) for b in buckets), strict=True):
+        nodes.graft(np.array([own.node for own in bucket]), grown)
