@@ -100,8 +100,9 @@ def best_shrinkage(
         return rows, judged.residuals(trees[i], (values(trees[i], own) for own in strengths), rows)
 
     here = dataset.runner if dataset.runner.is_local else ThreadRunner()
-    for first in range(0, n_asked, at_once := min(2 * len(here.threads()), _MOST_AT_ONCE)):
-        for rows, residuals in here.map(judge, range(n_asked)[first : first + at_once]):
+    for first in range(0, n_asked, _MOST_AT_ONCE):
+        tasks = [here.submit(judge, i) for i in range(n_asked)[first : first + _MOST_AT_ONCE]]
+        for rows, residuals in here.gather(tasks):
             sums[rows] += residuals
             squares[rows] += np.einsum("ijk,ijk->ij", residuals, residuals)
             votes[rows] += 1
