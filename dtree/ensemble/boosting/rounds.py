@@ -1,6 +1,5 @@
 """Gradient boosting: each round grows a tree for each output, by Newton steps on the loss."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.utils import format_bytes
 
-from dtree.engine.dataset import Dataset
+from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.memory import MEGABYTE
 from dtree.engine.passes import Passes
 from dtree.engine.progress import Progress
@@ -103,9 +102,9 @@ class _Booster(Passes):
         most_nodes, most_slots = _round_sizes(plan, len(base), self.runner)
         budget = self.runner.budget
         here = self.runner if self.runner.is_local else ThreadRunner()
-        self.search = RoundSearch(plan, most_nodes, most_slots, here)
         row_bytes = 2 * schema.bins.row_bytes + 40 + 20 * len(base)
         in_place = dataset.whole is not None and schema.n_rows * row_bytes <= budget.resident
+        self.search = RoundSearch(plan, most_nodes, most_slots, here, in_place)
         if not in_place:
             self.dataset = dataset.for_rows_of(40 + 20 * len(base))
         self.job = Job(
@@ -150,8 +149,15 @@ class _Booster(Passes):
 
     def replay(self) -> None:
         self.states = self.each_lane(start_thread, tuple(self.history[:-1]))
+        self.lane: list[Shard] | None = None
+        if self.job.in_place and self.dataset.schema.is_small and self.n_lanes == 1:
+            (team,), self.states = self.teams, self.runner.gather(self.states)
+            (self.lane,) = team.lanes.cut(self.runner.gather(team.shards))
 
     def _pass(self, function: Callable[..., Any], *args: Any) -> list[Counted]:
+        if self.lane is not None:  # Such a pass takes less time than the making of a task.
+            self.states = [[function(self.lane, self.states[0][0], self.shared, *args)]]
+            return [self.states[0][0][1]]
         runner, self.states = self.runner, self.each_lane(function, *args)
         if runner.is_local:
             return [state[1] for state in runner.gather(self.states)[0]]
@@ -186,7 +192,7 @@ class _Booster(Passes):
             counted = self._pass(split_level, search.round.steps, moves)
             moves = search.go_on([part.histograms for part in counted])
         grown = search.nodes.grown()
-        totals, steps = decode(self.plan.layout, grown.totals)[1], copy.copy(search.round.steps)
+        totals, steps = decode(self.plan.layout, grown.totals)[1], search.final_steps()
         if options.loss.uses_medians:
             values = self._medians(steps, grown.nodes["parent"])
         else:

@@ -35,7 +35,11 @@ class _Round(Struct):
 class RoundSearch:
     """Reused from round to round."""
 
-    def __init__(self, plan: Plan, most_nodes: int, most_slots: int, runner: Runner) -> None:
+    def __init__(
+        self, plan: Plan, most_nodes: int, most_slots: int, runner: Runner, in_place: bool
+    ) -> None:
+        """`in_place` says that no pass will run again, so that its steps may change afterwards."""
+        self.in_place, self.room = in_place, (0, 1)
         shape = plan.primary.describe(plan.schema).histogram_shape
         self.plan, self.runner = plan, runner
         self.search = plan.primary.start(plan.schema, np.empty((most_slots, *shape), np.int64))
@@ -61,7 +65,7 @@ class RoundSearch:
         nodes, layout = self.nodes, self.plan.layout
         nodes.n = nodes.splits.n = nodes.splits.n_parts = self.round.n_moves = 0
         self.round.n_branches, self.n_slots, self.n_searched = 1, 0, 0
-        self.round.steps = Steps(nodes=np.zeros(0, STEP), branches=np.zeros(1, np.uint8))
+        self.round.steps = _blank_steps(*self.room)
         totals = np.zeros((len(seeds), layout.n_stats), np.int64)
         stop = self.plan.schema.bins.start[1]
         totals[:, : layout.bin_stats] = sum(part[:, :stop].sum(axis=1) for part in counted)
@@ -77,31 +81,40 @@ class RoundSearch:
         addresses = np.array([part.ctypes.data for part in counted])
         n_tasks = min(len(self.searches), n_counted, 1 + n_counted * n_bins // _BINS_IN_A_TASK)
         arguments = addresses, self.n_slots, n_counted
-        self.runner.wait(
-            [
-                self.runner.submit(_open_nodes, self.round, search, *arguments, task, n_tasks)
-                for task, search in enumerate(self.searches[:n_tasks])
-            ]
-        )
+        tasks = [(self.round, self.searches[i], *arguments, i, n_tasks) for i in range(n_tasks)]
+        if n_counted * n_bins < _BINS_IN_A_TASK:
+            _open_nodes(*tasks[0])
+        else:
+            self.runner.wait([self.runner.submit(_open_nodes, *task) for task in tasks])
         self.n_slots += n_counted
         return self._split()
 
+    def final_steps(self) -> Steps:
+        state, steps = self.round, self.round.steps
+        nodes, branches = steps.nodes[: self.nodes.n], steps.branches[: state.n_branches]
+        return Steps(nodes=nodes.copy(), branches=branches.copy(), depth=steps.depth)
+
     def _split(self) -> np.ndarray:
-        # The steps that earlier passes were given stay as they were, in case those run again.
-        state, most_bins, before = self.round, self.most_bins, self.round.steps
-        n_open = 2 * state.n_moves or self.nodes.n
-        self.nodes.reserve(0, 0, n_open * most_bins)
-        steps = state.steps = Steps(
-            nodes=np.zeros(self.nodes.n + 2 * n_open, STEP),
-            branches=np.zeros(state.n_branches + n_open * most_bins, np.uint8),
-            depth=before.depth + 1,
-        )
-        steps.nodes["child"] = np.arange(len(steps.nodes))
-        steps.nodes[: self.nodes.n][: len(before.nodes)] = before.nodes[: self.nodes.n]
-        steps.branches[: state.n_branches] = before.branches[: state.n_branches]
+        state, n_nodes, before = self.round, self.nodes.n, self.round.steps
+        n_open = 2 * state.n_moves or n_nodes
+        self.nodes.reserve(0, 0, n_open * self.most_bins)
+        room = n_nodes + 2 * n_open, state.n_branches + n_open * self.most_bins
+        if not self.in_place or room[0] > self.room[0] or room[1] > self.room[1]:
+            if self.in_place:
+                room = self.room = max(room[0], self.room[0]), max(room[1], self.room[1])
+            steps = state.steps = _blank_steps(*room)
+            steps.nodes[:n_nodes][: len(before.nodes)] = before.nodes[:n_nodes]
+            steps.branches[: state.n_branches] = before.branches[: state.n_branches]
+        state.steps.depth = before.depth + 1
         first, self.n_searched = self.n_searched, self.nodes.n
         _split_nodes(state, self.search, first)
         return state.moves[: state.n_moves].copy()
+
+
+def _blank_steps(n_nodes: int, n_branches: int) -> Steps:
+    nodes = np.zeros(n_nodes, STEP)
+    nodes["child"] = np.arange(n_nodes)
+    return Steps(nodes=nodes, branches=np.zeros(n_branches, np.uint8))
 
 
 @subroutine
