@@ -14,8 +14,7 @@ from dtree.tree.atomic import replacing
 
 _TABLES = ("loans.parquet", "holdout.parquet")
 _MARK = {b"dtree": b"demo"}
-_MOST_APPLICANTS, _GREEDY_LEAVES = 100_000, (4, 8, 16, 32, 64, 128, 256, 512)
-_NEARLY = 0.01  # In accuracy.
+_MOST_APPLICANTS = 100_000
 
 
 def _check_folder(folder: Path) -> None:
@@ -36,26 +35,21 @@ def _is_marked(path: Path) -> bool:
 
 
 def _compare_small_tree(n_rows: int) -> None:
-    """A tree of three leaves, and the smallest greedy tree that does about as well."""
+    """A tree of three leaves, beside a greedy one of the size that does best."""
     rows, held_out = make_applicants(n_rows), make_applicants(n_rows, seed=1)
     small = dtree.DecisionTreeClassifier(
         max_leaf_nodes=3, max_terms=2, distance_features=["east", "north"], n_candidates=8
     ).fit(rows, "status")
-    goal = small.evaluate(held_out, "status").accuracy
+    accuracy = small.evaluate(held_out, "status").accuracy
     click.echo(
         f"On {n_rows:,} synthetic applicants, linear and distance splits reach a held-out accuracy "
-        f"of {goal:.1%}:\n\n{small.to_text()}\n"
+        f"of {accuracy:.1%}:\n\n{small.to_text()}\n"
     )
-    for n_leaves in _GREEDY_LEAVES:
-        greedy = dtree.DecisionTreeClassifier(
-            max_leaf_nodes=n_leaves, max_depth=None, min_samples_leaf=10
-        )
-        accuracy = greedy.fit(rows, "status").evaluate(held_out, "status").accuracy
-        if accuracy >= goal - _NEARLY:
-            break
+    greedy = dtree.DecisionTreeClassifier().fit(rows, "status")
     click.echo(
-        f"A greedy tree on single columns reaches {accuracy:.1%} with {greedy.get_n_leaves()} "
-        f"leaves. It begins:\n\n{greedy.to_text(max_depth=2)}\n"
+        f"A greedy tree on single columns needs {greedy.get_n_leaves()} leaves for "
+        f"{greedy.evaluate(held_out, 'status').accuracy:.1%}. It begins:\n\n"
+        f"{greedy.to_text(max_depth=2)}\n"
     )
 
 
@@ -70,7 +64,7 @@ def _compare_small_tree(n_rows: int) -> None:
 )
 @reads_data
 def command(rows: int, folder: Path, storage_options: dict[str, Any] | None) -> None:
-    """Write a synthetic table of loans, fit a tree, score it on held-out rows and report."""
+    """Show a small tree beside a greedy one. Then write synthetic loans, fit, score and report."""
     _check_folder(folder)
     _compare_small_tree(min(rows, _MOST_APPLICANTS))
     folder.mkdir(parents=True, exist_ok=True)

@@ -171,6 +171,8 @@ def test_demo(tmp_path):
     said = run(f"demo --rows 20000 --folder {tmp_path}")
     assert dtree.load(tmp_path / "loans.dtree").to_text() in said
     assert float(said.split("AUC ")[1][:5]) > 0.7
+    small, greedy = (float(said.split(words)[1][:4]) for words in ("accuracy of ", "leaves for "))
+    assert "3 leaves, depth 2" in said and small > greedy
 
 
 def test_a_process_leaves_with_its_output_and_status(loans):
