@@ -9,6 +9,7 @@ from dtree.data.schema import Schema
 from dtree.data.sources.source import Chunk
 from dtree.derive.sampling import Drawn, draw_rows
 from dtree.engine.dataset import Dataset, Shard
+from dtree.engine.runner import ThreadRunner
 from dtree.evaluation.intervals import effective_rows
 from dtree.monitoring.outcomes import Outcome
 from dtree.monitoring.totals import (
@@ -196,15 +197,20 @@ def out_of_bag_bands(
     """
     drawn, chunk = _draw_chunk(dataset, forest, _scored_rows(dataset.schema))
     n_rows, output = len(drawn.positions), outcome.positive or 0
-    sums, votes = np.zeros(n_rows), np.zeros(n_rows)
-    step = int(np.clip(_MOST_NODES // max(tree.n_nodes for tree in forest.trees), 1, 64))
-    for first in range(0, len(forest.trees), step):
-        batch = slice(first, first + step)
+    step = int(np.clip(_MOST_NODES // max(tree.n_nodes for tree in forest.trees), 1, 8))
+
+    def tally(batch: slice) -> np.ndarray:
+        sums, votes = found = np.zeros((2, n_rows))
         values = [own[:, output, None] for own in forest.values[batch]]
         ends = Predictor(forest.trees[batch], values, is_ensemble=True).apply(chunk, n_rows)
         for nodes, own, unseen in zip(ends.T, values, left_out[batch], strict=True):
             mask = unseen(drawn.positions)
             sums += mask * own[nodes, 0]
             votes += mask
+        return found
+
+    here = dataset.runner if dataset.runner.is_local else ThreadRunner()
+    batches = (slice(first, first + step) for first in range(0, len(forest.trees), step))
+    sums, votes = np.sum(here.gather([here.submit(tally, batch) for batch in batches]), axis=0)
     scores = sums * len(forest.trees) / np.where(votes > 0, votes, np.nan)
     return _bands(drawn, np.broadcast_to(scores[:, None], (n_rows, output + 1)), outcome, factors)
