@@ -6,7 +6,7 @@ from distributed import Client, Event, KilledWorker, SchedulerPlugin, Worker
 from helpers import assert_same_tree, local_cluster
 
 import dtree
-from dtree.datasets import make_loans
+from dtree.datasets import make_applicants, make_loans
 from dtree.engine import cluster as cluster_module
 from dtree.engine.cluster import ClusterRunner
 from dtree.engine.recovery import MOST_LOSSES
@@ -83,6 +83,16 @@ def test_an_adaptive_cluster_starts_a_worker(empty, loans):
 def test_the_only_worker_is_lost_again_and_again(empty, loans, task):
     reaper = reap(empty, task, 6)
     assert_same_tree(fit(dd.from_pandas(loans, 2)), fit(loans))
+    assert reaper.left == 0
+
+
+@pytest.mark.parametrize("task", ["derive_shard", "open_batch"])
+def test_a_worker_is_lost_while_a_sketch_is_followed(empty, task):
+    frame, reaper = make_applicants(1000).to_pandas(), reap(empty, task, 2)
+    model = dtree.DecisionTreeClassifier(max_depth=2, max_terms=2, n_candidates=2)
+    assert_same_tree(
+        model.fit(dd.from_pandas(frame, 2), "status").tree_, model.fit(frame, "status")
+    )
     assert reaper.left == 0
 
 
