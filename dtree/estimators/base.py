@@ -384,9 +384,9 @@ class Model(BaseEstimator, metaclass=Declared):
             "duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake", "tsql" (SQL Server)
             or "oracle".
         output
-            "prediction"; "probability", of the class `label`; or "leaf", the node that `apply`
-            gives for a single tree. By default it is the prediction, with a warning if a class is
-            so rare that every row gets the same one.
+            "prediction"; "probability", of the class `label`; or, for a single tree, "leaf", the
+            node that `apply` gives, or its "segment", "name" or "action". By default it is the
+            prediction, with a warning if a class is so rare that every row gets the same one.
         columns
             The database's names for the features that it calls something else.
         table
