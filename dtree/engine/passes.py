@@ -4,7 +4,6 @@ A pass is one task for each worker. The task shares the work among the worker's 
 what they find before any of it travels.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -85,7 +84,7 @@ class Passes:
         is_large = len(self.teams) > 2 and len(self.teams) * sizeof(items) > _WORTH_SHARING
         task = _EachItem(summing.function, None if runner.is_local else summing.merge)
         found = self._each_team(
-            task, runner.share(items) if is_large else items, shares, *summing.args
+            task, runner.share(items) if is_large else items, shares, summing.kind, *summing.args
         )
         return [
             runner.reduce(
@@ -103,6 +102,7 @@ class Summing(NamedTuple):
     function: Callable[..., list[np.ndarray]]  # (shards, state, shared, items, *args)
     merge: Callable[[list[np.ndarray], Any, Any], np.ndarray]  # (arrays, shared, item)
     args: tuple[Any, ...] = ()
+    kind: type[Sums] = Sums
 
 
 ItemSums = list[list[Sums]]  # For each item, some parts that are yet to be merged.
@@ -118,8 +118,8 @@ def _items_of(found: ItemSums, group: slice) -> ItemSums:
 
 def _merge_workers(found: list[ItemSums], merge: Any, shared: Any, items: Any) -> ItemSums:
     def merged(i: int) -> list[Sums]:
-        parts = open_sums(found, i)
-        return [Sums(merge(parts, shared, items[i]) if parts[1:] else parts[0])]
+        parts, kind = open_sums(found, i), type(found[0][i][0])
+        return [kind(merge(parts, shared, items[i]) if parts[1:] else parts[0])]
 
     return spread(partial(merged, i) for i in range(len(items)))
 
@@ -149,7 +149,7 @@ class _EachItem(_TeamTask):
 
     def __call__(
         self, shards: list[Shard], lanes: Lanes, states: Any, shared: Any, items: Any,
-        shares: Sequence[float] | None, *args: Any,
+        shares: Sequence[float] | None, kind: type[Sums], *args: Any,
     ) -> ItemSums:  # fmt: skip
         cut, n_lanes = lanes.cut(shards), len(lanes)
         if shares is None:
@@ -158,9 +158,7 @@ class _EachItem(_TeamTask):
             cells = [
                 (slice(i, i + 1), slice(*run))
                 for i in np.argsort(shares)[::-1]
-                for run in even_runs(
-                    n_lanes, min(math.floor(1.5 * shares[i] * n_lanes) + 1, n_lanes)
-                )
+                for run in even_runs(n_lanes, min(int(shares[i] * n_lanes) + 1, n_lanes))
             ]
 
         def count(some: slice, run: slice) -> list[np.ndarray]:
@@ -171,5 +169,5 @@ class _EachItem(_TeamTask):
         results = spread(partial(count, *cell) for cell in cells)
         for (some, _), arrays in zip(cells, results, strict=True):
             for parts, array in zip(found[some], arrays, strict=True):
-                parts.append(Sums(array))
+                parts.append(kind(array))
         return _merge_workers([found], self.merge, shared, items) if self.merge else found

@@ -22,14 +22,21 @@ class Sums:
             return self._values
         values = np.empty(self._shape, np.int64)
         _read_varints(np.require(self._values, requirements="W"), values.reshape(-1))
-        return values
+        return self._restore(values)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._shape is not None:
-            return Sums, (self._values, self._shape)
-        values = np.require(self._values, np.int64, ["C", "W"]).reshape(-1)
+            return type(self), (self._values, self._shape)
+        values = np.require(self._shrink(self._values), np.int64, ["C", "W"]).reshape(-1)
         room = np.empty(_MOST_BYTES * len(values), np.uint8)  # Pages not written take no memory.
-        return Sums, (room[: _write_varints(values, room)], self._values.shape)
+        return type(self), (room[: _write_varints(values, room)], self._values.shape)
+
+    def _shrink(self, values: np.ndarray) -> np.ndarray:
+        """Smaller numbers, from which `_restore` gets these back."""
+        return values
+
+    def _restore(self, values: np.ndarray) -> np.ndarray:
+        return values
 
     def __sizeof__(self) -> int:
         return self._values.nbytes

@@ -24,6 +24,7 @@ from dtree.engine.travelling import Sums
 from dtree.grow import scheduling
 from dtree.grow.depth_first import sharing
 from dtree.grow.level_wise import finishing, search
+from dtree.grow.level_wise.counting import Groups
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -41,11 +42,12 @@ def test_lanes_are_even_and_have_each_row_once(seed):
     assert np.ptp([len(rows(lane)) for lane in lanes]) <= 1
 
 
-def test_sums_travel_whole_and_small_ones_in_a_byte():
+@pytest.mark.parametrize("kind", [Sums, Groups])
+def test_sums_travel_whole_and_small_ones_in_a_byte(kind):
     powers = 2 ** np.arange(63)
     values = np.stack([powers, powers - 1, -powers, -powers - 1, 2 * powers, 2 * powers - 1])
     for array in values, values.T, values[:0]:
-        sent = Sums(array)
+        sent = kind(array)
         for _ in range(2):
             sent = pickle.loads(pickle.dumps(sent))
             np.testing.assert_array_equal(sent.open(), array, strict=True)

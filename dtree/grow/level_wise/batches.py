@@ -11,11 +11,11 @@ from dtree.data.blocks import Rows
 from dtree.engine.merging import add_integers
 from dtree.engine.passes import ItemSums, open_sums
 from dtree.engine.spreading import spread
-from dtree.grow.level_wise.counting import Question, add_packed, packed
+from dtree.grow.level_wise.counting import Question, packed
 from dtree.grow.plan import Plan
 from dtree.native.jit import kernel
 from dtree.splits.search import Search, Splits, Windows, open_counted
-from dtree.splits.threshold.refinement import RESERVE, Found, ask, resolve
+from dtree.splits.threshold.refinement import RESERVE, Found, ask, resolve, unpack
 
 
 class Batch(NamedTuple):
@@ -94,7 +94,7 @@ def _open_batch(
 def _unpack_all(found: list[np.ndarray], plan: Plan, question: Question) -> tuple[Windows, Found]:
     asked, merged = question.open(plan)
     for groups in found:
-        add_packed(asked, groups, merged)
+        unpack(asked, np.require(groups, requirements=["C", "W"]), merged)
     return asked, merged
 
 

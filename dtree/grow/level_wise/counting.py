@@ -7,6 +7,7 @@ import numpy as np
 
 from dtree.data.blocks import Rows
 from dtree.engine.dataset import Shard
+from dtree.engine.travelling import Sums
 from dtree.grow.level_wise.moving import Members, Moves, PassState
 from dtree.grow.plan import Plan
 from dtree.histogram.counting import Counter, count
@@ -18,10 +19,10 @@ from dtree.splits.partition import (
 )
 from dtree.splits.search import Windows
 from dtree.splits.surrogates import SurrogateRows, relabel
-from dtree.splits.threshold.refinement import Found, clear, collect, pack, unpack
+from dtree.splits.threshold.refinement import Found, clear, collect, pack
 from dtree.tree.tree import STAY
 
-_LOW, _HIGH = 1, 2  # Columns of packed groups.
+_LOW, _HIGH = 1, 2  # Columns of packed groups, after the window's.
 
 
 def count_nodes(*arguments: Any) -> np.ndarray:
@@ -117,15 +118,22 @@ class Question(NamedTuple):
 def packed(asked: Windows, found: Found) -> np.ndarray:
     n_groups = int(asked.items["n_bins"].sum() + found.filled.sum())
     out = np.empty((n_groups, 3 + found.stats.shape[1]), np.int64)
-    out = out[: pack(asked, found, out)]
-    out[:, _HIGH] -= out[:, _LOW]  # Mostly zero then, which travels as one byte.
-    return out
+    return out[: pack(asked, found, out)]
 
 
-def add_packed(asked: Windows, groups: np.ndarray, found: Found) -> None:
-    groups = groups.copy()
-    groups[:, _HIGH] += groups[:, _LOW]
-    unpack(asked, groups, found)
+class Groups(Sums):
+    """Packed groups travel as differences, which may wrap round and then wrap back."""
+
+    def _shrink(self, values: np.ndarray) -> np.ndarray:
+        differences = values.copy()
+        differences[:, _HIGH] -= values[:, _LOW]
+        differences[1:, :_HIGH] -= values[:-1, :_HIGH]
+        return differences
+
+    def _restore(self, values: np.ndarray) -> np.ndarray:
+        values[:, :_HIGH] = values[:, :_HIGH].cumsum(axis=0)
+        values[:, _HIGH] += values[:, _LOW]
+        return values
 
 
 def look_inside(

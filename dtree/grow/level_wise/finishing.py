@@ -24,7 +24,7 @@ from dtree.tree.tree import offsets, runs
 
 _NODES_PER_THREAD, _TASKS_PER_THREAD = 2, 8
 _ROUND_TRIPS = 2**28  # A level's on a cluster, as the bytes that could be copied meanwhile.
-_TASK = 2**22  # The same for a task.
+_PIECE = 2**24  # The same for cutting and sending a piece, however small.
 _LEVELS_IN_A_PASS = 3  # A level in passes costs a row about as much as so many in one task.
 _FEW_LEVELS = 3  # Too few to repay moving any rows.
 _ALWAYS_SMALL = 2000  # Rows.
@@ -65,7 +65,7 @@ def worth_finishing(
     saving = in_passes - 6 * rows * dataset.row_bytes
     small &= (levels > _FEW_LEVELS) & (saving > 0)
     # However few rows move, every worker cuts a piece for every other.
-    return small & (saving[small].sum() > _TASK * n_workers * (n_workers - 1))
+    return small & (saving[small].sum() > _PIECE * n_workers * (n_workers - 1))
 
 
 def _passes_prune_better(frontier: Frontier, plan: Plan) -> bool:

@@ -1,6 +1,7 @@
 """The nodes whose rows are being tracked, and the passes that move those rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from dtree.engine.dataset import Dataset
 from dtree.engine.passes import Passes
@@ -24,18 +25,23 @@ class Frontier(Passes):
     def _route(self, moves: Moves) -> list[Handle]:
         return self.each_lane(route, moves, self.runner.budget.resident)
 
-    def outcome(self, states: list[Handle] | None = None) -> Outcome:
+    def outcome(self) -> Outcome:
         """What the last pass found, over all the threads."""
-        found = self.on_workers(_outcome_of, states or self.states)
+        found = self.on_workers(_outcome_of, self.states)
         return self.runner.merged(merge_outcomes, found)
 
     def try_moves(self, moves: Moves) -> Outcome:
-        return self.outcome(self._route(moves))
+        """What `move` would find. The rows stay as they are."""
+        return self.reduce(merge_outcomes, _try_route, moves, self.runner.budget.resident)
 
     def move(self, moves: Moves) -> Outcome:
         self.history.append(moves)
         self.states = self._route(moves)
         return self.outcome()
+
+
+def _try_route(*arguments: Any) -> Outcome:
+    return route(*arguments)[1]
 
 
 def _outcome_of(lanes: list[PassState]) -> Outcome:

@@ -10,7 +10,7 @@ from dtree.engine.progress import Progress
 from dtree.grow.level_wise.finishing import finish, worth_finishing
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.level_wise.median_search import MedianLevelSearch
-from dtree.grow.level_wise.moving import KEEP, Moves, Outcome, plan_moves
+from dtree.grow.level_wise.moving import DROP, KEEP, Moves, Outcome, plan_moves
 from dtree.grow.level_wise.search import Families, LevelSearch
 from dtree.grow.nodes import (
     Grown,
@@ -155,7 +155,9 @@ class LevelGrower:
         moves, numbers = self._moves(waiting)
         if fractions is not None:
             moves.fractions = fractions
-        outcome = self.frontier.move(moves)
+        depths = nodes.items["depth"][self.ids] + 1 - waiting  # In the next frontier.
+        is_last = (depths >= plan.settings.max_depth)[moves.first_split != DROP].all()
+        outcome = self.frontier.try_moves(moves) if is_last else self.frontier.move(moves)
         nodes.splits.items["rows"][numbers] += outcome.routed
         children = np.empty(len(outcome.totals), np.int64)
         nodes.reserve(len(children))

@@ -23,7 +23,7 @@ from dtree.grow.level_wise.batches import (
     refine_batches,
     reports_of,
 )
-from dtree.grow.level_wise.counting import Question, count_batches, look_inside
+from dtree.grow.level_wise.counting import Groups, Question, count_batches, look_inside
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.level_wise.moving import Moves
 from dtree.grow.nodes import NODE
@@ -32,10 +32,12 @@ from dtree.histogram.layout import decode
 from dtree.splits.threshold.refinement import found_capacity
 
 _SMALLEST_BATCH = MEGABYTE  # Of histograms. Fewer are not worth a thread of their own.
+_REFINED_ROWS = 100_000  # So many are, however few their nodes, if it must look inside bins.
 # Each worker that searches takes a piece of every worker's counts, at the cost of a task. So one
 # more searches only if each of its threads then has this many bytes for each piece.
 _BYTES_FOR_A_PIECE = 2 * MEGABYTE
 _MOST_SEARCHERS = 8
+_MOST_FOUND = 32 * MEGABYTE
 
 
 class Kept(NamedTuple):
@@ -128,7 +130,11 @@ class LevelSearch:
     ) -> Iterator[tuple[Batch, Kept | None]]:
         n_wanted = int(wanted.sum())
         shares = self._n_searchers(n_wanted * size) * self.frontier.n_lanes
-        most = max(-(-n_wanted // shares), _SMALLEST_BATCH // size)
+        fewest = _SMALLEST_BATCH // size
+        if self.plan.settings.exact and totals is not None and self.frontier.n_lanes > 2:
+            n_rows = int(decode(self.plan.layout, totals[wanted])[0].sum())
+            fewest = min(fewest, _REFINED_ROWS * n_wanted // max(n_rows, 1))
+        most = max(-(-n_wanted // shares), fewest)
         most = max(min(most, self._wave_bytes // size), 2)
         left = wanted.copy()
 
@@ -171,7 +177,8 @@ class LevelSearch:
         self, wave: list[tuple[Batch, Kept | None]], size: int, primaries: Moves | None
     ) -> Iterator[tuple[Kept, Batch, Answer]]:
         runner = self.runner
-        found_bytes = min(self._pass_bytes // 2, 64 * MEGABYTE) // len(wave)
+        # Every thread may hold one batch's groups at once, and a searcher all the batches'.
+        found_bytes = min(self._wave_bytes // 2, self._pass_bytes // 2 // len(wave), _MOST_FOUND)
         capacity = found_capacity(found_bytes, self.plan.primary.layout.bin_stats)
         searchers, answers = self._open(wave, size, primaries, capacity), []
         while searchers:
@@ -229,7 +236,7 @@ class LevelSearch:
     ) -> None:
         ends = accumulate((len(own.asking) for own in searchers), initial=0)
         found = self.frontier.sum_items(
-            Summing(look_inside, merge_groups),
+            Summing(look_inside, merge_groups, kind=Groups),
             [question for _, question in questions],
             np.array([self._rows(batch, np.unique(q.windows["slot"])) for batch, q in questions]),
             [slice(*run) for run in pairwise(ends)],
