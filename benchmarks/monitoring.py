@@ -6,7 +6,7 @@ from unittest import mock
 
 import dtree
 from dtree.datasets import make_loans
-from dtree.estimators.totals import training_totals
+from dtree.estimators.methods.totals import training_totals
 
 
 def share_of_fit(model: Any, table: Any) -> tuple[float, float]:

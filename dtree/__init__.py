@@ -9,16 +9,16 @@ if TYPE_CHECKING:
     from dtree.estimators.base import SetAsideWarning as SetAsideWarning
     from dtree.estimators.boosting import GradientBoostingClassifier as GradientBoostingClassifier
     from dtree.estimators.boosting import GradientBoostingRegressor as GradientBoostingRegressor
-    from dtree.estimators.changes import diff as diff
     from dtree.estimators.forests import BaggingClassifier as BaggingClassifier
     from dtree.estimators.forests import BaggingRegressor as BaggingRegressor
     from dtree.estimators.forests import ExtraTreesClassifier as ExtraTreesClassifier
     from dtree.estimators.forests import ExtraTreesRegressor as ExtraTreesRegressor
     from dtree.estimators.forests import RandomForestClassifier as RandomForestClassifier
     from dtree.estimators.forests import RandomForestRegressor as RandomForestRegressor
+    from dtree.estimators.methods.changes import diff as diff
+    from dtree.estimators.methods.saving import load as load
     from dtree.estimators.quinlan import C45Classifier as C45Classifier
     from dtree.estimators.quinlan import ID3Classifier as ID3Classifier
-    from dtree.estimators.saving import load as load
     from dtree.estimators.trees import DecisionTreeClassifier as DecisionTreeClassifier
     from dtree.estimators.trees import DecisionTreeRegressor as DecisionTreeRegressor
     from dtree.evaluation.comparison import compare as compare
@@ -41,9 +41,9 @@ _HOMES = {
     "GradientBoostingClassifier": "dtree.estimators.boosting",
     "GradientBoostingRegressor": "dtree.estimators.boosting",
     "compare": "dtree.evaluation.comparison",
-    "diff": "dtree.estimators.changes",
+    "diff": "dtree.estimators.methods.changes",
     "train_test_split": "dtree.evaluation.splitting.train_test",
-    "load": "dtree.estimators.saving",
+    "load": "dtree.estimators.methods.saving",
 }
 __all__ = list(_HOMES)
 _HOMES |= dict.fromkeys(["LeakWarning", "SetAsideWarning"], "dtree.estimators.base")

@@ -19,7 +19,7 @@ from dtree.data.objective import MEASURES
 from dtree.data.schema import NotClassesError
 from dtree.data.sources.inputs import open_source
 from dtree.engine.runner import ThreadRunner
-from dtree.estimators.parameters import Parameter
+from dtree.estimators.arguments.parameters import Parameter
 from dtree.predict.writing import refuse_overwriting
 from dtree.tree.atomic import check_output
 

@@ -73,7 +73,7 @@ def command(
         single_tree(loaded)
         methods.append("segment")
     if reasons or shap:
-        from dtree.estimators.explaining import reasoner
+        from dtree.estimators.methods.explaining import reasoner
 
         predictor = reasoner(loaded, predictor, label, reasons or 1)
         methods += [*["reasons"] * bool(reasons), *["shap_values"] * shap]

@@ -6,7 +6,7 @@ import numpy as np
 
 from dtree.criteria.base import GAIN, LOGWORTH
 from dtree.editor.history import Version
-from dtree.editor.selection import route_key
+from dtree.editor.rows.selection import route_key
 from dtree.editor.session import Session
 from dtree.engine.progress import Progress
 from dtree.tree.tree import Tree

@@ -20,7 +20,7 @@ from dtree.editor.assessing import Assessment, Tally, rate_columns, tally_of
 from dtree.editor.breaches import Breach, breach_text, find_breaches
 from dtree.editor.fork import Fork
 from dtree.editor.history import Call, Version, replay_function
-from dtree.editor.profiles import profile
+from dtree.editor.rows.profiles import profile
 from dtree.editor.session import Session
 from dtree.editor.surgery import NEW
 from dtree.engine.progress import Progress, reporting

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dtree.editor import searching, surgery
+from dtree.editor import surgery
 from dtree.editor.breaches import within_limits
-from dtree.editor.recounting import count_rows, recount
-from dtree.editor.selection import HeldOut, route_key, rows_of_node
+from dtree.editor.rows import searching
+from dtree.editor.rows.recounting import count_rows, recount
+from dtree.editor.rows.selection import HeldOut, route_key, rows_of_node
 from dtree.editor.surgery import BEST
 from dtree.engine.dataset import Dataset
 from dtree.engine.merging import add_up

@@ -31,11 +31,10 @@ from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import Progress, reporting
 from dtree.engine.runner import Runner
-from dtree.estimators.bases import BaseEstimator
-from dtree.estimators.by_class import class_priors
-from dtree.estimators.constraints import check_constraints, read_constraints
-from dtree.estimators.labels import as_column, assign_labels, class_labels
-from dtree.estimators.parameters import (
+from dtree.estimators.arguments.by_class import class_priors
+from dtree.estimators.arguments.constraints import check_constraints, read_constraints
+from dtree.estimators.arguments.labels import as_column, assign_labels, class_labels
+from dtree.estimators.arguments.parameters import (
     ANYTHING,
     BOOLEAN,
     BY_CLASS,
@@ -49,9 +48,10 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
-from dtree.estimators.saving import save
-from dtree.estimators.totals import Unseen, applied_after, check_totals, training_totals
-from dtree.estimators.weights import default_weights
+from dtree.estimators.arguments.weights import default_weights
+from dtree.estimators.bases import BaseEstimator
+from dtree.estimators.methods.saving import save
+from dtree.estimators.methods.totals import Unseen, applied_after, check_totals, training_totals
 from dtree.extras import require_extra
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
@@ -226,7 +226,7 @@ class Model(BaseEstimator, metaclass=Declared):
         log. `label` is by default the rarer of two classes, and of more each row's predicted one.
         A path or a Dask collection gives a lazy Dask DataFrame.
         """
-        from dtree.estimators.explaining import explainer, tabulate
+        from dtree.estimators.methods.explaining import explainer, tabulate
 
         source, runner, predictor = self._open(X, storage_options)
         return tabulate(
@@ -268,7 +268,7 @@ class Model(BaseEstimator, metaclass=Declared):
         >>> model.reasons({"dti": [0.55]}, names={"dti": "Debt to income"}).loc[0, "reason_1"]
         'Debt to income is 0.55'
         """
-        from dtree.estimators.explaining import reasoner, tabulate
+        from dtree.estimators.methods.explaining import reasoner, tabulate
 
         source, runner, predictor = self._open(X, storage_options)
         predictor = reasoner(self, predictor, label, top, direction, names, details)
@@ -280,7 +280,7 @@ class Model(BaseEstimator, metaclass=Declared):
         An ensemble gives a pair: the trees' matrices side by side, and the column where each
         starts. For a path or a Dask collection the matrix is a lazy Dask array.
         """
-        from dtree.estimators.explaining import decision_path
+        from dtree.estimators.methods.explaining import decision_path
 
         return decision_path(*self._open(X, storage_options), self.n_jobs)
 
@@ -360,7 +360,7 @@ class Model(BaseEstimator, metaclass=Declared):
         A `Drift`, which has `psi`, `drifted`, and DataFrames of `features` and `segments`, and
         prints as a report.
         """
-        from dtree.estimators.monitoring import monitor
+        from dtree.estimators.methods.monitoring import monitor
 
         options = by, period, reference, max_psi, ignore, pos_label, storage_options
         return monitor(self, (X, y, sample_weight), *options)
@@ -481,8 +481,8 @@ class Model(BaseEstimator, metaclass=Declared):
             Only the top of a larger tree is listed, and its subtrees are plotted up to this size.
             None takes all of it.
         """
-        from dtree.estimators.reporting import gather, named_rows
-        from dtree.report.page import report_html
+        from dtree.estimators.methods.reporting import gather, named_rows
+        from dtree.report.document.page import report_html
 
         check_is_fitted(self)
         rows = named_rows(self, X, y, sample_weight, holdouts)

@@ -22,9 +22,7 @@ from dtree.ensemble.boosting.stopping import (
     trial_folds,
     usual_parameters,
 )
-from dtree.estimators.ensemble import AUTO, Ensemble
-from dtree.estimators.growth import Growth
-from dtree.estimators.parameters import (
+from dtree.estimators.arguments.parameters import (
     FRACTION,
     HELD_OUT,
     NONE,
@@ -36,6 +34,8 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
+from dtree.estimators.ensemble import AUTO, Ensemble
+from dtree.estimators.growth import Growth
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.losses.base import Loss

@@ -9,8 +9,8 @@ from dtree.data.sources.inputs import is_lazy
 from dtree.derive.stage import Derived
 from dtree.engine.choosing import choose_runner
 from dtree.ensemble.permutation import Lottery, default_scoring, score_drops
+from dtree.estimators.arguments.parameters import fixed, integer, one_of
 from dtree.estimators.base import Model, StorageOptions
-from dtree.estimators.parameters import fixed, integer, one_of
 from dtree.predict.inputs import by_input, feature_positions
 from dtree.tree.tree import Tree
 

@@ -21,10 +21,7 @@ from dtree.ensemble.forest.bootstrap import Bootstrap, class_strides, draw_sampl
 from dtree.ensemble.forest.out_of_bag import out_of_bag
 from dtree.ensemble.forest.shrinking import best_shrinkage, trial_samples
 from dtree.ensemble.forest.sizing import TreeLimits, check_size, usual_parameters
-from dtree.estimators.base import Model
-from dtree.estimators.ensemble import AUTO, Ensemble
-from dtree.estimators.growth import CLASS_CRITERION, NUMBER_CRITERION, Growth
-from dtree.estimators.parameters import (
+from dtree.estimators.arguments.parameters import (
     BOOLEAN,
     FRACTION,
     NONE,
@@ -34,8 +31,11 @@ from dtree.estimators.parameters import (
     number,
     param,
 )
+from dtree.estimators.arguments.sketching import asked_for, find_freedom
+from dtree.estimators.base import Model
+from dtree.estimators.ensemble import AUTO, Ensemble
+from dtree.estimators.growth import CLASS_CRITERION, NUMBER_CRITERION, Growth
 from dtree.estimators.single import SingleTree
-from dtree.estimators.sketching import asked_for, find_freedom
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh

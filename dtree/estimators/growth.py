@@ -7,8 +7,7 @@ from dtree import criteria
 from dtree.criteria.base import GAIN, LOGWORTH
 from dtree.data.sources.roles import Roles
 from dtree.engine.dataset import Dataset
-from dtree.estimators.base import Model
-from dtree.estimators.parameters import (
+from dtree.estimators.arguments.parameters import (
     BOOLEAN,
     FRACTION,
     NONE,
@@ -20,7 +19,8 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
-from dtree.estimators.sketching import SPACES, asked_for, check_sketching, named_spaces
+from dtree.estimators.arguments.sketching import SPACES, asked_for, check_sketching, named_spaces
+from dtree.estimators.base import Model
 from dtree.grow.kinds.absolute import with_median_search
 from dtree.grow.kinds.multiway import with_multiway_search
 from dtree.grow.plan import Sample

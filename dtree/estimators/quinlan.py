@@ -10,7 +10,16 @@ from dtree.data.levels import MAX_LEVELS
 from dtree.data.sources.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.estimators.parameters import BOOLEAN, NONE, Rule, fixed, integer, number, one_of, param
+from dtree.estimators.arguments.parameters import (
+    BOOLEAN,
+    NONE,
+    Rule,
+    fixed,
+    integer,
+    number,
+    one_of,
+    param,
+)
 from dtree.estimators.single import SingleTree
 from dtree.estimators.tasks import Classifier
 from dtree.grow.kinds.quinlan import collapse_useless, lower_thresholds

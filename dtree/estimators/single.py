@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
+from dtree.estimators.arguments.parameters import NONE, Rule, fixed, integer, number, one_of, param
 from dtree.estimators.base import Model, StorageOptions
-from dtree.estimators.parameters import NONE, Rule, fixed, integer, number, one_of, param
 from dtree.extras import require_extra
 from dtree.grow.plan import Sample
 from dtree.predict.classes import factors_to
@@ -24,9 +24,9 @@ from dtree.pruning.prunable import Prunable
 from dtree.pruning.statistics import Statistics, read_tally, tally_labelled
 from dtree.pruning.subtrees import same_decision_below
 from dtree.pruning.sums import merge_sums
-from dtree.report.cards import Deck, visible_nodes
-from dtree.report.dot import tree_dot
-from dtree.report.drawing import draw_tree
+from dtree.report.pictures.cards import Deck, visible_nodes
+from dtree.report.pictures.dot import tree_dot
+from dtree.report.pictures.drawing import draw_tree
 from dtree.report.rules import Rules, tree_rules
 from dtree.report.summary import node_columns, split_summary
 from dtree.report.text import tree_text
@@ -99,7 +99,7 @@ class SingleTree(Model):
         subtrees with the weakest splits are drawn as stacked boxes. Returns the axes.
         """
         require_extra("matplotlib", "plot")
-        from dtree.report.figure import plot
+        from dtree.report.pictures.figure import plot
 
         return plot(draw_tree(*self._pictured(node, max_depth, max_leaves)), ax)
 
@@ -315,13 +315,13 @@ class SingleTree(Model):
         `cumulative_share` and `cumulative_capture`. The figures are those of the rows given, as for
         `evaluate`, or else of the training rows. With no y there are only sizes.
         """
-        from dtree.estimators.deciding import segments
+        from dtree.estimators.methods.deciding import segments
 
         return segments(self, X, y, sample_weight, pos_label, storage_options)
 
     def predict_segment(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """A DataFrame of each row's `segment`, `node`, `name` and `action`; lazy for a path."""
-        from dtree.estimators.deciding import segments_by_row
+        from dtree.estimators.methods.deciding import segments_by_row
 
         return segments_by_row(self, X, storage_options)
 
@@ -352,7 +352,7 @@ class SingleTree(Model):
         The rows are given as for `fit`. The result has the DataFrames `splits` and `features`, and
         prints as a report.
         """
-        from dtree.estimators.changes import stability
+        from dtree.estimators.methods.changes import stability
 
         return stability(self, (X, y, sample_weight), n_resamples, random_state, storage_options)
 
@@ -381,7 +381,7 @@ class SingleTree(Model):
         >>> editor.move_cut(0, 18).model.nodes()["condition"].tolist()
         ['all rows', 'age < 18 or missing', 'age >= 18']
         """
-        from dtree.estimators.editing import open_editor
+        from dtree.estimators.methods.editing import open_editor
 
         return open_editor(self, X, y, sample_weight, groups, validation, storage_options)
 

@@ -6,10 +6,8 @@ import numpy as np
 
 from dtree.data.objective import POWERS, Objective
 from dtree.engine.dataset import Dataset
-from dtree.estimators.base import Model, StorageOptions
-from dtree.estimators.bases import ClassifierMixin, RegressorMixin
-from dtree.estimators.by_class import class_weights
-from dtree.estimators.parameters import (
+from dtree.estimators.arguments.by_class import class_weights
+from dtree.estimators.arguments.parameters import (
     BY_CLASS,
     COLUMN,
     NONE,
@@ -21,6 +19,8 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
+from dtree.estimators.base import Model, StorageOptions
+from dtree.estimators.bases import ClassifierMixin, RegressorMixin
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
 from dtree.predict.labelled import count_hits, summarise_rows
@@ -80,7 +80,7 @@ class Classifier(ClassifierMixin, Model):
             What accepting a row earns if it is negative, and costs if it is positive. By default,
             profit follows the model's `loss_matrix`, if it has one and two classes.
         """
-        from dtree.estimators.deciding import cutoff_table
+        from dtree.estimators.methods.deciding import cutoff_table
 
         rows = X, y, sample_weight
         return cutoff_table(self, rows, thresholds, gain, loss, pos_label, storage_options)

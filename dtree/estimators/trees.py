@@ -10,9 +10,8 @@ from sklearn.utils import Bunch
 from dtree.data.sources.roles import Roles
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.estimators.by_class import class_losses, class_priors
-from dtree.estimators.growth import CLASS_CRITERION, NUMBER_CRITERION, Growth
-from dtree.estimators.parameters import (
+from dtree.estimators.arguments.by_class import class_losses, class_priors
+from dtree.estimators.arguments.parameters import (
     BY_CLASS,
     COLUMN,
     HELD_OUT,
@@ -23,8 +22,9 @@ from dtree.estimators.parameters import (
     one_of,
     param,
 )
+from dtree.estimators.arguments.sketching import find_freedom
+from dtree.estimators.growth import CLASS_CRITERION, NUMBER_CRITERION, Growth
 from dtree.estimators.single import SingleTree
-from dtree.estimators.sketching import find_freedom
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh

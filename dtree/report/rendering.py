@@ -4,8 +4,8 @@ from typing import Any
 
 import jinja2
 
-from dtree.report import drawing
 from dtree.report.conditions import quoted
+from dtree.report.pictures import drawing
 from dtree.report.text import number_text, share_text
 
 _TEMPLATES = jinja2.Environment(

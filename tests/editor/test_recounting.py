@@ -10,7 +10,8 @@ from helpers import assert_same_tree, awkward_table, engine_path
 from random_trees import COLUMNS, LABELS, random_model, rows_for
 
 import dtree
-from dtree.editor import recounting, surgery
+from dtree.editor import surgery
+from dtree.editor.rows import recounting
 from dtree.tree.tree import COMPETITOR, STAY
 
 

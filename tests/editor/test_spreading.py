@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_same_tree, awkward_table, engine_path
 
 import dtree
-from dtree.editor import recounting, spreading
+from dtree.editor.rows import recounting, spreading
 
 
 def edited(seed):

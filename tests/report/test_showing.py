@@ -16,7 +16,7 @@ import dtree
 from dtree.cli import main
 from dtree.datasets import make_loans
 from dtree.report.conditions import quoted
-from dtree.report.drawing import draw_tree
+from dtree.report.pictures.drawing import draw_tree
 
 SVG = "{http://www.w3.org/2000/svg}"
 MARKUP = ['<b id="x">$a$', "</script>&amp;\\N", "=1+1\x1b"]

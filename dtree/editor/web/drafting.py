@@ -12,9 +12,9 @@ import numpy as np
 
 from dtree.editor import values
 from dtree.editor.fork import Fork
-from dtree.editor.profiles import positions, profile
 from dtree.editor.rounding import round_keys
-from dtree.editor.searching import as_level_sets
+from dtree.editor.rows.profiles import positions, profile
+from dtree.editor.rows.searching import as_level_sets
 from dtree.editor.web.overview import Overview, figures
 from dtree.report.conditions import threshold_text
 from dtree.tree.branches import has_levels, levels_of

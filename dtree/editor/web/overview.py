@@ -9,9 +9,9 @@ import numpy as np
 from dtree.data.objective import MEASURES, POWERS
 from dtree.editor.assessing import Assessment, Tally
 from dtree.evaluation.ranking import ratio
-from dtree.report.cards import visible_nodes
 from dtree.report.conditions import branch_conditions, missing_rule, node_conditions
-from dtree.report.drawing import node_centres
+from dtree.report.pictures.cards import visible_nodes
+from dtree.report.pictures.drawing import node_centres
 from dtree.report.text import prediction_text
 from dtree.tree.leaf_labels import ending_nodes
 

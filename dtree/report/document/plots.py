@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dtree.report.cards import PALETTE
-from dtree.report.charts import Chart, Series, line_chart
 from dtree.report.conditions import quoted
-from dtree.report.drawing import FAINT
-from dtree.report.findings import TRAINING
-from dtree.report.tables import words
+from dtree.report.document.charts import Chart, Series, line_chart
+from dtree.report.document.findings import TRAINING
+from dtree.report.document.tables import words
+from dtree.report.pictures.cards import PALETTE
+from dtree.report.pictures.drawing import FAINT
 from dtree.report.text import counted
 from dtree.tree.tree import Tree
 

@@ -1,16 +1,13 @@
 """A model's report, as one HTML file that needs no network and reads without JavaScript."""
 
 import dtree
-from dtree.report.cards import Deck
 from dtree.report.conditions import pooling_notes, quoted
-from dtree.report.effects import effect_figures
-from dtree.report.findings import HELD_OUT, Findings
-from dtree.report.opening import opening
-from dtree.report.outline import outline
-from dtree.report.plots import complexity_chart, ranking_charts, subtree_chart
-from dtree.report.rates import weighting_notes
-from dtree.report.rendering import render
-from dtree.report.tables import (
+from dtree.report.document.effects import effect_figures
+from dtree.report.document.findings import HELD_OUT, Findings
+from dtree.report.document.opening import opening
+from dtree.report.document.outline import outline
+from dtree.report.document.plots import complexity_chart, ranking_charts, subtree_chart
+from dtree.report.document.tables import (
     class_table,
     confusion_table,
     figure_text,
@@ -20,6 +17,9 @@ from dtree.report.tables import (
     metric_table,
     words,
 )
+from dtree.report.pictures.cards import Deck
+from dtree.report.rates import weighting_notes
+from dtree.report.rendering import render
 from dtree.report.text import counted
 
 

@@ -13,9 +13,9 @@ from dtree.data.sources.source import Source
 from dtree.engine.choosing import choose_runner
 from dtree.engine.merging import add_up
 from dtree.engine.runner import Runner
-from dtree.estimators.labels import as_column
-from dtree.estimators.parameters import NONE, PROBABILITY, Rule, number
-from dtree.estimators.weights import default_weights
+from dtree.estimators.arguments.labels import as_column
+from dtree.estimators.arguments.parameters import NONE, PROBABILITY, Rule, number
+from dtree.estimators.arguments.weights import default_weights
 from dtree.evaluation import cutoffs
 from dtree.evaluation.measures import assess_training, training_means
 from dtree.predict.classes import factors_to

@@ -7,7 +7,7 @@ from typing import Any
 from dtree.data.sources.source import Source
 from dtree.data.sources.tables import TableSource
 from dtree.engine.runner import Runner
-from dtree.estimators.parameters import BOOLEAN, NONE, instance, integer, one_of
+from dtree.estimators.arguments.parameters import BOOLEAN, NONE, instance, integer, one_of
 from dtree.explain.paths import Tracer, indicator, lazy_indicator
 from dtree.explain.reasons import DIRECTIONS, Reasoner
 from dtree.explain.shapley import Explainer

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dtree.report.cards import PALETTE, tint
 from dtree.report.conditions import quoted
+from dtree.report.pictures.cards import PALETTE, tint
 
 _FEATURES_SHOWN, _CLASSES_SHOWN, _LEAVES_SHOWN = 30, 25, 200
 _WORDS = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import dtree
 from dtree.data.objective import MEASURES
-from dtree.estimators.parameters import Declared
+from dtree.estimators.arguments.parameters import Declared
 from dtree.tree import file_format
 from dtree.tree.checking import require
 

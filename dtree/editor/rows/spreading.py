@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from dtree.data.blocks import Rows
-from dtree.editor.node_counts import CodeMap, Counts, Sums, Tile, descend, map_of, new_buffers
+from dtree.editor.rows.node_counts import CodeMap, Counts, Sums, Tile, descend, map_of, new_buffers
 from dtree.editor.surgery import without_splits
 from dtree.engine.dataset import Shard
 from dtree.grow.level_wise.frontier import Frontier

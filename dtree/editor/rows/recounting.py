@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from dtree.editor import surgery
-from dtree.editor.node_counts import Counts, sweep, without_codes
+from dtree.editor.rows.node_counts import Counts, sweep, without_codes
+from dtree.editor.rows.searching import primary_moves
+from dtree.editor.rows.spreading import count_by_route
 from dtree.editor.scoring import best_missing_branch, score_splits, weights_of
-from dtree.editor.searching import primary_moves
-from dtree.editor.spreading import count_by_route
 from dtree.editor.surgery import BEST
 from dtree.grow.assembly import assemble
 from dtree.grow.level_wise.frontier import Frontier

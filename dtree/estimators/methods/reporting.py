@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dtree.estimators.deciding import training_leaves
+from dtree.estimators.methods.deciding import training_leaves
 from dtree.evaluation.measures import assess_training
-from dtree.report.findings import HELD_OUT, TRAINING, Findings
+from dtree.report.document.findings import HELD_OUT, TRAINING, Findings
 
 
 def named_rows(model: Any, X: Any, y: Any, sample_weight: Any, holdouts: Any) -> dict[str, Any]:

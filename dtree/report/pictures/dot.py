@@ -2,9 +2,9 @@
 
 import textwrap
 
-from dtree.report.cards import Deck
 from dtree.report.conditions import missing_rule, quoted
-from dtree.report.drawing import LINE
+from dtree.report.pictures.cards import Deck
+from dtree.report.pictures.drawing import LINE
 
 _FONT = 'fontname="Helvetica", fontsize=11'
 

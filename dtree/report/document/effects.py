@@ -8,8 +8,8 @@ import pandas as pd
 
 from dtree.explain.effects import Effect, main_effects
 from dtree.predict.predictor import Predictor
-from dtree.report.charts import LEFT, RIGHT, Chart, Series, line_chart
 from dtree.report.conditions import quoted, threshold_text
+from dtree.report.document.charts import LEFT, RIGHT, Chart, Series, line_chart
 from dtree.tree.branches import has_levels, levels_of
 from dtree.tree.features import UNSIGNED_OFFSET
 from dtree.tree.keys import key_floats

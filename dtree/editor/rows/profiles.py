@@ -7,8 +7,8 @@ import numpy as np
 
 from dtree.editor import surgery
 from dtree.editor.assessing import Tally, tally_of
-from dtree.editor.node_counts import without_codes
 from dtree.editor.rounding import numbers_at, round_keys
+from dtree.editor.rows.node_counts import without_codes
 from dtree.editor.session import Session
 from dtree.editor.surgery import Split
 from dtree.histogram.layout import decode

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtree.report.cards import Card, Deck
 from dtree.report.conditions import quoted
+from dtree.report.pictures.cards import Card, Deck
 from dtree.report.text import counted
 
 INK, FAINT, LINE = "#1c2430", "#566070", "#9aa3b0"

@@ -7,7 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.text import Text
 
-from dtree.report.drawing import LINE, Drawing
+from dtree.report.pictures.drawing import LINE, Drawing
 
 _UNITS_PER_INCH = 96
 _MOST_INCHES = 150

@@ -7,7 +7,7 @@ import numpy as np
 
 from dtree.data.levels import MAX_LEVELS
 from dtree.editor import surgery
-from dtree.editor.node_counts import without_codes
+from dtree.editor.rows.node_counts import without_codes
 from dtree.editor.scoring import score_splits
 from dtree.editor.surgery import Split
 from dtree.grow.level_wise.frontier import Frontier

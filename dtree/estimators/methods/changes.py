@@ -8,8 +8,8 @@ from sklearn.base import is_classifier
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
 from dtree.ensemble.forest.bootstrap import Bootstrap, draw_samples
-from dtree.estimators.deciding import open_rows
-from dtree.estimators.parameters import integer
+from dtree.estimators.arguments.parameters import integer
+from dtree.estimators.methods.deciding import open_rows
 from dtree.monitoring.changes import Diff, Side, compare_trees, count_moves, merge_moves
 from dtree.monitoring.stability import Stability, Stumps, Trial
 from dtree.predict.inputs import match_columns

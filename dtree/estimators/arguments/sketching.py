@@ -10,7 +10,7 @@ from dtree import criteria
 from dtree.criteria.base import GAIN
 from dtree.data.schema import Schema
 from dtree.data.sources.roles import Roles
-from dtree.estimators.parameters import LIST, Rule, number
+from dtree.estimators.arguments.parameters import LIST, Rule, number
 from dtree.sketch.candidates import Freedom
 from dtree.sketch.fitting import Space
 from dtree.tree.keys import key_floats

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtree.report.cards import Card, Deck, class_name, tint, visible_nodes
 from dtree.report.conditions import branch_levels, branch_texts, missing_rule, name_text
-from dtree.report.drawing import Box, Drawing, Group, Words, draw_tree, text_width
+from dtree.report.pictures.cards import Card, Deck, class_name, tint, visible_nodes
+from dtree.report.pictures.drawing import Box, Drawing, Group, Words, draw_tree, text_width
 from dtree.report.rates import own_rates
 from dtree.report.rules import tree_rules
 from dtree.report.text import counted, number_text, prediction_text, share_text

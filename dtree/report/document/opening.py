@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dtree.report.charts import Chart
 from dtree.report.conditions import quoted
-from dtree.report.findings import TRAINING, Findings
-from dtree.report.plots import calibration_chart
+from dtree.report.document.charts import Chart
+from dtree.report.document.findings import TRAINING, Findings
+from dtree.report.document.plots import calibration_chart
+from dtree.report.document.tables import Table, class_text, figure_text, measure_name
 from dtree.report.segments import segment_table
-from dtree.report.tables import Table, class_text, figure_text, measure_name
 from dtree.report.text import counted, share_text
 
 _MOST_SEGMENTS, _MOST_CUTOFFS, _MOST_DRIFTS, _MOST_NAMES = 40, 12, 12, 60

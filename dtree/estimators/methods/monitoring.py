@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dtree.data.sources.roles import Roles
-from dtree.estimators.deciding import open_rows
-from dtree.estimators.parameters import LIST, NONE, Rule, number, one_of
-from dtree.estimators.totals import kept_applied, kept_bands, population
+from dtree.estimators.arguments.parameters import LIST, NONE, Rule, number, one_of
+from dtree.estimators.methods.deciding import open_rows
+from dtree.estimators.methods.totals import kept_applied, kept_bands, population
 from dtree.evaluation import adding
 from dtree.evaluation.intervals import effective_rows
 from dtree.evaluation.measures import training_sums, training_tally

@@ -12,18 +12,18 @@ from dtree.data.columns.conforming import conform
 from dtree.data.request import Request
 from dtree.data.sources.roles import Roles
 from dtree.data.sources.source import Source
-from dtree.editor.deriving import with_derived
 from dtree.editor.editor import Editor
 from dtree.editor.features import as_model_holds, retype, widen
+from dtree.editor.rows.deriving import with_derived
 from dtree.editor.session import Session
 from dtree.editor.values import as_list
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.loading import load
 from dtree.engine.progress import reporting
-from dtree.estimators.constraints import check_constraints
-from dtree.estimators.labels import as_column
-from dtree.estimators.parameters import HELD_OUT
-from dtree.estimators.sketching import GREEDY
+from dtree.estimators.arguments.constraints import check_constraints
+from dtree.estimators.arguments.labels import as_column
+from dtree.estimators.arguments.parameters import HELD_OUT
+from dtree.estimators.arguments.sketching import GREEDY
 from dtree.grow.plan import Sample
 from dtree.predict.classes import as_feature
 from dtree.pruning.folds import Fold, Training, validation_fold

@@ -1,0 +1,1 @@
+"""Declares and reads what callers give a model."""

@@ -1,0 +1,1 @@
+"""A tree drawn as SVG, in matplotlib or by Graphviz."""
