@@ -60,6 +60,8 @@ _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
 # The best of all a category's subsets fits noise so well that it crowds out every other feature.
 # A tree with depth to spare does better to cut a random order of the levels, and cut again later.
 _ROWS_TO_RANK_LEVEL = 1000
+# With no row out of bag, further trees must judge the shrinkage. On fewer rows they tell little.
+_FEWEST_FOR_TRIALS = 100
 _CLASS_CRITERION = param(
     "auto",
     AUTO | CLASS_CRITERION.rule,
@@ -419,6 +421,8 @@ class RandomForest(Forest, Growth):
         alike = samples[0].share_drawn == 1 and not self._random_cuts
         alike = alike and settings.max_features >= len(dataset.schema.features)
         if not self._chooses_size() or alike or settings.criterion.uses_medians:
+            return 0.0
+        if samples[0].share_drawn == 1 and dataset.schema.n_used < _FEWEST_FOR_TRIALS:
             return 0.0
         trials = trial_samples(dataset, samples)
         return best_shrinkage(

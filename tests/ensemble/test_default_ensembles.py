@@ -60,7 +60,8 @@ def test_a_few_rows_are_enough(family, n_rows):
     x = np.arange(n_rows)[:, None]
     model = getattr(dtree, family + "Classifier")().fit(x, x[:, 0] >= n_rows // 2)
     assert model.predict(x[[0, -1]]).tolist() == [False, True]
-    assert 0 < model.predict_proba(x).min()
+    # Extra trees are not shrunk here, which keeps a weight the same as repeated rows.
+    assert (model.predict_proba(x).min() > 0) == (family != "ExtraTrees")
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "quantile", "poisson"])

@@ -46,12 +46,8 @@ def expected_failures(model):
     return reasons
 
 
-# Shrinkage counts rows, so only without it is a weight of 2 the same as a repeated row.
 @parametrize_with_checks(
-    [
-        getattr(dtree, name)(n_estimators=5, **({"shrinkage": 0} if "Extra" in name else {}))
-        for name in NAMES
-    ],
+    [getattr(dtree, name)(n_estimators=5) for name in NAMES],
     expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
