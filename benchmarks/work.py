@@ -33,6 +33,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "boosting": ("GradientBoostingClassifier", {"n_estimators": 10, "max_depth": 6}),
 }
 _N_FILES = 32
+_REPEATS = 3  # The least is taken, since fresh pages can double one fit's CPU time.
 
 
 def fit(model: str, folder: Path, **more: Any) -> Any:
@@ -103,6 +104,12 @@ def tracing() -> Iterator[Trace]:
         trace.seconds = time.process_time() - started
 
 
+def traced_fit(model: str, folder: Path, n_threads: int) -> Trace:
+    with tracing() as trace:
+        fit(model, folder, n_jobs=n_threads)
+    return trace
+
+
 def threads(models: Sequence[str], n_rows: int, counts: Sequence[int] | None) -> None:
     """The speed-up is the first count's CPU time over the critical path with a core a thread."""
     folder, small = shapes.parquet("dense", n_rows, _N_FILES), shapes.parquet("dense", 150_000)
@@ -113,8 +120,8 @@ def threads(models: Sequence[str], n_rows: int, counts: Sequence[int] | None) ->
                 fit(model, small if n_rows > 150_000 else folder, n_jobs=n_threads)
             first = 0.0
             for n_threads in counts or (2, 16, 64):
-                with tracing() as trace:
-                    fit(model, folder, n_jobs=n_threads)
+                traces = [traced_fit(model, folder, n_threads) for _ in range(_REPEATS)]
+                trace = min(traces, key=lambda own: own.seconds)
                 first, path = first or trace.seconds, trace.critical_path(n_threads)
                 yield [
                     model,

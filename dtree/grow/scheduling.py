@@ -23,6 +23,7 @@ from dtree.tree.tree import Tree
 _TREES_IN_A_PASS = 12
 _TREES_IN_A_TASK = 5  # They share its buffers, whose first use is slow.
 _PASS_COST = 1.5  # Of a level in passes, against one in a task that counts the same features.
+_JOINING = 0.1  # Of a full tree's time: joining its subtrees, which only the calling thread does.
 _WORTH_MIXING = 0.9  # The share of the time, at most, that growing trees in both ways must take.
 
 
@@ -60,13 +61,14 @@ def _count_whole(dataset: Dataset, plan: Plan, n_trees: int, n_at_once: int) -> 
     depth = min(settings.max_depth, math.log2(schema.n_used))
     # Passes count every feature, drawn or not, until there are nodes enough for the threads.
     level_cost = _PASS_COST * len(schema.features) / settings.max_features
+    joining = _JOINING * 2**depth / schema.n_used
 
     def by_levels(n: int) -> float:
         """The time that n trees take, if one takes 1 in a task."""
         at_once = min(max(n, 1), _TREES_IN_A_PASS)
         in_passes = min(max(math.log2(2 * n_threads / at_once), 1) / depth, 1)
         n_lanes = dataset.count_lanes(schema.n_rows, n_threads, at_once)
-        return n * (in_passes * level_cost / n_lanes + (1 - in_passes) / n_threads)
+        return n * (in_passes * level_cost / n_lanes + (1 - in_passes) / n_threads + joining)
 
     n_rounds, n_left = divmod(n_trees, n_at_once)
     times = {

@@ -200,7 +200,7 @@ def test_threads_share_a_small_tables_tree(options):
 
 @pytest.mark.parametrize(
     ("n_threads", "n_trees", "n_whole"),
-    [(1, 1, 1), (2, 1, 0), (64, 1, 0), (64, 100, 100), (128, 100, 100), (16, 17, 16)],
+    [(1, 1, 1), (2, 1, 0), (64, 1, 0), (64, 20, 20), (64, 100, 100), (128, 100, 100), (16, 17, 16)],
 )
 def test_trees_are_grown_in_the_quicker_way(n_threads, n_trees, n_whole):
     schema = mock.Mock(is_small=False, n_rows=10**6, n_used=10**6, features=range(28))

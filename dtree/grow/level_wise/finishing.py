@@ -29,6 +29,7 @@ _LEVELS_IN_A_PASS = 3  # A level in passes costs a row about as much as so many 
 _FEW_LEVELS = 3  # Too few to repay moving any rows.
 _ALWAYS_SMALL = 2000  # Rows.
 _FEW_THREADS, _ROWS_IN_A_LEAF = 4, 1000  # For each tree; and on average, to repay its histograms.
+_SMALLEST_BUCKET = 3  # In a dataset's `lane_rows`. Fewer rows do not repay a grower's buffers.
 _MOST_INDICES = 2**32 - 1
 
 
@@ -103,7 +104,8 @@ def finish(
         return
     dataset, runner = frontier.dataset, frontier.runner
     rows, _ = decode(plan.layout, nodes.totals[ids[places]])
-    most = min(task_rows(dataset, plan), rows.sum() // (_TASKS_PER_THREAD * len(frontier.workers)))
+    even = rows.sum() // (_TASKS_PER_THREAD * len(frontier.workers))
+    most = min(task_rows(dataset, plan), max(even, int(_SMALLEST_BUCKET * dataset.lane_rows)))
     buckets = [places[some] for some in full_runs(rows, most)]
     sizes = np.array([rows[some].sum() for some in full_runs(rows, most)])
     progress.stage("Growing subtrees", len(buckets))
