@@ -4,18 +4,15 @@ import argparse
 import os
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import dask
-import pyarrow.parquet as pq
 from distributed import Client
 
 from benchmarks import shapes
-from benchmarks.clusters import limited, workers
+from benchmarks.clusters import limited
 from benchmarks.harness import N_CORES, best_of, in_new_process, print_table
 from benchmarks.trees import DEPTH, fit_dtree
 
@@ -161,62 +158,8 @@ def spark(n_rows: int = 2 * 10**6) -> None:
     print_table([f"{n_rows:,} rows", "seconds", "against Spark"], rows)
 
 
-def traffic(n_rows: int = 2**21) -> None:
-    """Tasks and bytes between workers for each level, with the shards forced to a given number."""
-    from dtree.engine.progress import Progress
-
-    table = pq.read_table(shapes.parquet("dense", n_rows))
-    folder = shapes.FOLDER / "traffic"
-    folder.mkdir(exist_ok=True)
-
-    def count(client: Any) -> tuple[int, int, float]:
-        tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
-        moved = client.run(
-            lambda dask_worker: sum(t["total"] for t in dask_worker.transfer_incoming_log)
-        )
-        return sum(tasks.values()), sum(moved.values()), time.perf_counter()
-
-    def measure(client: Any, n_shards: int) -> list[str]:
-        pq.write_table(
-            table, folder / "data.parquet", row_group_size=n_rows // n_shards, use_dictionary=False
-        )
-        marks = {}
-        with (
-            mock.patch("dtree.engine.scanning.chunk_rows", lambda *_: n_rows // n_shards),
-            mock.patch(
-                "dtree.grow.level_wise.grower.worth_finishing", lambda _f, _p, rows, *_: rows < 0
-            ),
-            mock.patch.object(
-                Progress, "stage", lambda _, name, *__: marks.update({name: count(client)})
-            ),
-        ):
-            fit_dtree(folder, "dense")
-        tasks, moved, seconds = (
-            (end - start) / DEPTH
-            for start, end in zip(marks["Growing level 1"], count(client), strict=True)
-        )
-        return [
-            len(client.nthreads()),
-            n_shards,
-            f"{tasks:.0f}",
-            f"{moved / 1e6:.1f}",
-            f"{seconds:.2f}",
-        ]
-
-    def rows() -> Iterator[list[str]]:
-        with dask.config.set({"distributed.admin.low-level-log-length": 10**5}):
-            for n_workers, shard_counts in ((2, (2, 16, 256)), (8, (256,))):
-                with workers(n_workers) as client:
-                    fit_dtree(shapes.parquet("dense", 600_000), "dense")
-                    yield from (measure(client, n_shards) for n_shards in shard_counts)
-
-    print_table(
-        ["workers", "shards", "tasks a level", "MB moved a level", "seconds a level"], rows()
-    )
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (processes, memory, ensembles, spark, traffic)}
+    parts = {part.__name__: part for part in (processes, memory, ensembles, spark)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
     parser.add_argument("--rows", type=int)

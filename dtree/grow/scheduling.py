@@ -71,9 +71,9 @@ def _count_whole(dataset: Dataset, plan: Plan, n_trees: int, n_at_once: int) -> 
         return n * (in_passes * level_cost / n_lanes + (1 - in_passes) / n_threads + joining)
 
     n_rounds, n_left = divmod(n_trees, n_at_once)
-    times = {
-        0: by_levels(n_trees),
+    times = {  # Where the first mixes nothing, a later entry replaces it.
         n_trees - n_left: (n_rounds + by_levels(n_left)) / _WORTH_MIXING,
+        0: by_levels(n_trees),
         n_trees: n_rounds + bool(n_left),
     }
     return min(times, key=times.__getitem__)
