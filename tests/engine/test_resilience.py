@@ -50,7 +50,12 @@ def expected(loans):
 @pytest.fixture(scope="module")
 def expendable():
     """A cluster whose workers may be killed. Their nannies start new ones."""
-    with local_cluster(n_workers=2) as cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        # Or it would close the nanny of a worker that is killed again just as this time is up.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        local_cluster(n_workers=2) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 
