@@ -115,9 +115,7 @@ def boosting_row(case: Case, constraints: dict[str, int] | None = None) -> list[
     peer.set_params(n_jobs=1, verbose=-1)
     if constraints:
         peer.set_params(monotone_constraints=[constraints.get(name, 0) for name in X])
-    model = dtree.GradientBoostingRegressor(
-        loss=case.loss, quantile=0.9, n_estimators=100, n_jobs=1
-    )
+    model = dtree.GradientBoostingRegressor(loss=case.loss, quantile=0.9, n_jobs=1)
     model.set_params(exposure="exposure" if weighted else None, monotonic_cst=constraints)
     train = train if weighted else train.drop(columns="exposure")
 

@@ -196,8 +196,12 @@ def _encode(bins: Bins, coder: _Coder, columns: Columns, codes: np.ndarray) -> N
         tile = codes[start : start + _TILE]
         keys, cells = coder.keys[: len(tile)], coder.cells
         for feature in range(len(bins.mask)):
-            read_keys(columns, signed(0), feature, start, keys)
             first, byte = bins.start[feature], unsigned(bins.byte[feature])
+            if bins.start[feature + 1] == first + 1:  # With no bins, every value goes as missing.
+                for i in range(len(keys)):
+                    tile[i, byte] = 0
+                continue
+            read_keys(columns, signed(0), feature, start, keys)
             if guessing:
                 _guess_codes(bins, coder, feature, tile)
             for i in range(0 if guessing else len(keys)):

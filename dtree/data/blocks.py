@@ -20,7 +20,7 @@ from dtree.native.jit import kernel
 from dtree.native.machine import unsigned
 from dtree.native.struct import Bytes2D, Codes, Floats, Ints, Struct
 from dtree.native.vectors import aligned
-from dtree.tree.keys import MISSING_32, Columns, merge_ranges
+from dtree.tree.keys import Columns, merge_ranges
 
 
 class DataChangedError(RuntimeError):
@@ -220,9 +220,7 @@ def encode_chunks(
         columns = [conform(chunk[feature.name], feature) for feature in schema.features]
         for i, fill in schema.fills.items():
             columns[i] = np.where(is_missing(columns[i]), fill, columns[i])
-        blank = np.broadcast_to(np.int32(MISSING_32), n_rows)
-        binned = [blank if i in schema.ranked else column for i, column in enumerate(columns)]
-        ranges.append(encode_rows(schema.bins, binned, part.codes, schema.is_exact))
+        ranges.append(encode_rows(schema.bins, columns, part.codes, schema.is_exact))
         ranges = [merge_ranges(ranges)]
         if schema.is_exact or request.keep_raw:
             raw.append(_keep_raw(columns, chunk, store, budget))

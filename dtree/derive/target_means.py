@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dtree.data.blocks import Encoded
+from dtree.data.columns.column import as_indices
 from dtree.data.cutting import full_runs
 from dtree.derive.sampling import sample_rows
 from dtree.derive.stage import Derivation, DerivedColumn
@@ -19,7 +20,7 @@ from dtree.engine.merging import add_up
 from dtree.grow.plan import Sample
 from dtree.native.jit import kernel
 from dtree.native.machine import signed, unsigned
-from dtree.native.numerics import hashes
+from dtree.native.numerics import mix
 from dtree.tree.features import Feature
 from dtree.tree.recipes import MISSING_32, Lookup
 from dtree.tree.tree import offsets
@@ -50,14 +51,11 @@ class _Targets:
 
     def folds(self, encoded: Encoded, start: int) -> np.ndarray:
         """_N_FOLDS for a row that is in none."""
-        dealt = start + np.arange(len(encoded.used))
-        if self.group is not None:
-            dealt = np.where(
-                encoded.extras[:, self.group] < 0, -1 - dealt, encoded.extras[:, self.group]
-            )
-        folds = (hashes(self.seed ^ _SALT, dealt) >> 31) * _N_FOLDS >> 32
         counted = self.counted.factors(encoded, start)
-        folds[~encoded.used if counted is None else ~encoded.used | (counted == 0)] = _N_FOLDS
+        taken = encoded.used if counted is None else encoded.used & (counted != 0)
+        groups = np.empty(0) if self.group is None else encoded.extras[:, self.group]
+        folds = np.where(taken, np.uint8(0), np.uint8(_N_FOLDS))
+        _deal(self.seed ^ _SALT, int(start), np.array(groups, np.int64), folds)
         return folds
 
     def weights(self, encoded: Encoded) -> np.ndarray:
@@ -88,7 +86,7 @@ class _Ranks(Derivation):
                 recipe.values([levels]) if table is None else np.empty(len(folds), np.int32)
             )
             if table is not None:
-                _look_up(table.copy(), np.require(levels, None, ["C", "W"]), folds, values[-1])
+                _look_up(np.require(table, None, "W"), as_indices(levels), folds, values[-1])
         return values
 
 
@@ -232,9 +230,19 @@ def _sum_shard(
         weights, folds = targets.weights(encoded), targets.folds(encoded, start)
         deviations = (targets.outputs(encoded) - means) * weights[:, None]
         for source, first in places:
-            levels = np.require(raw[source], None, ["C", "W"])
+            levels = as_indices(raw[source])
             _add_rows(levels, first, folds, weights, deviations, 1 / targets.unit, sums)
     return sums
+
+
+@kernel
+def _deal(seed: int, start: int, groups: np.ndarray, folds: np.ndarray) -> None:
+    """Give a fold to each row that has 0. A row with no group is a group by itself."""
+    for row in range(len(folds)):
+        dealt = start + row
+        if len(groups):
+            dealt = groups[row] if groups[row] >= 0 else -1 - dealt
+        folds[row] = max(folds[row], (mix(seed, dealt) >> 31) * _N_FOLDS >> 32)
 
 
 @kernel

@@ -182,7 +182,10 @@ class Validator:
                 if not schema.ranked
                 else Training(sample.seed, fold=Others(folds[0])),
             )
-            whole, *others = self._grow(table, [sample, *parts])
+            # Trees that grow side by side are taken to be of a size. On disk they share passes.
+            uneven = sizing and is_sparing(folds[0]) and not table.dataset.is_spilled
+            groups = [[sample], parts] if uneven else [[sample, *parts]]
+            whole, *others = [own for some in groups for own in self._grow(table, some)]
             batches: Iterable[list[_Grown]] = [others]
         else:
             (whole,) = self._grow(prepare(self.dataset, Sample(sample.seed)), [sample])

@@ -16,6 +16,8 @@ from dtree.data.columns.level_types import (
     to_pandas,
 )
 from dtree.data.csv.spellings import try_cast
+from dtree.native.jit import kernel
+from dtree.native.machine import unsigned
 from dtree.tree.features import UNSIGNED_OFFSET, Feature, Kind
 from dtree.tree.keys import MISSING, MISSING_32
 
@@ -198,10 +200,33 @@ def _category_column(name: str, array: pa.Array, origin: str) -> Column:
 def count_dictionary(column: Column) -> np.ndarray:
     """The number of rows with each entry of the column's dictionary."""
     assert column.dictionary is not None
-    slots = np.maximum(column.values, -1) + 1
-    return np.bincount(slots, minlength=len(column.dictionary) + 1)[1:]
+    counts = np.zeros(len(column.dictionary) + 1, np.int64)
+    _count(as_indices(column.values), counts)
+    return counts[1:]
 
 
 def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """table[indices], keeping missing indices missing."""
-    return np.concatenate([[MISSING_32], table]).astype(np.int32).take(indices + 1, mode="clip")
+    table = np.concatenate([[MISSING_32], table]).astype(np.int32)
+    _take(table, as_indices(indices), out := np.empty(len(indices), np.int32))
+    return out
+
+
+def as_indices(values: np.ndarray) -> np.ndarray:
+    """In one type, whoever owns them, so that a kernel compiles once."""
+    view = np.ascontiguousarray(values, np.int32).view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _count(indices: np.ndarray, counts: np.ndarray) -> None:
+    for index in indices:
+        counts[unsigned(min(max(index + 1, 0), len(counts) - 1))] += 1
+
+
+@kernel
+def _take(table: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
+    """As NumPy's, which would first widen every index."""
+    for i in range(len(out)):
+        out[i] = table[unsigned(min(max(indices[i] + 1, 0), len(table) - 1))]
