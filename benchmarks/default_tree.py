@@ -4,7 +4,6 @@ python -m benchmarks.default_tree --rows 10000000
 """
 
 import argparse
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -43,19 +42,18 @@ def with_levels(n_rows: int, n_columns: int, n_levels: int) -> Path:
     return folder
 
 
-def fit(folder: Path, options: dict[str, Any] | None) -> tuple[int, float]:
-    """The leaves and the CPU seconds. No options stand for LightGBM's one tree of depth 10."""
-    started = time.process_time()
+def fit(folder: Path, options: dict[str, Any] | None) -> int:
+    """The number of leaves. No options stand for LightGBM's one tree of depth 10."""
     if options is None:
         table, y, categories = peers.read_numbers(folder)
         X, names = peers.as_matrix(table), table.column_names
         tree = peers.lightgbm(X, y, categories, names, 1, 10, objective="binary").dump_model()
-        return tree["tree_info"][0]["num_leaves"], time.process_time() - started
+        return tree["tree_info"][0]["num_leaves"]
     warnings.simplefilter("ignore", dtree.SetAsideWarning)
     options = options.copy()
     with dask.config.set({"dtree.memory-limit": options.pop("memory", None)}):
         model = dtree.DecisionTreeClassifier(**options).fit(folder, "y")
-    return model.get_n_leaves(), time.process_time() - started
+    return model.get_n_leaves()
 
 
 def _result(result: Any, *_: Any) -> Any:
@@ -93,10 +91,10 @@ def main() -> None:
                     repeats=given.repeats,
                     score=_result,
                 )
-                (leaves, cpu), peak = found.score, f"{found.peak_bytes / 1e9:.2f}"
-                yield table, name, f"{found.seconds:.2f}", f"{cpu:.2f}", peak, f"{leaves:,}"
+                peak = f"{found.peak_bytes / 1e9:.2f}"
+                yield table, name, f"{found.seconds:.2f}", peak, f"{found.score:,}"
 
-    print_table(["table", "contender", "seconds", "CPU seconds", "peak GB", "leaves"], rows())
+    print_table(["table", "contender", "seconds", "peak GB", "leaves"], rows())
 
 
 if __name__ == "__main__":
