@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -234,9 +234,12 @@ class ClusterRunner(Runner):
     def wait(self, handles: Sequence[Handle], on_done: Callable[[], None] | None = None) -> None:
         pending, vacancy = [h for h in handles if isinstance(h, distributed.Future)], None
         while pending := [future for future in pending if not _has_ended(future, on_done)]:
-            with suppress(TimeoutError):
+            try:
                 distributed.wait(pending[-1], timeout=_WATCH_SECONDS)
                 continue
+            except TimeoutError as error:
+                # Dask keeps the error, whose frames would keep our callers' shards on the workers.
+                error.__traceback__ = None
             workers = self.client.nthreads()
             if self._watched - workers.keys():
                 raise _WorkerLostError

@@ -116,6 +116,7 @@ def test_other_tasks_keep_their_allowance(empty):
 def test_no_workers_is_a_warning_and_then_an_error(empty, monkeypatch, midway):
     if midway:
         empty.cluster.scale(1)
+        empty.wait_for_workers(1)  # Or the task that asks for one might keep it from retiring.
         runner = ClusterRunner(empty)
         empty.retire_workers(list(empty.nthreads()))
     monkeypatch.setattr(cluster_module, "_NOTICE_SECONDS", 0)

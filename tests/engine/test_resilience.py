@@ -150,7 +150,8 @@ def fresh():
         yield client
 
 
-def test_a_cluster_is_left_empty(fresh, folder):
+def test_a_cluster_is_left_empty(fresh, folder, monkeypatch):
+    monkeypatch.setattr("dtree.engine.cluster._WATCH_SECONDS", 0.005)  # As when tasks are long.
     with dask.config.set({"dtree.memory-limit": "100MB"}):
         fit(folder)
         with at_stage("Growing level 3", mock.Mock(side_effect=KeyboardInterrupt)):
