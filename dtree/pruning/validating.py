@@ -184,7 +184,8 @@ class Validator:
             )
             # Trees that grow side by side are taken to be of a size. On disk they share passes.
             uneven = sizing and is_sparing(folds[0]) and not table.dataset.is_spilled
-            groups = [[sample], parts] if uneven else [[sample, *parts]]
+            both: list[Sample] = [sample, *parts]
+            groups = [both[:1], both[1:]] if uneven else [both]
             whole, *others = [own for some in groups for own in self._grow(table, some)]
             batches: Iterable[list[_Grown]] = [others]
         else:
