@@ -17,6 +17,7 @@ class Measured(NamedTuple):
     seconds: float  # The best of the repeats.
     peak_bytes: int  # The process's resident memory, libraries included.
     score: Any
+    first_seconds: float  # The first of the repeats, whose memory is all new to the process.
 
 
 def peak_bytes() -> int:
@@ -42,7 +43,7 @@ def _measure(run: Any, args: Any, warm_up: Any, repeats: int, score: Any) -> Mea
     first, result = best_of(1, run, *args)
     peak = peak_bytes()
     seconds = min(first, best_of(repeats - 1, run, *args)[0]) if repeats > 1 else first
-    return Measured(seconds, peak, score(result, *args) if score else None)
+    return Measured(seconds, peak, score(result, *args) if score else None, first)
 
 
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 FOLDER = Path(os.environ.get("DTREE_BENCH_DIR", Path(tempfile.gettempdir(), "dtree-benchmarks")))
-SHAPES = ("dense", "mixed", "wide", "classes", "regression", "noise")
+SHAPES = ("dense", "mixed", "wide", "classes", "regression", "noise", "skewed")
 
 
 def _signal(x: np.ndarray) -> np.ndarray:
@@ -30,12 +30,19 @@ def make(shape: str, n_rows: int, seed: int = 0) -> pa.Table:
 
     dense: 28 float32 columns, two classes. wide: the same with 500. classes: ten classes.
     regression: a number. noise: a target that no column predicts. mixed: 20 columns of float64,
-    integers, dates, booleans and text, with nulls and a 300-level category.
+    integers, dates, booleans and text, with nulls and a 300-level category. skewed: dense, with
+    columns that are in turn long-tailed, amounts in cents, rounded to a tenth, and mostly zero.
     """
     rng = np.random.default_rng([seed, SHAPES.index(shape)])
     x = rng.standard_normal(({"wide": 500, "mixed": 14}.get(shape, 28), n_rows), np.float32)
     columns = {f"x{i}": values for i, values in enumerate(x)}
     score = _signal(x) * (shape != "noise") + rng.standard_normal(n_rows, np.float32)
+    if shape == "skewed":
+        for i in range(0, 28, 4):
+            columns[f"x{i}"] = np.exp(2 * x[i])
+            columns[f"x{i + 1}"] = np.round(np.exp(3 + x[i + 1], dtype=float), 2)
+            columns[f"x{i + 2}"] = np.round(x[i + 2], 1)
+            columns[f"x{i + 3}"] = np.maximum(x[i + 3] - 0.25, 0) ** 2
     if shape == "mixed":
         for i in range(0, 14, 2):
             values = np.exp(x[i], dtype=float) if i % 4 else x[i].astype(float)

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import peers, shapes
 from benchmarks.harness import measure, print_table
 
-ROWS = {"dense": 10**7, "wide": 500_000}
+ROWS = {"dense": 10**7, "wide": 500_000, "skewed": 3 * 10**6}
 DEPTH = 10
 
 
@@ -65,7 +65,8 @@ CONTENDERS = {
 
 
 def compare(shape: str, n_rows: int, names: list[str], peer_repeats: int) -> Iterator[list[str]]:
-    folder, small, fastest = shapes.parquet(shape, n_rows), shapes.parquet(shape, 120_000), np.inf
+    folder, small = shapes.parquet(shape, n_rows), shapes.parquet(shape, 120_000)
+    fastest = np.full(2, np.inf)
     for name in names:
         ours = name.startswith("dtree")
         found = measure(
@@ -76,13 +77,15 @@ def compare(shape: str, n_rows: int, names: list[str], peer_repeats: int) -> Ite
             repeats=3 if ours else peer_repeats,
             score=quality,
         )
-        fastest = fastest if ours else min(fastest, found.seconds)
-        ratio = f"{fastest / found.seconds:.1f}x" if ours else ""
+        times = np.array([found.seconds, found.first_seconds])
+        fastest = fastest if ours else np.minimum(fastest, times)
         yield [
             f"{shape}, {n_rows:,}",
             name,
-            f"{found.seconds:.2f}",
-            ratio,
+            *(
+                f"{own:.2f} ({peer / own:.1f}x)" if ours and peer < np.inf else f"{own:.2f}"
+                for own, peer in zip(times, fastest, strict=True)
+            ),
             f"{found.peak_bytes / 1e9:.2f}",
             found.score,
         ]
@@ -97,7 +100,7 @@ def main() -> None:
     given = parser.parse_args()
     names = [name for name in CONTENDERS if name not in given.without]
     print_table(
-        ["shape, rows", "program", "seconds", "against the faster peer", "peak GB", "held out"],
+        ["shape, rows", "program", "best fit, s", "first fit, s", "peak GB", "held out"],
         (
             row
             for shape in given.shapes
