@@ -11,6 +11,13 @@ from dtree.native.struct import Bytes, Floats, Floats2D, Ints, Struct
 # regression, the sum and the squares.
 ROWS, WEIGHT, FIRST = range(3)
 MAX_WINDOW_GROUPS = 8192
+_LIGHT = 2.0**-20  # Of a node's weight. A lighter child loses too many digits as a difference.
+
+
+@inline
+def has_light_cuts(layout: Layout) -> bool:
+    """Whether a row of little weight may decide an exact search, as a far target can."""
+    return layout.words > 1 and layout.n_classes == 0 and layout.bin_stats == layout.n_stats
 
 
 class Table(Struct):
@@ -30,9 +37,13 @@ class Table(Struct):
     missing: Floats
     whole: Floats  # What the two children share: the node, or only its rows with a value.
     means: Floats  # `whole` for each unit of its weight, once a multiway search has begun.
+    valued: Ints  # The stats of the rows with a value, if `above` may be needed.
     n_sides: int  # 2 if each cut is scored twice: with missing values on the right, and left.
     groups: Ints  # Each group's row in the stats that it was read from.
     below: Floats2D  # (measures, cuts)
+    n_light: int  # How many of the last cuts have little weight above them,
+    first_light: int  # the first of those,
+    above: Floats2D  # (measures, cuts) and the weight and sum that they have there.
     gains: Floats2D  # (sides, cuts); negative if the cut is not allowed.
     bounds: Floats  # (groups,) No cut inside the group gains more.
     sides: Bytes  # (groups,) Each level's branch in the best subset.
@@ -55,8 +66,9 @@ class Table(Struct):
         )
         self.allocate(np.zeros, size, "groups", "bounds", "sides", "levels")
         self.allocate(np.empty, 2 * size, "keys", "order")
-        self.allocate(np.zeros, layout.n_stats, "stats", "zeros")
+        self.allocate(np.zeros, layout.n_stats, "stats", "zeros", "valued")
         self.below, self.values = np.zeros((n_measures, size)), np.zeros(len(layout.unit))
+        self.above = np.zeros((FIRST + 1, size * has_light_cuts.py_func(layout)))
         self.gains, self.spare = np.zeros((2, size)), np.zeros((6, size))
 
 
@@ -99,6 +111,8 @@ def set_feature(
 ) -> None:
     """Begin a feature, given the stats of the node and of its rows that lack a value."""
     table.n_sides, table.missing[ROWS] = 1, 0
+    for stat in range(len(missing) * has_light_cuts(layout)):
+        table.valued[stat] = totals[stat] - missing[stat]
     if rows_of(layout, missing):
         measure(table, layout, missing, table.missing)
         if not learn:
@@ -109,6 +123,28 @@ def set_feature(
         table.n_sides = 2
     for m in range(table.n_measures):
         table.whole[m] = table.node[m]
+
+
+@subroutine
+def _measure_above(
+    table: Table, layout: Layout, stats: np.ndarray, prefix: np.ndarray, n: int
+) -> None:
+    """Fill `above` from integers, for the cuts that have some rows but little weight there."""
+    rows, weight, rest = table.below[ROWS], table.below[WEIGHT], table.stats
+    heavy = value_of(layout, table.valued, signed(0)) - _LIGHT * table.whole[WEIGHT]
+    first, stop, all_rows = n + 1, n + 1, rows_of(layout, table.valued)
+    while first and weight[first - 1] > heavy:
+        first -= 1
+        stop -= rows[first] == all_rows
+    table.first_light, table.n_light = first, stop - first
+    for stat in range(2 * layout.words * (stop > first)):
+        rest[stat] = table.valued[stat] - prefix[stat]
+    for g in range(stop * (stop > first)):
+        if g >= first:
+            for m in range(WEIGHT, FIRST + 1):
+                table.above[m, g] = value_of(layout, rest, m - WEIGHT)
+        for stat in range(2 * layout.words):
+            rest[stat] -= stats[table.groups[g], stat]
 
 
 @subroutine
@@ -154,6 +190,9 @@ def accumulate(table: Table, layout: Layout, stats: np.ndarray, prefix: np.ndarr
                 weight[g] += value
                 rows[g] += low & mask
                 low += flat[unsigned(groups[g] * width + stat)]
+    table.n_light = 0
+    if has_light_cuts(layout):
+        _measure_above(table, layout, stats, prefix, n)
 
 
 @inline

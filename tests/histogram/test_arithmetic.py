@@ -78,6 +78,17 @@ def test_nodes_have_the_rows_means_and_best_splits(target, weight, seed):
             assert tree.gains[node] == pytest.approx(best, rel=1e-5, abs=noise)
 
 
+@pytest.mark.parametrize("n_rows", [300, 100_001])
+@pytest.mark.parametrize("has_nulls", [False, True])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_far_target_on_a_light_row_is_cut_off_at_either_end(sign, has_nulls, n_rows):
+    x, y, w = np.linspace(0, 1, n_rows), np.cos(np.arange(n_rows)), np.full(n_rows, 1e10)
+    y[-3], w[-5:], x[:20] = 1e38, 1e-9, np.nan if has_nulls else 0
+    tree = dtree.DecisionTreeRegressor(max_depth=1).fit({"x": sign * x}, y, w).tree_
+    assert sorted(tree.rows) == [3, n_rows - 3, n_rows]
+    assert tree.gains[0] == pytest.approx(1e-9 * 1e38**2 / 3)
+
+
 @pytest.mark.parametrize(("target", "weight"), [("outlier", "none"), ("lognormal", "spread")])
 def test_every_path_agrees_when_sums_take_several_words(target, weight):
     frame, y, w = draw(3, target, weight, 700)
