@@ -6,7 +6,7 @@ import click
 
 import dtree
 from dtree.cli.options import model_argument, parse_value, single_tree
-from dtree.tree.atomic import check_output
+from dtree.cli.outputs import check_destination
 
 
 def _by_leaf(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
@@ -40,7 +40,7 @@ def command(
     """Write MODEL with a threshold, or with names and actions for its leaves."""
     if threshold is None and (pos_label is not None or not any(labels.values())):
         raise click.UsageError("Give --threshold, or else only --name and --action.")
-    check_output(output, "model")
+    check_destination(output, "model")
     loaded = dtree.load(model)
     if threshold is not None:
         if not hasattr(loaded, "with_threshold"):

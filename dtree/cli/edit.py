@@ -12,12 +12,11 @@ import click
 import dtree
 from dtree.cli.fit import TASKS, estimator_for, fit_as_task, task_implied_by
 from dtree.cli.options import parse_names, parse_value, paths, reads_data, single_tree
+from dtree.cli.outputs import check_destination
 from dtree.data.files.credentials import without_secrets
 from dtree.editor.web.keeping import draft_path
 from dtree.editor.web.server import Server
 from dtree.editor.web.workbench import Workbench
-from dtree.predict.writing import refuse_overwriting
-from dtree.tree.atomic import check_output
 
 _HELD_OUT = 0.3  # Of the rows, for a tree from a bare root.
 
@@ -91,8 +90,7 @@ def command(
     name = PurePath(without_secrets(files[0])).name.split(".")[0]
     output = output or re.sub(r"[^\w-]+", "", name or "tree") + "-edited.dtree"
     for path in (output, str(draft_path(output))):
-        refuse_overwriting(path, files, storage_options)
-        check_output(path, "model")
+        check_destination(path, "model", files, storage_options)
     held: Any = validation and parse_value(validation)
     weights: Any = (False if has_model else None) if sample_weight == "none" else sample_weight
     options = {"groups": groups, "validation": held if validation or has_model else _HELD_OUT}

@@ -8,10 +8,10 @@ import click
 
 import dtree
 from dtree.cli.options import model_argument
+from dtree.cli.outputs import check_destination
 from dtree.export.dialects import DIALECTS
 from dtree.export.sql import OUTPUTS
-from dtree.predict.writing import refuse_overwriting
-from dtree.tree.atomic import check_output, replacing
+from dtree.tree.atomic import replacing
 from dtree.tree.kinds import kind_named
 
 _FORMATS = ("sql", "rules", "dot", "svg", "onnx", "python", "pmml")
@@ -75,8 +75,7 @@ def command(model: str, output: str | None, form: str | None, **sql: Any) -> Non
     if form == "onnx" and not output:
         raise click.UsageError("ONNX is binary: give --output.")
     if output:
-        refuse_overwriting(output, [model], None)
-        check_output(output, form)
+        check_destination(output, form, [model])
     loaded = dtree.load(model)
     if form in _OF_ONE_TREE and loaded._predictor.is_ensemble:
         raise click.UsageError(

@@ -13,6 +13,7 @@ import numpy as np
 
 import dtree
 from dtree.cli.options import data_argument, parse_names, parse_value, paths, reads_data
+from dtree.cli.outputs import check_destination
 from dtree.cli.show import summarise
 from dtree.data.columns.column import is_missing
 from dtree.data.objective import MEASURES
@@ -20,8 +21,6 @@ from dtree.data.schema import NotClassesError
 from dtree.data.sources.inputs import open_source
 from dtree.engine.runner import ThreadRunner
 from dtree.estimators.arguments.parameters import Parameter
-from dtree.predict.writing import refuse_overwriting
-from dtree.tree.atomic import check_output
 
 _FAMILIES = {
     "tree": "DecisionTree",
@@ -148,8 +147,7 @@ def command(
     Write lists of columns with commas, other lists and mappings as JSON, and None as none.
     """
     started = time.perf_counter()
-    refuse_overwriting(output, data, storage_options)
-    check_output(output, "model")
+    check_destination(output, "model", data, storage_options)
     given = {
         name: parse_names(text)
         if name in ("features", "categorical_features", "exclude", "distance_features")

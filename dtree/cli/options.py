@@ -86,14 +86,13 @@ def prints_summary(function: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--html", type=click.Path(dir_okay=False), help="Also write it as this page.")
     @functools.wraps(function)
     def command(as_json: bool, html: str | None, **given: Any) -> Any:
-        from dtree.predict.writing import refuse_overwriting
-        from dtree.tree.atomic import check_output, replacing
+        from dtree.cli.outputs import check_destination
+        from dtree.tree.atomic import replacing
 
         if html:
             inputs = [*given["data"], *given.get("reference", ()), given["model"]]
             inputs += [given["other"]] if "other" in given else []
-            refuse_overwriting(html, inputs, given["storage_options"])
-            check_output(html, "html")
+            check_destination(html, "html", inputs, given["storage_options"])
         summary = function(**given)
         if html:
             with replacing(html, "html") as draft:

@@ -1,6 +1,5 @@
 """`dtree predict`."""
 
-import warnings
 from typing import Any
 
 import click
@@ -14,13 +13,14 @@ from dtree.cli.options import (
     reads_data,
     single_tree,
 )
+from dtree.cli.outputs import check_destination
 from dtree.data.files.credentials import without_secrets
 from dtree.data.sources.inputs import open_source
 from dtree.engine.choosing import choose_runner
 from dtree.engine.progress import reporting
 from dtree.predict.exposure import with_exposure
 from dtree.predict.inputs import match_columns
-from dtree.predict.writing import check_predictions_output, refuse_overwriting, write_predictions
+from dtree.predict.writing import write_predictions
 
 
 @click.command()
@@ -59,8 +59,7 @@ def command(
     storage_options: dict[str, Any] | None,
 ) -> None:
     """Predict each row of DATA with MODEL, in order."""
-    refuse_overwriting(output, [*data, model], storage_options)
-    check_predictions_output(output, storage_options)
+    check_destination(output, "predictions", [*data, model], storage_options)
     loaded, runner = dtree.load(model), choose_runner(True, None)
     if proba and loaded._predictor.classes is None:
         raise click.UsageError("--proba needs a classifier.")
@@ -68,6 +67,8 @@ def command(
         raise click.UsageError("--label needs --reasons or --shap.")
     source = open_source(paths(data), runner.map, storage_options)
     predictor = match_columns(source, loaded)
+    # Where the prediction is one constant, only the probabilities tell the rows apart.
+    proba = proba or loaded._never_predicted() is not None
     methods = ["predict", *["scores"] * proba, *["apply"] * node]
     if segment or predictor.leaf_labels:
         single_tree(loaded)
@@ -89,7 +90,4 @@ def command(
             progress=progress,
             storage_options=storage_options,
         )
-    if not (proba or node) and loaded._never_predicted() is not None:
-        message = "The model predicts the same class for every row. To rank them, give --proba."
-        warnings.warn(message, stacklevel=1)
     click.echo(f"Wrote {n_rows:,} predictions to {without_secrets(output)}.")

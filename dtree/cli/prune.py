@@ -5,11 +5,10 @@ from typing import Any
 import click
 
 from dtree.cli.options import model_argument, reads_data, takes_labels
+from dtree.cli.outputs import check_destination
 from dtree.cli.show import summarise
-from dtree.predict.writing import refuse_overwriting
 from dtree.pruning.measures import CLASS_MEASURES, NUMBER_MEASURES
 from dtree.report.conditions import quoted
-from dtree.tree.atomic import check_output
 
 
 @click.command()
@@ -54,8 +53,7 @@ def command(
     scoring = {name: choices.pop(name) for name in ("measure", "pos_label", "top")}
     scoring["storage_options"] = storage_options
     if output is not None:
-        refuse_overwriting(output, [*data, model], storage_options)
-        check_output(output, "model")
+        check_destination(output, "model", [*data, model], storage_options)
         pruned = loaded.prune(*rows, **scoring, **choices)
         pruned.save(output)
         click.echo(f"{summarise(pruned)}, from {loaded.get_n_leaves():,}. Saved to {output}.")

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from dtree.cli.options import model_argument, reads_data, takes_labels
+from dtree.cli.outputs import check_destination
 from dtree.estimators.base import REPORTED_LEAVES
-from dtree.predict.writing import refuse_overwriting
-from dtree.tree.atomic import check_output
 
 
 def _by_name(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
@@ -58,7 +57,6 @@ def command(
     """Write MODEL's report as one offline HTML file, judged on labelled DATA if given."""
     output = output or str(Path(model).with_suffix(".html"))
     held_out = [path for paths in options["holdouts"].values() for path in paths]
-    refuse_overwriting(output, [*data, *held_out, model], options["storage_options"])
-    check_output(output, "html")
+    check_destination(output, "html", [*data, *held_out, model], options["storage_options"])
     loaded.to_html(*rows, path=output, **options)
     click.echo(f"Wrote {output}.")

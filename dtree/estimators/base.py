@@ -386,7 +386,8 @@ class Model(BaseEstimator, metaclass=Declared):
         output
             "prediction"; "probability", of the class `label`; or, for a single tree, "leaf", the
             node that `apply` gives, or its "segment", "name" or "action". By default it is the
-            prediction, with a warning if a class is so rare that every row gets the same one.
+            probability if `label` is given, and else the prediction, with a warning if a class is
+            so rare that every row gets the same one.
         columns
             The database's names for the features that it calls something else.
         table
@@ -404,11 +405,13 @@ class Model(BaseEstimator, metaclass=Declared):
         """
         from dtree.export.sql import to_sql
 
+        if output is None and label is not None:
+            output = "probability"
         if output is None and (positive := self._never_predicted()) is not None:
             rare = plain_labels(self.classes_).tolist()[positive]
             warnings.warn(
                 "The model predicts the same class for every row, and so does this SQL. To rank "
-                f"the rows, give output='probability', label={rare!r}.",
+                f"the rows, give label={rare!r} for that class's probability.",
                 stacklevel=2,
             )
         output = "prediction" if output is None else output

@@ -1,6 +1,5 @@
 """Streams predictions to one parquet or CSV file, which appears only when it is whole."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +15,6 @@ from fsspec.implementations.local import LocalFileSystem
 from dtree.data.columns.column import is_text
 from dtree.data.columns.level_types import INTERVAL, PERIOD, as_levels, extension_name
 from dtree.data.files.credentials import hiding_secrets, without_secrets
-from dtree.data.files.listing import list_files
 from dtree.data.files.parquet import read_footer
 from dtree.data.files.paths import File, locate, text_format
 from dtree.data.sources.source import Source
@@ -26,30 +24,6 @@ from dtree.predict.batches import stream_predictions
 from dtree.predict.predictor import Predictor
 from dtree.tree.atomic import check_output, replacing
 from dtree.tree.kinds import check_name, check_replaceable
-
-
-def refuse_overwriting(
-    output: str, inputs: Sequence[str], storage_options: dict[str, Any] | None
-) -> None:
-    """Raise if writing `output` would replace an input, or add a file to an input's folder."""
-
-    def canonical(filesystem: Any, path: str) -> str:
-        local = isinstance(filesystem, LocalFileSystem)
-        return os.path.realpath(path) if local else path.rstrip("/")
-
-    with hiding_secrets(output, storage_options):
-        target = canonical(*locate(output, storage_options))
-    taken: set[str] = set()
-    for url in inputs:
-        with hiding_secrets(url, storage_options):
-            filesystem, root = locate(url, storage_options)
-            paths = [root, *list_files(filesystem, root).files]
-        taken.update(canonical(filesystem, path) for path in paths)
-    if any(target == path or target.startswith((f"{path}/", path + os.sep)) for path in taken):
-        raise ValueError(
-            f"{without_secrets(output)} is an input, or inside an input's folder. "
-            "Choose another output."
-        )
 
 
 def check_predictions_output(output: str, storage_options: dict[str, Any] | None) -> None:

@@ -9,9 +9,17 @@ from typing import IO, NamedTuple
 class _Kind(NamedTuple):
     noun: str
     suffixes: tuple[str, ...]  # The first is the usual one.
-    start: bytes  # A pattern for the first bytes.
+    start: bytes | re.Pattern[bytes]  # A pattern for the first bytes.
 
 
+# A model that gives every row one result is a lone literal. A long text passes the bytes read.
+_SQL = re.compile(
+    rb"""\(*(CASE\s|CAST\(|EXP\(|1\ /\ \(|[-\d.ed+]+(\n\+|\ \*)\ )
+    | N?'([^']|''|\\'){490}
+    | ( -?\d[\d.]*(e[-+]?\d+)?d? | TRUE | FALSE | N?'([^']|''|\\'|'\ \+\ N')*'
+      | (DATE|TIMESTAMP|INTERVAL)\ [-'\d][^\n]* )\n\Z""",
+    re.VERBOSE,
+)
 _KINDS = {
     "model": _Kind("a dtree model", (".dtree", ".zip"), rb"PK\x03\x04"),
     "parquet": _Kind("parquet", (".parquet", ".parq", ".pq"), rb"PAR[1E]"),
@@ -19,8 +27,8 @@ _KINDS = {
     "html": _Kind("HTML", (".html", ".htm"), rb"(?i)\s*<(!doctype html|html)"),
     "svg": _Kind("SVG", (".svg", ".xml"), rb"\s*(<\?xml[^>]*>\s*)?<svg"),
     "dot": _Kind("DOT", (".dot", ".gv", ".txt"), rb"digraph\b"),
-    "rules": _Kind("rules", (".rules", ".txt", ".md"), rb"\[\d+\] .*\n   if "),
-    "sql": _Kind("SQL", (".sql", ".txt"), rb"\(*(CASE\s|CAST\(|1 / \(|[-\d.e]+\n\+ )"),
+    "rules": _Kind("rules", (".rules", ".txt", ".md"), rb"\[\d+\] (.*\n   if |.{500})"),
+    "sql": _Kind("SQL", (".sql", ".txt"), _SQL),
     "python": _Kind("Python", (".py", ".txt"), rb'"""A dtree model\.'),
     "pmml": _Kind("PMML", (".pmml", ".xml"), rb"\s*(<\?xml[^>]*>\s*)?<PMML"),
     "csv": _Kind("CSV", (".csv", ".tsv", ".txt", ".gz", ".bz2", ".zst"), rb"(?!)"),

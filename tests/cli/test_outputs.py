@@ -2,6 +2,7 @@
 
 import os
 import stat
+from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from reading import write
 
 import dtree
 from dtree.cli import main
+from dtree.export.dialects import DIALECTS
 
 WRITERS = {
     "a.dtree": "fit data.parquet -t y --pruning none -o",
@@ -112,3 +114,28 @@ def test_an_ending_that_several_formats_share_will_do_for_each(form, name):
     run(f"export model -f {form} -o {name}")
     Path(name).write_text("Someone's notes.")
     assert "something else" in refusal(f"export model -f {form} -o {name}")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "value",
+    ["it's\n", "a\\", "long " * 200, True, -3, 1e-30, -2.5, date(2024, 1, 31), timedelta(1)],
+    ids=lambda value: str(value)[:10],
+)
+def test_any_export_of_one_leaf_replaces_itself(value):
+    make = dtree.DecisionTreeRegressor if type(value) is float else dtree.DecisionTreeClassifier
+    make().fit({"x": [0, 1], "y": [value] * 2}, "y").save("leaf")
+    options = [f"-f {form}" for form in ("rules", "dot", "python")]
+    options += [f"-f sql --dialect {dialect}" for dialect in DIALECTS]
+    options += [f"-f sql --value {output}" for output in ("leaf", "segment")]
+    for i, own in enumerate(options):
+        if CliRunner().invoke(main, f"export leaf {own}".split()).exit_code == 0:
+            for _ in range(2):
+                run(f"export leaf {own} -o {i}.txt")
+    assert len(list(Path().glob("*.txt"))) > 6
+
+
+@pytest.mark.parametrize("notes", ["1\n2\n", "'a','b'\n'c','d'\n", "TRUE story\n", "3 things\n"])
+def test_notes_are_not_taken_for_a_constant(notes):
+    Path("notes.txt").write_text(notes)
+    assert "something else" in refusal("export model -f sql -o notes.txt")

@@ -143,9 +143,9 @@ def test_exports_lead_to_the_probability_of_a_class_that_is_never_predicted(rare
     forest = dtree.RandomForestClassifier(n_estimators=3, max_depth=2, min_samples_leaf=300)
     boosted = dtree.GradientBoostingClassifier(n_estimators=2, max_depth=2, min_samples_leaf=300)
     for model in (timid, forest.fit(train, "y"), boosted.fit(train, "y")):
-        with pytest.warns(UserWarning, match="output='probability', label=0"):
+        with pytest.warns(UserWarning, match="label=0 for that"):
             sql = model.to_sql()
-        risk = model.to_sql(output="probability", label=0)
+        risk = model.to_sql(label=0)
         scored = duckdb.sql(f"SELECT {risk}, {sql} FROM given").df()
         np.testing.assert_allclose(scored.iloc[:, 0], model.predict_proba(given)[:, 0])
         assert (scored.iloc[:, 1] == 1).all()
@@ -154,6 +154,10 @@ def test_exports_lead_to_the_probability_of_a_class_that_is_never_predicted(rare
     timid.save(tmp_path / "a.dtree")
     exported = CliRunner().invoke(main, ["export", str(tmp_path / "a.dtree")])
     assert timid.to_sql(output="probability", label=0) in exported.output
+    given.to_parquet(rows := tmp_path / "rows.parquet")
+    line = ["predict", tmp_path / "a.dtree", rows, "-o", scored := tmp_path / "scored.parquet"]
+    assert CliRunner().invoke(main, list(map(str, line))).exit_code == 0
+    np.testing.assert_array_equal(pd.read_parquet(scored)["p_0"], timid.predict_proba(given)[:, 0])
 
 
 def test_colour_deepens_with_the_rate_of_a_rare_class(timid):
