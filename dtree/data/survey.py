@@ -97,7 +97,7 @@ def survey_chunk(chunk: Chunk, request: Request) -> Survey:
         if name in request.text and holds_text(column):
             survey.censuses[name] = column_census(column, request.text_options)
         elif name in request.text and column.feature.unit == "binary":
-            survey.censuses[name] = Census(frozenset())  # Bytes that are not text spell nothing.
+            survey.censuses[name] = Census(frozenset(), has_bytes=True)
         if column.extremes and name in request.features:
             survey.extremes[name] = column.extremes
     weights = weights_of(chunk, request.weight)
@@ -221,7 +221,9 @@ def sample_chunk(chunk: Chunk, request: Request, start: int, n_rows: int) -> Chu
     rows = rows[(rows >= 0) & (rows < length)]
     needed = chunk if request.missing == "drop" else filter(None, [request.target, request.weight])
     rows = rows[used_rows({name: chunk[name].take(rows) for name in needed}, request)]
-    return {name: col.take(rows) for name, col in chunk.items() if col.dictionary is None}
+    numeric = [name for name, column in chunk.items() if column.dictionary is None]
+    numeric += [request.target] * (not request.classify)  # Even if it is still text.
+    return {name: chunk[name].take(rows) for name in numeric}
 
 
 def merge_surveys(parts: Sequence[Survey], request: Request) -> Survey:

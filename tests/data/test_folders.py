@@ -146,3 +146,37 @@ def test_a_remote_file_that_is_replaced_during_a_fit_is_read_afresh(monkeypatch)
     write_rows(20_000)
     monkeypatch.setattr("dtree.data.files.parquet.ParquetSource.pieces", replace_once)
     assert dtree.DecisionTreeClassifier(max_depth=1).fit(url, "y").tree_.rows[0] == 30_000
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("path", ["t", "t/*.parquet", ["t", "t/b.parquet"], "each"])
+def test_a_file_with_several_names_is_read_once(link, path):
+    write("t/b.parquet", x=[0])
+    write("t/c.parquet", x=[1])
+    write("t/.hidden", x=[2])
+    for name, target in [("latest", "c.parquet"), ("d", ".hidden"), ("e", ".hidden")]:
+        link(os.path.abspath(f"t/{target}"), f"t/{name}.parquet")
+    each = sorted(Path("t").glob("[a-z]*"))
+    assert read(each if path == "each" else path) == {"x": [0, 1, 2]}
+    assert read(["t/b.parquet"] * 2) == {"x": [0, 0]}
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_partitions_that_share_their_content_keep_their_rows(link):
+    write("store/blob", x=[7])
+    for day in (1, 2):
+        os.makedirs(f"t/day={day}")
+        link(os.path.abspath("store/blob"), f"t/day={day}/0.parquet")
+    link(os.path.abspath("t/day=2/0.parquet"), "t/a.parquet")
+    os.symlink("day=2", "t/day=0")
+    for path in ("t", "t/*", [f"t/day={day}" for day in range(3)]):
+        assert read(path) == {"x": [7, 7], "day": [1, 2]}
+
+
+def test_a_shell_glob_skips_markers_and_notes_but_no_data():
+    write("t/a.parquet", x=[0])
+    write("t/_b.parquet", x=[1])
+    write("t/_temporary/0/c.parquet", x=[2])
+    for name in ("_SUCCESS", "_committed_12", "README.md"):
+        Path("t", name).touch()
+    assert read(sorted(Path("t").iterdir())) == {"x": [1, 0]}

@@ -93,3 +93,36 @@ def test_a_word_among_numbers_is_named_when_predicting():
         model.predict(rows)
     with dask.config.set({"dtree.csv.missing": ["other"]}):
         assert model.predict(rows)[0] == 1
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [-(2**63) - 2, -(2**63) - 1],
+        [-(10**30), 1 - 10**30],
+        [2**64, 2**64 + 1],
+        [f"+{10**22}", f"+{10**22 + 1}"],
+        [2**63, 2**63 + 1, -1],
+    ],
+)
+def test_whole_numbers_that_no_integer_type_holds_keep_their_digits(ids, tmp_path):
+    frame = pd.DataFrame({"x": np.repeat(list(map(str, ids)), 2100)})
+    frame["y"] = frame["x"] == str(ids[1])
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    for data in (path, frame, dd.from_pandas(frame, len(ids))):
+        model = Classifier().fit(data, "y")
+        assert set(model.tree_.features[0].levels) == set(frame["x"])
+        assert model.score(data, "y") == 1
+    assert len(Classifier().fit(path, "x").classes_) == len(ids)
+    mean = dtree.DecisionTreeRegressor(max_depth=1).fit(path, "x").predict(frame).mean()
+    assert mean == pytest.approx(np.mean(list(map(float, ids))))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("text", [[b"61", b"62"], [b"2024-01-01", b"2024-01-02"]])
+def test_bytes_among_numbers_or_dates_need_no_warning(text):
+    frame = pd.DataFrame({"x": [*text, b"\xff", b"\xfe"], "y": [0, 1, 1, 0]})
+    with dask.config.set({"dataframe.convert-string": False}):
+        for n_partitions in (1, 2, 4):
+            model = Classifier().fit(dd.from_pandas(frame, n_partitions), "y")
+            assert len(model.tree_.features[0].levels) == 4

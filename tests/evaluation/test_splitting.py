@@ -130,3 +130,26 @@ def test_labels_may_be_a_list_of_text_or_a_frame_of_one_column(table):
     assert test_labels == [labels[i] for i in parts[1]["id"]]
     with pytest.raises(ValueError, match="one column"):
         dtree.train_test_split(table, stratify=table)
+
+
+def test_signed_and_unsigned_files_keep_their_digits(tmp_path):
+    for i, values in enumerate([np.array([-1, 2**62 + 1]), np.array([2**63 + 1, 1], "u8")]):
+        pd.DataFrame({"x": values}).to_parquet(tmp_path / f"{i}.parquet")
+    found = [x for part in dtree.train_test_split(tmp_path) for x in part.compute()["x"]]
+    assert sorted(found) == [-1, 1, 2**62 + 1, 2**63 + 1]
+
+
+@pytest.mark.parametrize("first_type", ["u8", "i8"])
+@pytest.mark.parametrize("last", [[2**63 + 1, 2**63 + 2, 9], [10**19, 10, 9]])
+def test_large_unsigned_strata_are_the_same_in_every_file(first_type, last, tmp_path):
+    values = [np.array([9, 10, 2**62 + 1] * 8, first_type), np.array(last * 8, "u8")]
+    frames = [pd.DataFrame({"id": np.arange(24) + 24 * i, "y": y}) for i, y in enumerate(values)]
+    for i, frame in enumerate(frames):
+        frame.to_parquet(tmp_path / f"{i}.parquet")
+    whole = pd.concat([frame.astype({"y": "u8"}) for frame in frames], ignore_index=True)
+    expected = dtree.train_test_split(whole, stratify="y")
+    for data in (tmp_path, dd.from_pandas(whole, 2)):
+        for part, own in zip(dtree.train_test_split(data, stratify="y"), expected, strict=True):
+            assert part.compute().to_dict("list") == own.to_dict("list")
+        classes = dtree.DecisionTreeClassifier(max_depth=1).fit(data, "y").classes_
+        assert classes.tolist() == sorted(set(whole["y"].tolist()))

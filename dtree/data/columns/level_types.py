@@ -7,6 +7,7 @@ another type becomes text that depends on the value alone, never on its unit, zo
 import re
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -68,12 +69,15 @@ def as_decimal_levels(levels: pa.Array) -> pa.Array:
 
 
 def _number_levels(values: pa.Array) -> tuple[pa.Array, str]:
-    try:
-        return values.cast(pa.int64()), ""
-    except pa.ArrowInvalid:
-        numbers = values.drop_null().to_pylist()
+    """Floats and integers of over 15 digits never meet, even as the levels of two partitions."""
+    with suppress(pa.ArrowInvalid):
+        whole = values.cast(pa.int64())
+        ends = pc.min_max(whole).as_py().values()
+        if getattr(values.type, "scale", 0) <= 0 or all(abs(end or 0) < 10**15 for end in ends):
+            return whole, ""
+    numbers = values.drop_null().to_pylist()
     # A float tells apart all numbers of up to 15 digits.
-    if all(len(number_text(number).strip("-0.").replace(".", "")) <= 15 for number in numbers):
+    if all(len(number_text(number).lstrip("-0.").replace(".", "")) <= 15 for number in numbers):
         return values.cast(pa.string()).cast(pa.float64()), ""
     return as_decimal_levels(values), "decimal"
 

@@ -62,7 +62,7 @@ def choose_types(
     """
     types = {}
     for name, census in found.items():
-        if not census.n_values or (census.is_code and name not in quantities):
+        if not census.n_values or census.has_bytes or (census.is_code and name not in quantities):
             continue
         try:
             spelling = _spelling(name, found, options)

@@ -42,7 +42,9 @@ class Census:
     n_numbers: int = 0
     n_dates: int = 0
     n_measurements: int = 0  # Such as "12 kg".
-    padded: bool = False  # Whether an integer has leading zeros or over 64 bits, as codes do.
+    padded: bool = False  # Whether an integer has leading zeros, as codes do.
+    only_digits: bool = True  # Whether every number is digits alone, but for its sign.
+    has_bytes: bool = False  # That are not text, so that the column spells nothing.
     units: frozenset[str] = frozenset()
     words: dict[str, str] = field(default_factory=dict)  # A few that are neither number nor date.
     unclear: str = ""  # A value whose meaning depends on the reading.
@@ -57,6 +59,8 @@ class Census:
             self.n_dates + later.n_dates,
             self.n_measurements + later.n_measurements,
             self.padded or later.padded,
+            self.only_digits and later.only_digits,
+            self.has_bytes or later.has_bytes,
             self.units | later.units,
             dict(list(words.items())[: FEW_WORDS + 1]),
             self.unclear or later.unclear,
@@ -73,7 +77,14 @@ class Census:
     @property
     def is_code(self) -> bool:
         """Whether the values are whole numbers that name rather than count."""
-        return self.padded and not (self.unclear or self.units) and self.n_numbers == self.n_values
+        bare = not (self.unclear or self.units) and self.n_numbers == self.n_values
+        return (bare and self.padded) or self.overflows
+
+    @property
+    def overflows(self) -> bool:
+        """Whether the values are whole numbers that only floats could hold, by losing digits."""
+        whole = self.only_digits and 0 < self.n_numbers == self.n_values
+        return whole and not any(pa.types.is_integer(each.type) for each in self.fits)
 
     @property
     def is_plain_integer(self) -> bool:
@@ -126,6 +137,7 @@ def _plain_numbers(text: Text, origin: str) -> Census | None:
         else _example(written, origin, _MAYBE_WHOLE, matching=False)
     )
     census.fits, census.misfits, census.unclear = frozenset([DECIMAL]), {"comma": misfit}, misfit
+    census.only_digits = False
     return census if misfit else None
 
 
@@ -153,7 +165,8 @@ def _any_values(text: Text, origin: str) -> Census:
     census.words = dict.fromkeys(words.to_pylist(), origin)
     if numbers.all():
         census.unclear = _example(values, origin, "[.,]")
-        census.padded = bool(matching(r"^0\d|^(\d{21,}|[2-9]\d{19})$").any())
+        census.padded = bool(matching(r"^0\d").any())
+        census.only_digits = bool(matching(r"^[-+\x{2212}]?\d+$").all())
         if matching(f"[{spellings.UNITS}]").any():
             census.units = frozenset(u for u in spellings.UNITS if matching(f"[{u}]").any())
         census.misfits = {

@@ -86,6 +86,9 @@ class Typing:
         category = "categorical" in roles or bool(fitted and fitted.is_category)
         # Any column of a table that is being split may become a feature.
         category |= census.is_code and (roles == {"feature"} or "data" in roles) and not fitted
+        # A weight or a regression's target asks again for its numbers, and then gives no role.
+        if census.overflows and roles and not fitted:
+            return Converter()
         # Codes such as 007 keep their zeros, and classes such as "-" and "?" are not missing.
         if category and ((census.padded and not fitted) or not census.n_values):
             return Converter()

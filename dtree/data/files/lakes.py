@@ -219,13 +219,13 @@ def _iceberg_files(
     metadata = json.loads(gzip.decompress(text) if text.startswith(b"\x1f\x8b") else text)
     snapshots = {snapshot["snapshot-id"]: snapshot for snapshot in metadata.get("snapshots", ())}
     summary = snapshots.get(metadata.get("current-snapshot-id"), {}).get("summary", {})
-    data = {path: name for path, name in inside.items() if not name.startswith("metadata/")}
+    data = {name: path for path, name in inside.items() if not name.startswith("metadata/")}
     sizes = {path: size for listing in listings for path, size in listing.files.items()}
     totals = {
         "total-data-files": len(data),
         "total-delete-files": 0,
-        "total-files-size": sum(sizes[path] or filesystem.size(path) for path in data),
+        "total-files-size": sum(sizes[path] or filesystem.size(path) for path in data.values()),
     }
     if any(str(summary.get(key)) != str(total) for key, total in totals.items()):
         raise _Refusal("and these are not just its current files, so they may hold deleted rows.")
-    return {name: {} for name in data.values()}
+    return {name: {} for name in data}

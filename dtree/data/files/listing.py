@@ -13,6 +13,10 @@ _NOTES = (".crc", ".md", ".txt", ".json", ".yaml", ".yml", ".log", ".html", ".in
 _NOTE_NAMES = ("/readme", "/license", "/thumbs.db", "/manifest")
 # A partition column may start with an underscore. Only root can read a volume's lost+found.
 _HIDDEN = re.compile(r"/(\.|(_[^/=]*|lost\+found)(/|$))")
+_MARKER = re.compile(
+    r"/(_SUCCESS|_(common_|spark_)?metadata|_(started|committed)_\w+|_temporary|_delta_log"
+    r"|lost\+found)$"
+)
 
 Sizes = dict[str, int | None]  # In bytes, by path, where listing tells them.
 
@@ -37,7 +41,7 @@ def list_files(filesystem: AbstractFileSystem, path: str) -> Listing:
     root = re.split(r"(?:^|/)[^/]*[*?\[]", path)[0] if is_glob else path.rstrip("/")
     if isinstance(filesystem, LocalFileSystem):
         matches = _local_glob(path, root) if is_glob else [path] * bool(info["type"])
-        found = _once_each([file for match in matches for file in _walk(match)])
+        found: Sizes = dict.fromkeys(file for match in matches for file in _walk(match))
     else:
         found = _remote_glob(filesystem, path) if is_glob else _find(filesystem, path)
     notes = tuple(end for end in _NOTES + _NOTE_NAMES if not (is_glob and path.endswith(end)))
@@ -51,6 +55,17 @@ def list_files(filesystem: AbstractFileSystem, path: str) -> Listing:
         and not _HIDDEN.search(name, len(root))
     }
     return Listing(files, root, hidden=tuple(found.keys() - files.keys()))
+
+
+def without_markers(paths: list[str]) -> list[str]:
+    """A shell's glob lists a writer's markers and notes too. What may be data is kept."""
+    notes = tuple(end for end in _NOTES + _NOTE_NAMES if end != ".txt")
+
+    def is_marker(path: str) -> bool:
+        name = "/" + path.replace(os.sep, "/").rstrip("/")
+        return bool(_MARKER.search(name)) or (name.lower().endswith(notes) and os.path.isfile(path))
+
+    return [path for path in paths if not is_marker(path)] or paths
 
 
 def _natural_order(path: str) -> list[int | str]:
@@ -78,16 +93,6 @@ def _local_glob(pattern: str, root: str) -> list[str]:
             for folder in matches(pattern[: slash.end()]):
                 os.scandir(f"{folder}.").close()
     return matches(pattern)
-
-
-def _once_each(paths: list[str]) -> Sizes:
-    """A link such as `latest`, to a folder beside it, must not count that folder's rows twice."""
-    folders = dict.fromkeys(path.rpartition("/")[0] for path in paths)
-    first: dict[str, str] = {}
-    for folder in sorted(folders, key=lambda folder: (os.path.islink(folder), len(folder), folder)):
-        first.setdefault(os.path.realpath(folder), folder)
-    kept = set(first.values())
-    return dict.fromkeys(path for path in paths if path.rpartition("/")[0] in kept)
 
 
 def _find(filesystem: AbstractFileSystem, folder: str) -> Sizes:

@@ -187,6 +187,20 @@ class ParquetSource(FileSource):
         text = set().union(*(columns.text for columns in self._columns))
         return [name for name in names if name in text]
 
+    def signed_and_unsigned(self) -> list[str]:
+        """The columns of integers that are uint64 in some files and signed in others."""
+        types: dict[str, set[pa.DataType]] = {name: set() for name in self.names}
+        for _, footer in self.files:
+            for name, kind in zip(footer.schema.names, footer.schema.types, strict=True):
+                if name in types and not isinstance(kind, pa.BaseExtensionType):
+                    types[name].add(kind)
+        return [
+            name
+            for name, own in types.items()
+            if pa.uint64() in own and any(map(pa.types.is_signed_integer, own))
+            if all(map(pa.types.is_integer, own - {pa.null()}))
+        ]
+
     def row_bytes(self, names: Sequence[str]) -> int:
         types = dict(zip(self.schema.names, self.schema.types, strict=True))
         kinds = [types.get(name, pa.int64()) for name in names]

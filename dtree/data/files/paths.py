@@ -14,7 +14,8 @@ from fsspec.implementations.local import LocalFileSystem
 from dtree.data.files.credentials import hiding_secrets, without_secrets
 from dtree.data.files.hive import Written, are_codes, folder_values, merges, typed
 from dtree.data.files.lakes import table_files
-from dtree.data.files.listing import Listing, list_files
+from dtree.data.files.links import Name, once_each
+from dtree.data.files.listing import Listing, list_files, without_markers
 from dtree.tree.features import Feature
 
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
@@ -98,6 +99,7 @@ def locate(path: Any, storage_options: dict[str, Any] | None) -> tuple[Any, str]
 def find_files(paths: Any, storage_options: dict[str, Any] | None) -> list[File]:
     """The files in the order given, and in natural order (2 before 10) within a folder or glob."""
     given = [os.fspath(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+    given = without_markers(given)
     places: list[tuple[Any, Listing]] = []
     sheets = []
     for url in given:
@@ -116,11 +118,16 @@ def find_files(paths: Any, storage_options: dict[str, Any] | None) -> list[File]
             listings = [own for other, own in places if other == filesystem]
             tables[filesystem] = table_files(filesystem, listings)
     sheets = [sheet for sheet, (_, own) in zip(sheets, places, strict=True) for _ in own.files]
-    files = [
-        File(path, filesystem, values, own.files[path], sheet=sheet)
+    live = [
+        (File(path, filesystem, values, own.files[path], sheet=sheet), own.is_named)
         for (filesystem, own, path), folders, sheet in zip(found, written, sheets, strict=True)
         if (values := tables[filesystem].get(path, folders)) is not None
     ]
+    names = [
+        Name(file.path, file.is_local, (file.filesystem, file.sheet), file.written, is_named)
+        for file, is_named in live
+    ]
+    files = [live[place][0] for place in once_each(names)]
     type_partitions(files)
     return files
 

@@ -1,13 +1,16 @@
 """The parts of a split of files, as Dask DataFrames that read them again."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dtree.data.columns.column import is_text
+from dtree.data.files.parquet import ParquetSource
 from dtree.data.sources.inputs import open_source
 from dtree.data.sources.source import Piece
 from dtree.engine.choosing import choose_runner
@@ -38,18 +41,30 @@ def split_files(
     counts = runner.gather(
         [runner.submit(_count_piece, p, read, stratify, max_rows) for p in pieces]
     )
+    mixed = source.signed_and_unsigned() if isinstance(source, ParquetSource) else []
+    types = {  # pandas would join the two types as floats.
+        name: pa.decimal128(20)
+        if any(runner.map(partial(_has_negatives, name, max_rows), pieces))
+        else pa.uint64()
+        for name in mixed
+    }
     runs = [
-        _FileRun(piece, dealer, stratify, source.names, max_rows)
+        _FileRun(piece, dealer, stratify, source.names, max_rows, types)
         for piece, dealer, found in zip(pieces, plan(counts), counts, strict=True)
         if found
     ]
-    meta = _to_pandas(next(runs[0].piece.batches(source.names, 1))[1], source.names).iloc[:0]
+    meta = _to_pandas(next(runs[0].piece.batches(source.names, 1))[1], types)[source.names].iloc[:0]
     categories = meta.select_dtypes("category").columns
     meta = dd.utils.clear_known_categories(meta, categories)
     return [
         dd.from_map(_read_part, runs, args=[part], meta=meta, enforce_metadata=False)
         for part in wanted
     ]
+
+
+def _has_negatives(name: str, max_rows: int, piece: Piece) -> bool:
+    batches = piece.batches([name], max_rows)
+    return any((pc.min(batch[name]).as_py() or 0) < 0 for _, batch in batches)
 
 
 def _count_piece(piece: Piece, read: list[str], stratify: str | None, max_rows: int) -> Any:
@@ -65,10 +80,11 @@ class _FileRun:
     """Not a tuple, which Dask would take apart."""
 
     def __init__(
-        self, piece: Piece, dealer: Dealer, stratify: str | None, names: list[str], max_rows: int
-    ) -> None:
+        self, piece: Piece, dealer: Dealer, stratify: str | None, names: list[str], max_rows: int,
+        types: dict[str, pa.DataType],
+    ) -> None:  # fmt: skip
         self.piece, self.dealer, self.stratify = piece, dealer, stratify
-        self.names, self.max_rows = names, max_rows
+        self.names, self.max_rows, self.types = names, max_rows, types
 
 
 def _read_part(run: _FileRun, part: int, columns: list[str] | None = None) -> pd.DataFrame:
@@ -80,13 +96,13 @@ def _read_part(run: _FileRun, part: int, columns: list[str] | None = None) -> pd
         start = int(ranks.sum())
         strata = strata_of(batch.get(run.stratify), len(batch[read[0]]))  # type: ignore[arg-type]
         rows = np.flatnonzero(run.dealer.deal(strata, ranks) == part)
-        frame = _to_pandas({name: batch[name].take(rows) for name in read}, names)
+        frame = _to_pandas({name: batch[name].take(rows) for name in read}, run.types)[names]
         frames.append(frame.set_axis(start + rows))
     # Joining categories with different levels gives plain values.
     return pd.concat(frames).astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))
 
 
-def _to_pandas(batch: dict[str, Any], names: list[str]) -> pd.DataFrame:
+def _to_pandas(batch: dict[str, Any], types: dict[str, pa.DataType]) -> pd.DataFrame:
     """Integers with nulls stay integers, and text becomes a Categorical only if it is ordered."""
 
     def decoded(array: Any) -> Any:
@@ -98,5 +114,6 @@ def _to_pandas(batch: dict[str, Any], names: list[str]) -> pd.DataFrame:
         native = pa.types.is_floating(kind) or pa.types.is_dictionary(kind)
         return None if native else pd.ArrowDtype(kind)
 
+    batch = batch | {name: batch[name].cast(kind) for name, kind in types.items() if name in batch}
     table = pa.table({name: decoded(array) for name, array in batch.items()})
-    return table.to_pandas(types_mapper=pandas_type)[names]
+    return table.to_pandas(types_mapper=pandas_type)

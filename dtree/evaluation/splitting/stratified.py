@@ -7,6 +7,7 @@ to know only how many rows of each stratum come before it.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,11 +39,16 @@ def strata_of(values: Any, n_rows: int) -> Strata:
         if column.dictionary is not None:
             counts = count_dictionary(column)
             _check_count(int(np.count_nonzero(counts)))
-            levels = [None, *column.dictionary.to_pylist()]
+            levels = [None, *_comparable(column.dictionary.to_pylist(), column.feature.unit)]
             counts = np.append(n_rows - counts.sum(), counts)
             found = Counter({level: int(n) for level, n in zip(levels, counts, strict=True) if n})
             return Strata(levels, np.maximum(column.values, -1) + 1, found)
     return Strata([None], np.zeros(n_rows, np.int32), +Counter({None: n_rows}))
+
+
+def _comparable(levels: list[Any], unit: str) -> list[Any]:
+    """A number is spelled as an integer, a float or text, to suit the others in its run."""
+    return [Decimal(str(own)) if unit == "decimal" or type(own) is float else own for own in levels]
 
 
 def _check_count(n_strata: int) -> None:
