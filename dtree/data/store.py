@@ -33,6 +33,7 @@ class _Ledger:
         self.mapped = 0  # All the bytes ever mapped back from disk.
         self.file: Any = lambda: None  # A weak reference.
         self.mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+        self.writable: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # Some of those.
 
     def reserve(self, n_bytes: int, budget: float) -> bool:
         with self.lock:
@@ -81,12 +82,39 @@ def spill_directory() -> str:
     return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
 
 
+def _explained(error: OSError) -> OSError:
+    if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return error
+    LEDGER.file = lambda: None  # The traceback keeps this one, and may outlive the fit.
+    return DiskFullError(
+        error.errno,
+        f"The disk of {spill_directory()} is full, and the data that exceeds the memory limit goes "
+        "there. Free some space, raise the limit, or point Dask's temporary-directory setting at a "
+        "larger disk.",
+    )
+
+
+def mapped_zeros(n_bytes: int) -> mmap.mmap:
+    """Writable bytes in a file of their own. Dropping their pages loses nothing."""
+    with tempfile.TemporaryFile(prefix="dtree-", dir=spill_directory(), buffering=0) as stream:
+        try:
+            stream.truncate(n_bytes)
+            if hasattr(os, "posix_fallocate"):  # Or a full disk would kill the process later.
+                os.posix_fallocate(stream.fileno(), 0, n_bytes)
+        except OSError as error:
+            raise _explained(error) from None
+        mapping = mmap.mmap(stream.fileno(), n_bytes)
+    with LEDGER.lock:
+        LEDGER.mappings.add(mapping)
+        LEDGER.writable.add(mapping)
+    return mapping
+
+
 class _SpillFile:
     """Hands out extents whose sizes are powers of two. Their unwritten ends take no disk."""
 
     def __init__(self) -> None:
-        self.directory = spill_directory()
-        self.stream = tempfile.TemporaryFile(prefix="dtree-", dir=self.directory, buffering=0)
+        self.stream = tempfile.TemporaryFile(prefix="dtree-", dir=spill_directory(), buffering=0)
         weakref.finalize(self, self.stream.close)
         self.end = 0
         self.free: dict[int, list[int]] = defaultdict(list)
@@ -106,15 +134,7 @@ class _SpillFile:
                 self.stream.seek(start + length - 1)
                 self.stream.write(b"\0")
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                    raise
-                LEDGER.file = lambda: None  # The traceback keeps this one, and may outlive the fit.
-                raise DiskFullError(
-                    error.errno,
-                    f"The disk of {self.directory} is full, and the data that exceeds the memory "
-                    "limit goes there. Free some space, raise the limit, or point Dask's "
-                    "temporary-directory setting at a larger disk.",
-                ) from None
+                raise _explained(error) from None
         return start
 
     def release(self, start: int, extent: int) -> None:
@@ -142,8 +162,18 @@ class Stored:
         if not self.is_resident:
             return self._spill(runs)
         if budget is not None:
-            weakref.finalize(self, LEDGER.release, self.nbytes)
+            self._release = weakref.finalize(self, LEDGER.release, self.nbytes)
         self._arrays = list(map(np.concatenate, zip(*runs, strict=True)) if runs[1:] else runs[0])
+
+    def tighten(self, budget: float) -> None:
+        """Go to disk after all, if the process holds more than this smaller budget."""
+        if self.budget is None:
+            return
+        self.budget = budget
+        if self.is_resident and LEDGER.resident > budget:
+            self._spill([self._arrays])
+            self.is_resident, self._arrays = False, []
+            self._release()
 
     def _spill(self, runs: Sequence[Sequence[np.ndarray]]) -> None:
         self._layout, placed, end = [], [], 0

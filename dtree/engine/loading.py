@@ -26,6 +26,7 @@ from dtree.engine.scanning import (
     Feed,
     Reading,
     complete_survey,
+    make_room_for_levels,
     merge_in_place,
     scan_source,
     submit_feeds,
@@ -40,9 +41,10 @@ _MOST_COPIED = 128 * MEGABYTE
 
 def load(source: Source, request: Request, runner: Runner, progress: Progress) -> Dataset:
     source.select(request.names)
-    threads, budget = runner.threads(), runner.budget
     reading, survey, feeds, resident = scan_source(source, request, runner, progress)
     check_survey(survey, request, source.origin)
+    reading, still_resident = make_room_for_levels(survey, feeds, reading, runner)
+    threads, budget, resident = runner.threads(), runner.budget, resident and still_resident
     complete_survey(survey, feeds, reading, runner)
     here = ThreadRunner(len(threads) if runner.is_local and survey.n_rows > 20_000 else 1)
     schema = conclude(survey, request, here.map)

@@ -1,23 +1,26 @@
 """How a process's memory limit is shared out."""
 
 import ctypes
+import math
 import os
 import platform
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import dask.config
+import numpy as np
 import psutil
 import pyarrow as pa
 from dask.utils import format_bytes, parse_bytes
 
-from dtree.data.store import LEDGER, current_worker
+from dtree.data.store import LEDGER, current_worker, mapped_zeros
 from dtree.engine.pool import DaemonPool
 
 MEGABYTE = 2**20
@@ -30,7 +33,7 @@ _LEAST_FOR_A_THREAD = 48 * MEGABYTE
 # Dask starts to spill a worker's results when the process passes this share of its limit.
 _BEFORE_SPILLING = 0.7
 _WATCH_SECONDS = 0.004  # Pages of a cached file are mapped at up to 10 MB a millisecond.
-_watchers: set[threading.Event] = set()  # The more there are, the less often each needs to look.
+_ALWAYS_IN_MEMORY = 32 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,12 @@ class Budget:
 
     limit: int
     n_threads: int
+    held: int = 0  # For what the model will take, such as very many levels.
 
     @property
     def resident(self) -> int:
         """For what outlasts a task: raw values, codes and row state. The rest of it is spilled."""
-        return max(self.limit - _INTERPRETER, 0) * 2 // 5
+        return max(self.limit - _INTERPRETER - self.held, 0) * 2 // 5
 
     @property
     def working(self) -> int:
@@ -52,7 +56,9 @@ class Budget:
 
     def for_tasks_of(self, n_bytes: int) -> "Budget":
         """With no more threads than can each work in this many bytes."""
-        return Budget(self.limit, min(self.n_threads, max(self.resident // max(n_bytes, 1), 1)))
+        return replace(
+            self, n_threads=min(self.n_threads, max(self.resident // max(n_bytes, 1), 1))
+        )
 
     def __str__(self) -> str:
         return format_bytes(self.limit)
@@ -72,32 +78,57 @@ def return_freed_memory(limit: int) -> None:
             ctypes.CDLL(None).malloc_trim(0)
 
 
-@contextmanager
-def bounding_mapped_pages(limit: int) -> Iterator[None]:
-    """Meanwhile, drop the spill file's pages whenever they take the process near the limit.
+class _Watch:
+    """Drops mapped pages whenever they take the process near a running task's limit."""
 
-    A kernel may read more than fits, and cannot stop to unmap it.
-    """
-    if LEDGER.file() is None:
-        yield
-        return
-    ended, process = threading.Event(), _this_process(os.getpid())
+    def __init__(self, limit: int) -> None:
+        self.limit, self.share, self.ended = limit, 1.0, threading.Event()
+        self.watching: Future[None] | None = None
 
-    def watch() -> None:
+    def start(self, writes: bool) -> None:
+        """Arrays that are being written are gone through faster, so they need more of a margin."""
+        self.share = min(self.share, 0.6 if writes else 0.8)
+        self.watching = self.watching or DaemonPool(1).submit(self._watch)
+
+    def _watch(self) -> None:
+        process = _this_process(os.getpid())
         left = 0  # After the last time, so dropping again would not get below it.
-        while not ended.wait(_WATCH_SECONDS * len(_watchers)):
-            if process.memory_info().rss > max(0.8 * limit, left + _LEAST_FOR_A_THREAD):
+        while not self.ended.wait(_WATCH_SECONDS * max(len(_watches), 1)):
+            if process.memory_info().rss > max(self.share * self.limit, left + _LEAST_FOR_A_THREAD):
                 LEDGER.drop_mapped_pages()
                 left = process.memory_info().rss
 
-    _watchers.add(ended)
-    watching = DaemonPool(1).submit(watch)
+
+_watches: set[_Watch] = set()  # The more there are, the less often each needs to look.
+
+
+@contextmanager
+def bounding_mapped_pages(limit: int) -> Iterator[None]:
+    """For a task's duration. A kernel may read more than fits, and cannot stop to unmap it."""
+    _watches.add(watch := _Watch(limit))
     try:
+        if LEDGER.file() is not None or LEDGER.writable:
+            watch.start(bool(LEDGER.writable))
         yield
     finally:
-        ended.set()
-        _watchers.remove(ended)
-        watching.result()
+        _watches.remove(watch)
+        watch.ended.set()
+        if watch.watching:
+            watch.watching.result()
+
+
+def working_array(make: Callable[..., np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """`np.zeros` or `np.empty` of int64s, on disk if a few such would pass the task's limit.
+
+    Even one node's histogram can, with thousands of features and many classes.
+    """
+    n_bytes = 8 * math.prod(shape)
+    if n_bytes > _ALWAYS_IN_MEMORY and (watches := list(_watches)):
+        if n_bytes > Budget(min(watch.limit for watch in watches), 1).resident // 4:
+            for watch in watches:
+                watch.start(True)
+            return np.ndarray(shape, np.int64, mapped_zeros(n_bytes))
+    return make(shape, np.int64)
 
 
 _this_process, _libc_version = cache(psutil.Process), cache(platform.libc_ver)

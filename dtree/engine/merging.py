@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dtree.engine.memory import working_array
+
 
 def add_up(parts: list[Any]) -> Any:
     """Their sum. A lone part is not copied."""
@@ -13,8 +15,10 @@ def add_up(parts: list[Any]) -> Any:
 
 
 def add_integers(parts: list[np.ndarray]) -> np.ndarray:
-    """As `add_up`, for large arrays of one type, with one new array however many they are."""
-    total = add_up(parts[:2])
+    """As `add_up`, for large arrays of int64s, with one new array however many they are."""
+    if len(parts) == 1:
+        return parts[0]
+    total = np.add(parts[0], parts[1], out=working_array(np.empty, parts[0].shape))
     for part in parts[2:]:
         total += part
     return total

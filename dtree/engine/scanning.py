@@ -45,6 +45,9 @@ _MAX_CHUNK_BYTES = 512 * MEGABYTE
 _MOST_MERGED = 32  # Results that lie on one worker, in one task.
 # Raw values are stored first but read least, so they leave room for the codes.
 RAW_SHARE = 0.65
+# A level is a Python object and an entry in several splits; and in one task, a hash and its sums.
+_BYTES_FOR_A_LEVEL, _BYTES_TO_RANK_A_LEVEL = 250, 250
+_NEGLIGIBLE = 0.1  # Of the memory for rows.
 
 
 @dataclass(frozen=True)
@@ -269,9 +272,41 @@ def _on_feeds(function: Any, values: list[Any], marks: Any, reading: Reading, *a
 
 def complete_survey(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
     """Take what one pass could not: a sample by position, and exact counts of common levels."""
-    _count_many_levels(survey, feeds, reading, runner)
     _count_again(survey, feeds, reading, runner)
     _restore_text(survey, feeds, reading, runner)
+
+
+def make_room_for_levels(
+    survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner
+) -> tuple[Reading, bool]:
+    """Count the levels of large categories, and take what they will need from the rows' share.
+
+    Also tells whether the kept rows that were in memory still are.
+    """
+    _count_many_levels(survey, feeds, reading, runner)
+    summaries = [column.levels for column in survey.columns.values() if column.levels]
+    sizes = [np.count_nonzero(own.counts > int(own.complete)) for own in summaries]
+    most = int(max(sizes, default=0))
+    held = _BYTES_FOR_A_LEVEL * int(sum(sizes)) + _BYTES_TO_RANK_A_LEVEL * most
+    if held < _NEGLIGIBLE * runner.budget.resident or held < 32 * MEGABYTE:
+        return reading, True
+    runner.budget = replace(runner.budget, held=held)
+    runner.make_room(_BYTES_TO_RANK_A_LEVEL * most)
+    if reading.raw_budget is None:
+        return reading, True
+    reading = replace(reading, raw_budget=RAW_SHARE * runner.budget.resident)
+    tasks = [
+        runner.submit(_tighten, feed.handle, reading.raw_budget, worker=feed.worker)
+        for feed in (feeds if reading.keep else ())
+    ]
+    return reading, all(runner.gather(tasks))
+
+
+def _tighten(kept: KeptChunk | _Scanned, budget: float) -> bool:
+    chunk = _kept_chunk(kept, 0) if isinstance(kept, _Scanned) else kept
+    chunk.buffers.tighten(budget)
+    chunk.stored.tighten(budget)
+    return chunk.stored.is_resident
 
 
 def _count_many_levels(survey: Survey, feeds: list[Feed], reading: Reading, runner: Runner) -> None:
@@ -285,7 +320,9 @@ def _count_many_levels(survey: Survey, feeds: list[Feed], reading: Reading, runn
             by_worker: dict[str | None, list[Feed]] = {}
             for feed in feeds:
                 by_worker.setdefault(feed.worker, []).append(feed)
+            room = _BYTES_TO_RANK_A_LEVEL * min(survey.n_rows, MAX_RANKED_LEVELS)
             step = -(-len(runner.threads()) // len(by_worker))
+            step = min(step, runner.budget.for_tasks_of(room).n_threads)
             groups = [
                 own[i::step] for own in by_worker.values() for i in range(min(step, len(own)))
             ]

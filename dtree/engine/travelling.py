@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from dtree.engine.memory import working_array
 from dtree.native.jit import kernel
 from dtree.native.machine import signed, unsigned
+from dtree.native.struct import resident_bytes
 
 _MOST_BYTES = 10  # For 64 bits, seven at a time.
 
@@ -20,7 +22,7 @@ class Sums:
     def open(self) -> np.ndarray:
         if self._shape is None:
             return self._values
-        values = np.empty(self._shape, np.int64)
+        values = working_array(np.empty, self._shape)
         _read_varints(np.require(self._values, requirements="W"), values.reshape(-1))
         return self._restore(values)
 
@@ -39,7 +41,7 @@ class Sums:
         return values
 
     def __sizeof__(self) -> int:
-        return self._values.nbytes
+        return resident_bytes(self._values)
 
 
 @kernel

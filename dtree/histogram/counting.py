@@ -15,6 +15,8 @@ AHEAD = 24  # Rows between asking for a row's codes and needing them.
 _SWEEP = 32  # Features counted in one sweep over a tile, whose bins then stay in the cache.
 _STEP = 4  # Adjacent one-byte features, which are counted without a branch.
 _WORTH_PACKING = 2048  # Rows.
+# Of a histogram, filled from all the rows before the next, since a large one may be on disk.
+_BAND_WORDS = 2**21
 _BYTE, _MASK, _BINS = range(3)
 
 
@@ -107,7 +109,15 @@ def count(
     if layout.packed_rows and (is_large or len(rows.gradients)):
         count_packed(counter.packer, bins, layout, rows, indices, histogram)
         return
-    _list_fields(counter, features, histogram)
+    band = max(_BAND_WORDS * len(bins.mask) // histogram.size // _STEP, 1) * _STEP
+    for first in range(0, len(features), band):
+        _list_fields(counter, features[first : first + band], histogram)
+        _add_rows(counter, rows, indices, shares)
+
+
+@inline
+def _add_rows(counter: Counter, rows: Rows, indices: np.ndarray, shares: np.ndarray) -> None:
+    layout = counter.layout
     for start in range(0, len(indices), TILE):
         rest = indices[start:]
         stride = load_row_stats(layout, rows, rest[:TILE], shares[start:][:TILE], counter.row_stats)

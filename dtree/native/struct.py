@@ -5,6 +5,7 @@ register, its numbers can be assigned in a kernel, and its declared field types 
 compiles once, whether its arrays are read-only, mapped or empty.
 """
 
+import mmap
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
@@ -135,7 +136,12 @@ class Struct:
             setattr(self, name, value)
 
     def __sizeof__(self) -> int:
-        return sum(getattr(value, "nbytes", 0) for value in self.__dict__.values())
+        return sum(map(resident_bytes, self.__dict__.values()))
+
+
+def resident_bytes(value: Any) -> int:
+    """Of an array. One that maps a file has none, or Dask would spill it and load it whole."""
+    return 0 if type(getattr(value, "base", None)) is mmap.mmap else getattr(value, "nbytes", 0)
 
 
 class Interface(Struct):

@@ -8,6 +8,7 @@ import numpy as np
 from dtree.data.bins import Bins, make_bins
 from dtree.data.blocks import Rows
 from dtree.data.schema import Schema
+from dtree.engine.memory import working_array
 from dtree.grow.level_wise.guided import keep_only_edge
 from dtree.grow.planning import make_plan
 from dtree.histogram.counting import Counter, count
@@ -53,7 +54,7 @@ class Judge:
         self.bins: Bins = schema.bins
         searcher, classify = self.plan.primary, request.classify
         shape = searcher.describe(self.plan.schema).histogram_shape
-        self.search = searcher.start(self.plan.schema, np.zeros((1, *shape), np.int64))
+        self.search = searcher.start(self.plan.schema, working_array(np.zeros, (1, *shape)))
         self.codes = aligned(drawn.codes.shape, np.uint8)
         self.codes[:] = drawn.codes
         self.state = _State(

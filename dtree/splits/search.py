@@ -10,6 +10,7 @@ import numpy as np
 
 from dtree.data.bins import Bins
 from dtree.data.blocks import Rows
+from dtree.engine.memory import working_array
 from dtree.histogram.layout import Layout
 from dtree.histogram.table import ROWS, Table, accumulate, set_feature, set_node
 from dtree.native.jit import inline, subroutine
@@ -53,7 +54,7 @@ class Windows(Struct):
     n: int
 
     def __init__(self, capacity: int, n_stats: int) -> None:
-        prefixes = np.empty((capacity, n_stats), np.int64)
+        prefixes = working_array(np.empty, (capacity, n_stats))
         super().__init__(items=np.empty(capacity, WINDOW), prefixes=prefixes)
 
 

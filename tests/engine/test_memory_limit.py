@@ -13,7 +13,9 @@ from helpers import assert_same_tree
 
 import dtree
 from dtree.data.files import bands
-from dtree.data.store import Stored
+from dtree.data.sources.inputs import open_source
+from dtree.data.store import LEDGER, Stored
+from dtree.engine import memory, scanning
 from dtree.engine.memory import MEGABYTE, bounding_mapped_pages, plan_budget
 from dtree.engine.runner import ThreadRunner
 
@@ -135,3 +137,42 @@ def test_mapped_pages_are_dropped_near_the_limit_and_read_again():
         while mapped() > target and time.monotonic() < deadline:
             time.sleep(0.01)
     assert mapped() <= target and values.all()
+
+
+@pytest.mark.parametrize("n_rows", [3000, 101_000])
+def test_histograms_too_large_for_the_limit_go_to_disk(n_rows, monkeypatch):
+    X = np.random.default_rng(0).random((n_rows, 90), np.float32)
+    y = 50 * (X[:, -1] > 0.5) + (50 * X[:, 0]).astype(int)
+    model = dtree.DecisionTreeClassifier(max_depth=2, criterion="entropy")
+    expected, sizes, mapped_zeros = model.fit(X, y).tree_, [], memory.mapped_zeros
+    assert set(expected.split_feature[~expected.is_leaf]) == {0, 89}
+    monkeypatch.setattr(memory, "_ALWAYS_IN_MEMORY", 16 * MEGABYTE)
+    monkeypatch.setattr(memory, "mapped_zeros", lambda n: sizes.append(n) or mapped_zeros(n))
+    with dask.config.set({"dtree.memory-limit": "100MB"}):
+        assert_same_tree(model.fit(X, y).tree_, expected)
+    assert sizes and not LEDGER.writable
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_very_many_levels_push_the_rows_to_disk(tmp_path, monkeypatch, request, on_cluster):
+    rng = np.random.default_rng(0)
+    level = rng.integers(25_000, size=90_000)
+    table = pa.table({"c": level.astype(str), "y": level % 2 + rng.normal(size=len(level))})
+    pq.write_table(table, path := tmp_path / "rows.parquet", row_group_size=30_000)
+    model = dtree.DecisionTreeRegressor(max_depth=2)
+    expected, mapped = model.fit(path, "y").tree_, LEDGER.mapped
+    monkeypatch.setattr(scanning, "_BYTES_FOR_A_LEVEL", 10**8)
+    if on_cluster:
+        request.getfixturevalue("client")
+    assert_same_tree(model.fit(path, "y").tree_, expected)
+    assert on_cluster or LEDGER.mapped > mapped
+
+
+def test_varied_text_is_streamed_with_no_growing_dictionary(tmp_path):
+    varied = np.random.default_rng(0).integers(10**15, size=200_000).astype(str)
+    table = pa.table({"varied": varied, "same": ["long " * 20] * len(varied)})
+    pq.write_table(table, tmp_path / "rows.parquet")
+    source = open_source(tmp_path / "rows.parquet", ThreadRunner(1).map, None)
+    (piece,) = source.pieces(20_000, 1)
+    for _, batch in piece.batches(source.names, 20_000):
+        assert batch["varied"].nbytes < 30 * 20_000 and batch["same"].nbytes < 5 * 20_000

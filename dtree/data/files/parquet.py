@@ -117,7 +117,7 @@ class ParquetPiece(Piece):
         with _reading(span.file) as stream:
             parquet = pq.ParquetFile(
                 stream,
-                read_dictionary=span.types.as_dictionaries(span.columns.text),
+                read_dictionary=span.types.as_dictionaries(span.columns.text, streaming),
                 coerce_int96_timestamp_unit=span.types.int96_unit,
                 buffer_size=STREAM_BUFFER * (streaming or span.file.is_local),
                 pre_buffer=not streaming and not span.file.is_local,

@@ -19,6 +19,7 @@ _INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("ms", "<u4")])
 # Older Arrow writes an INT96 before 1970 with a negative time of day. Read in microseconds, it
 # comes out later by this many, which is 584 years.
 _SHIFT = 2**64 // 1000
+_CODE_BYTES = 4  # The most that an index into a dictionary takes.
 
 
 @dataclass
@@ -30,14 +31,21 @@ class Types:
     casts: dict[str, pa.DataType] = field(default_factory=dict)
     # Text that Arrow cannot read as a dictionary.
     plain: set[str] = field(default_factory=set)
+    # Text whose values mostly did not fit the writer's dictionary.
+    varied: set[str] = field(default_factory=set)
     # Categories of anything but text, which Arrow reads as plain values. Ordered ones have their
     # levels here, in rising order, since parquet keeps no other.
     categories: dict[str, pa.Array | None] = field(default_factory=dict)
     # The mean length of a column of text, in the row group where that is greatest.
     text_bytes: dict[str, int] = field(default_factory=dict)
 
-    def as_dictionaries(self, text: list[str]) -> list[str]:
-        """The columns to read so. An ordered category has its order in its dictionary pages."""
+    def as_dictionaries(self, text: list[str], streaming: bool) -> list[str]:
+        """The columns to read so. An ordered category has its order in its dictionary pages.
+
+        Arrow's dictionary grows from batch to batch, so text that seldom recurs is not streamed so.
+        """
+        if streaming:
+            text = [name for name in text if name not in self.varied]
         restored = [name for name, kind in self.casts.items() if pa.types.is_dictionary(kind)]
         return [name for name in text + restored if name not in self.plain]
 
@@ -71,6 +79,8 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
             chunks = [group.column(i) for group in groups if group.num_rows]
             lengths = (c.total_uncompressed_size // max(c.num_values, 1) for c in chunks)
             types.text_bytes[name] = max(lengths, default=0)
+            if chunks and all(_data_bytes(c) > _CODE_BYTES * c.num_values for c in chunks):
+                types.varied.add(name)
             if any(_DELTA_ENCODINGS.intersection(chunk.encodings) for chunk in chunks):
                 types.plain.add(name)
             if pa.types.is_dictionary(own) and own.ordered:
@@ -97,6 +107,12 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
             zone = "UTC" if is_spark else getattr(meant.get(name), "tz", None)
             types.casts[name] = pa.timestamp(types.int96_unit, zone)
     return types
+
+
+def _data_bytes(chunk: Any) -> int:
+    """A column chunk's size in the file, without its dictionary."""
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    return chunk.total_compressed_size - (chunk.data_page_offset - start)
 
 
 def _pandas_extensions(schema: pa.Schema) -> dict[str, pa.DataType]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dtree.data.blocks import Rows
+from dtree.engine.memory import working_array
 from dtree.engine.merging import add_integers
 from dtree.engine.passes import ItemSums, open_sums
 from dtree.engine.spreading import spread
@@ -70,7 +71,7 @@ def merge_counts(counted: list[np.ndarray], plan: Plan, nodes: np.ndarray) -> np
 def _open_batch(
     counted: list[np.ndarray], above: Searching | None, plan: Plan, batch: Batch, capacity: int
 ) -> Searching:
-    histograms = np.empty((len(batch.nodes), *counted[0].shape[1:]), np.int64)
+    histograms = working_array(np.empty, (len(batch.nodes), *counted[0].shape[1:]))
     own = histograms[: batch.n_counted]
     np.add(counted[0], counted[1] if len(counted) > 1 else 0, out=own)
     for more in counted[2:]:

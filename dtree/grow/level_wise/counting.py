@@ -7,6 +7,7 @@ import numpy as np
 
 from dtree.data.blocks import Rows
 from dtree.engine.dataset import Shard
+from dtree.engine.memory import working_array
 from dtree.engine.travelling import Sums
 from dtree.grow.level_wise.moving import Members, Moves, PassState
 from dtree.grow.plan import Plan
@@ -42,7 +43,7 @@ def count_batches(
     assert searcher is not None
     counter = Counter(plan.schema.bins, searcher.layout)
     shape = len(plan.schema.bins.low), searcher.layout.bin_stats
-    histograms = [np.zeros((len(nodes), *shape), np.int64) for nodes in batches]
+    histograms = [working_array(np.zeros, (len(nodes), *shape)) for nodes in batches]
     features = np.arange(len(plan.schema.features))
     for shard, state in zip(shards, planted[0], strict=True):
         rows, members = shard.block.open(raw=primaries is not None), state.open()
