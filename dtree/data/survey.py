@@ -17,12 +17,13 @@ from dtree.data.levels import LevelCounts, count_levels, merge_counts
 from dtree.data.request import Request
 from dtree.data.sources.source import Chunk
 from dtree.native.jit import kernel
-from dtree.native.machine import unsigned
+from dtree.native.machine import signed, unsigned
 from dtree.native.numerics import hashes
 from dtree.tree.features import Feature
-from dtree.tree.keys import MISSING, Columns, read_key
+from dtree.tree.keys import MISSING, Columns, read_keys
 
 DEFAULT_BINS = 256
+_GOLDEN = unsigned(0x9E3779B97F4A7C15)
 
 
 @dataclass
@@ -179,32 +180,43 @@ def _first_of_each_value(
     limit = value_bins(request)
     rows, counts = np.empty((len(arrays), limit + 1), np.int64), np.empty(len(arrays), np.int64)
     table = np.empty(16 << limit.bit_length(), np.int64)
-    _find_distinct(Columns([arrays]), used, table, rows, counts)
+    _find_distinct(Columns([arrays]), used, np.empty(512, np.int64), table, rows, counts)
     return [rows[i, :n] if n <= limit else None for i, n in enumerate(counts.tolist())]
 
 
 @kernel
 def _find_distinct(
-    columns: Columns, used: np.ndarray, table: np.ndarray, rows: np.ndarray, counts: np.ndarray
+    columns: Columns,
+    used: np.ndarray,
+    keys: np.ndarray,
+    table: np.ndarray,
+    rows: np.ndarray,
+    counts: np.ndarray,
 ) -> None:
     """Stops as soon as a column overflows `rows`, so a continuous one costs nothing."""
-    layout, mask = columns.layout[0], unsigned(len(table) - 1)
+    mask = unsigned(len(table) - 1)
     for column in range(len(counts)):
-        address, stride, storage = layout[column, 0], layout[column, 1], layout[column, 2]
         for slot in range(len(table)):
             table[slot] = MISSING
-        found = 0
-        for row in range(len(used)):
-            key = read_key(address + row * stride, storage)
-            mixed = unsigned(key ^ (key >> 32)) * unsigned(0x9E3779B97F4A7C15)
-            at = (mixed >> unsigned(40)) & mask
-            while (table[at] != key) & (table[at] != MISSING):
-                at = (at + unsigned(1)) & mask
-            if (table[at] != key) & (key != MISSING) and used[row]:
-                table[at], rows[column, found] = key, row
-                found += 1
-                if found == rows.shape[1]:
-                    break
+        found, start = 0, 0
+        while start < len(used) and found < rows.shape[1]:
+            tile = keys[: len(used) - start]
+            read_keys(columns, signed(0), column, start, tile)
+            for i in range(len(tile)):
+                key = tile[i]
+                # With a signed shift, every number would collide with its negative.
+                mixed = (unsigned(key) ^ unsigned(key) >> unsigned(32)) * _GOLDEN
+                at = (mixed >> unsigned(40)) & mask
+                if table[at] == key:
+                    continue
+                while (table[at] != key) & (table[at] != MISSING):
+                    at = (at + unsigned(1)) & mask
+                if table[at] != key and key != MISSING and used[start + i]:
+                    table[at], rows[column, found] = key, start + i
+                    found += 1
+                    if found == rows.shape[1]:
+                        break
+            start += len(tile)
         counts[column] = found
 
 

@@ -15,7 +15,7 @@ from dtree.native.numerics import zero
 from dtree.native.struct import Ints, Ints2D, Struct
 from dtree.native.vectors import store
 
-_AHEAD = 48
+_AHEAD = 96
 _SWEEP = 32  # Bytes of each row that are counted in one sweep.
 _CODES = 256
 
@@ -47,6 +47,9 @@ def _sweep(
     codes, row_bytes = address_of(rows.codes) + first, rows.codes.shape[1]
     words, source, ahead = address_of(packer.words), stats_source(rows)[0], indices[_AHEAD:]
     source_bytes, long_codes = 2 if is_label else 8, address_of(packer.long_codes)
+    for index in indices[:_AHEAD]:
+        prefetch(codes + index * row_bytes)
+        prefetch(source + index * source_bytes)
     for i in range(n):
         if i < len(ahead):
             prefetch(codes + ahead[i] * row_bytes)

@@ -147,12 +147,24 @@ def tally(
     totals: np.ndarray,
 ) -> None:
     """Add the rows to `totals` (n_stats,)."""
+    # Rows that add to one word in memory wait for each other, so common cases add in registers.
+    if layout.counts_only and layout.n_classes == 2:
+        labels, n_second = rows.labels, 0
+        for index in indices:
+            n_second += labels[index]
+        totals[0], totals[1] = totals[0] + len(indices) - n_second, totals[1] + n_second
+        return
     target, stat, source = address_of(totals), row_stats.stat, address_of(row_stats.words)
     for start in range(0, len(indices), TILE):
         tile = indices[start : start + TILE]
         stride = load_row_stats(layout, rows, tile, shares[start : start + TILE], row_stats)
         width = layout.width
-        for i in range(len(tile)):
+        for word in range(0 if layout.n_classes else width):
+            total = 0
+            for i in range(len(tile)):
+                total += peek(source + i * stride + 8 * word, np.int64)
+            totals[word] += total
+        for i in range(len(tile) if layout.n_classes else 0):
             add_words(target + 8 * stat[i], source + i * stride, width)
 
 

@@ -66,6 +66,12 @@ def peek(builder: Any, address: Any, dtype: Any) -> Any:
     return load_at(builder, address, dtype)
 
 
+@instruction(lambda address, i, dtype: dtype.instance_type(types.int64, types.int64, dtype))
+def peek_item(builder: Any, address: Any, i: Any, dtype: Any) -> Any:
+    """Read item i of the array at an address. Unlike a loop of `peek`s, one of these vectorises."""
+    return builder.load(builder.gep(builder.inttoptr(address, dtype.as_pointer()), [i]), align=1)
+
+
 @instruction(lambda address: types.void(types.int64))
 def prefetch(builder: Any, address: Any) -> None:
     """Start moving an address into the cache. It need not be valid."""

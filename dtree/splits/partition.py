@@ -6,17 +6,18 @@ import numpy as np
 
 from dtree.data.bins import Bins, bin_of
 from dtree.data.blocks import Rows
-from dtree.histogram.counting import AHEAD
 from dtree.histogram.row_stats import TILE
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
 from dtree.native.numerics import copy_to, zero
 from dtree.native.struct import Floats, Indices, Ints, Shorts, Struct
+from dtree.native.vectors import WIDTH, compress, count_of, load, store
 from dtree.splits.search import Splits
 from dtree.tree.keys import LARGEST, MISSING, count_at_most, gather_keys
 from dtree.tree.tree import STAY, SURROGATE
 
 _UNSURE = -9  # The cut lies inside the row's bin.
+_AHEAD = 160  # Rows. So little is done with each that its code must be asked for long before.
 
 
 class Partitioner(Struct):
@@ -89,9 +90,11 @@ def assign_branches(
             if inexact and count_at_most(cuts, bins.high[first + code]) != by_code[code]:
                 by_code[code] = _UNSURE
     flip = signed(split.reverse)
+    for index in indices[:_AHEAD]:
+        prefetch(codes + index * row_bytes)
     for start in range(0, len(indices), 8 * TILE):
         tile, branch, n = indices[start : start + 8 * TILE], out[start:], unsigned(0)
-        ahead = indices[start + 2 * AHEAD :]
+        ahead = indices[start + _AHEAD :]
         if one_cut:
             for i in range(len(tile)):
                 if i < len(ahead):
@@ -196,7 +199,15 @@ def _partition_pair(partitioner: Partitioner, indices: np.ndarray, shares: np.nd
         partitioner.spare_shares,
     )
     left = right = unsigned(0)
-    for i in range(len(indices)):
+    n_in_vectors = 0 if len(shares) else len(indices) // WIDTH * WIDTH
+    for i in range(0, n_in_vectors, WIDTH):
+        own = load(address_of(indices) + 4 * i, np.uint32)
+        sides = load(address_of(branch) + 2 * i, np.uint16)  # Unsigned, so STAY is neither.
+        goes_left, goes_right = sides < 1, (sides > 0) & (sides < 2)
+        store(address_of(indices) + 4 * signed(left), compress(own, goes_left))
+        store(address_of(spare) + 4 * signed(right), compress(own, goes_right))
+        left, right = left + unsigned(count_of(goes_left)), right + unsigned(count_of(goes_right))
+    for i in range(n_in_vectors, len(indices)):
         indices[left] = spare[right] = indices[i]
         if len(shares):
             shares[left] = spare_shares[right] = shares[i]

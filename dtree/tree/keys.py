@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import bits_of, choose, float_of, peek, prefetch, signed, unsigned
+from dtree.native.machine import bits_of, choose, float_of, peek_item, prefetch, signed, unsigned
 from dtree.native.struct import Ints, Ints3D, Struct
 from dtree.tree.features import Feature
 
@@ -74,21 +74,25 @@ def key_number(key: int, is_float: bool) -> float:
 
 
 @inline
-def read_key(address: int, storage: int) -> int:
+def _read_item(address: int, i: int, storage: int) -> int:
     if storage == FLOAT32:
-        return float_key(peek(address, np.float32))
+        return float_key(peek_item(address, i, np.float32))
     if storage == FLOAT64:
-        return float_key(peek(address, np.float64))
+        return float_key(peek_item(address, i, np.float64))
     if storage == INT32:
-        value = peek(address, np.int32)
+        value = peek_item(address, i, np.int32)
         return choose(value == MISSING_32, MISSING, value)
-    return peek(address, np.int64)
+    return peek_item(address, i, np.int64)
 
 
 @inline
-def _read_run(address: int, stride: int, storage: int, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = read_key(address + i * stride, storage)
+def read_key(address: int, storage: int) -> int:
+    return _read_item(address, signed(0), storage)
+
+
+@inline
+def item_size(storage: int) -> int:
+    return 4 if storage in (FLOAT32, INT32) else 8
 
 
 @subroutine
@@ -99,13 +103,12 @@ def read_keys(columns: Columns, chunk: int, column: int, start: int, out: np.nda
     if stride <= 8:  # Callers work a tile at a time, so fetch the column's next one.
         for line in range(len(out) * stride, 2 * len(out) * stride, 64):
             prefetch(address + line)
-    # With constant strides these loops vectorise.
-    if storage == FLOAT32 and stride == 4:
-        _read_run(address, signed(4), signed(FLOAT32), out)
-    elif storage == FLOAT64 and stride == 8:
-        _read_run(address, signed(8), signed(FLOAT64), out)
+    if stride == item_size(storage):
+        for i in range(len(out)):
+            out[i] = _read_item(address, i, storage)
     else:
-        _read_run(address, stride, storage, out)
+        for i in range(len(out)):
+            out[i] = read_key(address + i * stride, storage)
 
 
 @subroutine
