@@ -27,6 +27,7 @@ from dtree.engine.memory import (
 )
 from dtree.engine.recovery import MOST_LOSSES, Recovery
 from dtree.engine.runner import TASK_PREFIX, Handle, Runner, identity, task_key, tidy_after
+from dtree.engine.sending import Outbox, Remote
 from dtree.engine.spreading import Host, hosted
 
 _NOTICE_SECONDS, _WORKER_TIMEOUT = 10, 600  # With no workers, until a warning and an error.
@@ -107,8 +108,8 @@ class _Opaque:
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], budget: Budget) -> None:
         self.function, self.budget = function, budget
-        self.args = [None if _is_future(arg) else arg for arg in args]
-        self.places = [i for i, arg in enumerate(args) if _is_future(arg)]
+        self.args = [None if _is_remote(arg) else arg for arg in args]
+        self.places = [i for i, arg in enumerate(args) if _is_remote(arg)]
 
     def __call__(self, *values: Any) -> Any:
         args = list(self.args)
@@ -121,9 +122,9 @@ class _Opaque:
         return result
 
 
-def _is_future(arg: Any) -> bool:
+def _is_remote(arg: Any) -> bool:
     items = arg if type(arg) is list else [arg]
-    return any(isinstance(item, distributed.Future) for item in items)
+    return any(isinstance(item, Remote) for item in items)
 
 
 def _has_ended(future: distributed.Future, on_done: Callable[[], None] | None) -> bool:
@@ -147,7 +148,7 @@ class ClusterRunner(Runner):
     is_local = False
 
     def __init__(self, client: distributed.Client) -> None:
-        self.client = client
+        self.client, self._outbox = client, Outbox(client)
         self._watched: set[str] = set()
         while not (workers := client.scheduler_info(n_workers=-1)["workers"].values()):
             self._ask_for_a_worker()
@@ -196,21 +197,20 @@ class ClusterRunner(Runner):
 
     def submit(self, function: Callable[..., Any], *args: Any, worker: str | None = None) -> Handle:
         name = getattr(function, "__name__", "task").strip("_")
-        futures = list(filter(_is_future, args))
-        if worker and futures and (self.client.id, name) not in _never_stolen:
+        inputs = list(filter(_is_remote, args))
+        if worker and inputs and (self.client.id, name) not in _never_stolen:
             self.client.run_on_scheduler(_forbid_stealing, TASK_PREFIX + name)
             _never_stolen.add((self.client.id, name))
-        future = self.client.submit(
-            _Opaque(function, args, self.budget),
-            *futures,
-            key=task_key(name),
-            workers=[worker] if worker else None,
-            allow_other_workers=bool(worker),
-        )
-        return self._track(future)
+        call = _Opaque(function, args, self.budget)
+        return self._track(self._outbox.add(task_key(name), call, inputs, worker))
 
     def submit_delayed(self, values: Sequence[Any]) -> list[Handle]:
-        return [self._track(future) for future in self.client.compute(list(values))]
+        futures = self.client.compute(list(values))
+        return [self._track(Remote(future.key, self._outbox, future)) for future in futures]
+
+    def _futures(self, handles: Sequence[Handle]) -> list[Any]:
+        self._outbox.send()
+        return [handle.future if isinstance(handle, Remote) else handle for handle in handles]
 
     def share(self, value: Any) -> Handle:
         return self.submit(identity, value)
@@ -232,10 +232,10 @@ class ClusterRunner(Runner):
         )
 
     def wait(self, handles: Sequence[Handle], on_done: Callable[[], None] | None = None) -> None:
-        pending, vacancy = [h for h in handles if isinstance(h, distributed.Future)], None
+        pending, vacancy = self._futures([h for h in handles if isinstance(h, Remote)]), None
         while pending := [future for future in pending if not _has_ended(future, on_done)]:
             try:
-                distributed.wait(pending[-1], timeout=_WATCH_SECONDS)
+                pending[-1].exception(_WATCH_SECONDS)
                 continue
             except TimeoutError as error:
                 # Dask keeps the error, whose frames would keep our callers' shards on the workers.
@@ -248,8 +248,8 @@ class ClusterRunner(Runner):
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         self.wait(handles)
-        return self.client.gather(list(handles))
+        return self.client.gather(self._futures(handles))
 
     def holders(self, handles: Sequence[Handle]) -> list[str | None]:
-        places = self.client.who_has(list(handles))
+        places = self.client.who_has(self._futures(handles))
         return [min(places.get(handle.key, ()), default=None) for handle in handles]

@@ -92,7 +92,7 @@ def test_a_task_uses_its_workers_threads_and_they_know_their_worker(teams):
     runner = ClusterRunner(teams)
     worker = runner.threads()[1]
     task = runner.submit(meet, 3, lambda: get_worker().address, worker=worker)
-    assert [address for _, address in task.result()] == [worker] * 3
+    assert [address for _, address in runner.gather([task])[0]] == [worker] * 3
 
 
 @pytest.fixture(scope="module")
