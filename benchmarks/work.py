@@ -3,11 +3,13 @@
 import argparse
 import heapq
 import pickle
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ import dtree
 from benchmarks import shapes
 from benchmarks.clusters import workers
 from benchmarks.harness import print_table
+from dtree.engine import pool
 from dtree.engine.cluster import ClusterRunner
 
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -42,11 +45,11 @@ def fit(model: str, folder: Path, **more: Any) -> Any:
 
 
 class Stage(NamedTuple):
-    """One graph given to Dask's threaded scheduler."""
+    """Tasks, or the parts of one, that are handed to the threads together."""
 
     seconds: dict[Any, float]  # Each task's CPU time.
     needs: dict[Any, set[Any]]
-    in_arrow: float  # CPU time of the threads that Arrow reads with.
+    in_arrow: float  # CPU time of other threads outside the tasks, such as Arrow's readers.
 
     def span(self, n_cores: int) -> float:
         """Its length if each task takes the first free core once its inputs are ready."""
@@ -75,30 +78,44 @@ class Trace:
 
 @contextmanager
 def tracing() -> Iterator[Trace]:
-    trace, get, running = Trace(), dask.threaded.get, []
+    trace, get, side_by_side, running = Trace(), dask.threaded.get, pool.side_by_side, []
+
+    @contextmanager
+    def stage(needs: dict[Any, set[Any]]) -> Iterator[Callable[..., Any]]:
+        """Yields `timed(key, function, *inputs)`. Tasks inside a task are part of that task."""
+        seconds, by_caller, caller = {}, [], threading.get_ident()
+
+        def timed(key: Any, function: Callable[..., Any], *inputs: Any) -> Any:
+            started = time.thread_time()
+            result = function(*inputs)
+            seconds[key] = time.thread_time() - started
+            if threading.get_ident() == caller:
+                by_caller.append(seconds[key])
+            return result
+
+        if running or len(needs) < 2:
+            yield timed
+            return
+        running.append(time.process_time() - time.thread_time())
+        yield timed
+        elsewhere = time.process_time() - time.thread_time() - running.pop() + sum(by_caller)
+        trace.stages.append(Stage(seconds, needs, max(elsewhere - sum(seconds.values()), 0)))
 
     def traced_get(graph: dict[Any, Task], *args: Any, **options: Any) -> Any:
-        if running or len(graph) == 1:  # A graph inside a task is part of that task.
-            return get(graph, *args, **options)
-        seconds = {}
+        with stage({key: set(task.dependencies) for key, task in graph.items()}) as timed:
+            tasks = {k: Task(k, partial(timed, k, t.func), *t.args) for k, t in graph.items()}
+            return get(tasks, *args, **options)
 
-        def timed(task: Task) -> Task:
-            def call(*inputs: Any) -> Any:
-                started = time.thread_time()
-                result = task.func(*inputs)
-                seconds[task.key] = time.thread_time() - started
-                return result
+    def traced_calls(calls: Sequence[Any], *args: Any, **options: Any) -> Any:
+        with stage({i: set() for i in range(len(calls))}) as timed:
+            return side_by_side(
+                [partial(timed, *own) for own in enumerate(calls)], *args, **options
+            )
 
-            return Task(task.key, call, *task.args)
-
-        running.append(time.process_time() - time.thread_time())
-        found = get({key: timed(task) for key, task in graph.items()}, *args, **options)
-        elsewhere = time.process_time() - time.thread_time() - running.pop()
-        needs = {key: set(task.dependencies) for key, task in graph.items()}
-        trace.stages.append(Stage(seconds, needs, max(elsewhere - sum(seconds.values()), 0)))
-        return found
-
-    with mock.patch("dask.threaded.get", traced_get):
+    with (
+        mock.patch("dask.threaded.get", traced_get),
+        mock.patch.object(pool, "side_by_side", traced_calls),
+    ):
         started = time.process_time()
         yield trace
         trace.seconds = time.process_time() - started

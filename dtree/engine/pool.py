@@ -8,7 +8,8 @@ import contextvars
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from functools import partial
 from queue import SimpleQueue
@@ -35,14 +36,17 @@ class DaemonPool(Executor):
         self._max_workers = n_threads
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **named: Any) -> Future[Any]:
-        try:
-            inbox = _idle.pop()
-        except IndexError:
-            inbox = SimpleQueue()
-            threading.Thread(target=_serve, args=[inbox], name="dtree", daemon=True).start()
-        future: Future[Any] = Future()
-        inbox.put((future, partial(contextvars.copy_context().run, function, *args, **named)))
+        _start(partial(function, *args, **named), future := Future[Any]())
         return future
+
+
+def _start(call: Callable[[], Any], future: Future[Any] | None = None) -> None:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=[inbox], name="dtree", daemon=True).start()
+    inbox.put((future, partial(contextvars.copy_context().run, call)))
 
 
 def _serve(inbox: SimpleQueue[Any]) -> None:
@@ -50,14 +54,15 @@ def _serve(inbox: SimpleQueue[Any]) -> None:
         future, call = inbox.get()
         _busy.add(inbox)
         try:
-            finish = partial(future.set_result, call())
+            finish, outcome = Future.set_result, call()
         except BaseException as error:
-            finish = partial(future.set_exception, error)
-        del future, call
+            finish, outcome = Future.set_exception, error
+        del call
         _busy.remove(inbox)
         _idle.append(inbox)  # Before the caller wakes, so that its next call comes here too.
-        finish()
-        del finish
+        if future is not None:
+            finish(future, outcome)
+        del future, outcome
 
 
 def interruptibly(function: Callable[..., _Result], *args: Any) -> _Result:
@@ -67,6 +72,56 @@ def interruptibly(function: Callable[..., _Result], *args: Any) -> _Result:
     done: SimpleQueue[Future[_Result]] = SimpleQueue()
     DaemonPool(1).submit(function, *args).add_done_callback(done.put)
     return queue_get(done).result()
+
+
+def side_by_side(
+    calls: Sequence[Callable[[], _Result]], n_threads: int, joining: bool
+) -> list[_Result]:
+    """Make independent calls, starting them in order. None starts after an error or Ctrl-C.
+
+    The threads wake each other and take their own calls, so the caller's work grows with neither.
+    If `joining`, it is one of them, and cannot be interrupted while it is in a kernel.
+    """
+    if not calls:
+        return []
+    work = _Work(calls, n_threads)
+    try:
+        work.take_part(0) if joining else _start(partial(work.take_part, 0))
+        if failure := queue_get(work.ended):
+            raise failure
+        return [work.results.pop(i) for i in range(len(calls))]
+    finally:
+        work.left.clear()
+        failure = None  # Its traceback has this frame, and the cycle would keep the calls' data.
+
+
+class _Work:
+    def __init__(self, calls: Sequence[Callable[[], Any]], n_threads: int) -> None:
+        self.left, self.n_calls = deque(enumerate(calls)), len(calls)
+        self.n_threads = min(n_threads, len(calls))
+        self.results: dict[int, Any] = {}
+        self.ended: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def take_part(self, thread: int) -> None:
+        try:
+            for other in range(2 * thread + 1, min(2 * thread + 3, self.n_threads)):
+                if self.left:
+                    _start(partial(self.take_part, other))
+            while self._make_a_call():
+                pass
+        except BaseException as error:
+            self.left.clear()
+            return self.ended.put(error)
+        if len(self.results) == self.n_calls:
+            self.ended.put(None)
+
+    def _make_a_call(self) -> bool:
+        try:
+            i, call = self.left.popleft()
+        except IndexError:
+            return False
+        self.results[i] = call()
+        return True
 
 
 @atexit.register

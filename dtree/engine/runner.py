@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import dask
@@ -20,6 +20,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
 from dtree.data.store import current_worker
+from dtree.engine import pool
 from dtree.engine.memory import (
     Budget,
     bounding_mapped_pages,
@@ -227,7 +228,10 @@ class ThreadRunner(Runner):
         if len(pending) == 1:
             self.wait(pending[0].waits_for())
             self._run_alone(pending[0])
-        elif pending:
+        elif not any(call.waits_for() for call in pending):
+            runs = [partial(_run_call, weakref.ref(call)) for call in dict.fromkeys(pending)]
+            pool.side_by_side(runs, self.n_threads, joining=False)
+        else:
             dask.threaded.get(*_graph_of(pending), pool=DaemonPool(self.n_threads))
 
     def _run_alone(self, call: _Call) -> None:

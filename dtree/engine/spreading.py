@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
-import dask.threaded
-from dask.task_spec import Task
-
-from dtree.engine.pool import DaemonPool
+from dtree.engine import pool
 
 _Result = TypeVar("_Result")
 
@@ -19,11 +17,11 @@ class Host:
     n_threads = 1
 
     def run_part(self, part: Callable[[], _Result]) -> _Result:
-        """Called in another thread than the task's own."""
+        """Called in any thread."""
         return part()
 
     def waiting(self) -> AbstractContextManager[Any]:
-        """While the task's own thread waits for its parts."""
+        """While the task's parts run."""
         return nullcontext()
 
 
@@ -44,7 +42,6 @@ def spread(parts: Iterable[Callable[[], _Result]]) -> list[_Result]:
     parts, host = list(parts), _host.get()
     if host is None or min(len(parts), host.n_threads) < 2:
         return [part() for part in parts]
-    keys = [("dtree", len(parts) - i) for i in range(len(parts))]
-    graph = {key: Task(key, host.run_part, part) for key, part in zip(keys, parts, strict=True)}
     with host.waiting(), hosted(None):
-        return list(dask.threaded.get(graph, keys, pool=DaemonPool(host.n_threads)))
+        calls = [partial(host.run_part, part) for part in parts]
+        return pool.side_by_side(calls, host.n_threads, joining=True)

@@ -1,6 +1,7 @@
 """The tasks that keep a thread's rows grouped by node. None changes what it is given."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,10 +45,17 @@ class RowState:
         self, indices: np.ndarray, shares: np.ndarray, bounds: np.ndarray, budget: int
     ) -> None:
         self.stored, self.bounds = Stored([indices, shares], budget), bounds
+        self._members: Members | None = None
 
     def open(self) -> Members:
-        indices, shares = self.stored.arrays()
-        return Members(indices=indices, shares=shares, bounds=self.bounds)
+        if (members := self._members) is None:
+            indices, shares = self.stored.arrays()
+            members = Members(indices=indices, shares=shares, bounds=self.bounds)
+            self._members = members if self.stored.is_resident else None
+        return members
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_members": None}
 
     def __sizeof__(self) -> int:
         return self.stored.__sizeof__()
