@@ -15,6 +15,7 @@ from dtree.engine.dataset import Dataset, Shard
 from dtree.native.vectors import aligned
 from dtree.tree.features import Feature
 from dtree.tree.keys import merge_ranges
+from dtree.tree.packed import with_features
 from dtree.tree.tree import Tree, offsets, runs
 
 
@@ -52,9 +53,7 @@ class Derived:
     def restore(self, tree: Tree) -> Tree:
         if tree.features is self.features:
             return tree
-        splits = tree.splits.copy()
-        splits["feature"] = self.places[splits["feature"]]
-        return replace(tree, features=self.features, splits=splits)
+        return with_features(tree, self.features, self.places)
 
 
 @dataclass(frozen=True)

@@ -39,12 +39,13 @@ from dtree.estimators.single import SingleTree
 from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
-from dtree.grow.trees import grow
+from dtree.grow.trees import grow_packed
 from dtree.predict.predictor import Predictor
 from dtree.sketch.growing import with_all_terms, with_pooled_terms
 from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.level_sets import with_level_sets
+from dtree.tree.packed import unpacked
 
 _READING = (
     "features", "exclude", "max_exact_levels", "date_parts", "categorical_features", "missing",
@@ -251,6 +252,11 @@ class Forest(Ensemble):
         states = zip(self.trees_, self.tree_states_, strict=True)
         return [self._member(state | {"tree_": tree}) for tree, state in states]
 
+    def _member_predictor(self, number: int) -> Predictor:
+        """One tree's own. Its arrays last no longer than the result."""
+        state = self.tree_states_[number] | {"tree_": unpacked(self.trees_[number])}
+        return self._member(state)._make_predictor()
+
     def _make_predictor(self) -> Predictor:
         share = 1 / len(self.trees_)
         while np.full(len(self.trees_), share).cumsum()[-1] > 1:  # No probability may pass 1.
@@ -427,7 +433,7 @@ class RandomForest(Forest, Growth):
         trials = trial_samples(dataset, samples)
         return best_shrinkage(
             dataset,
-            grow(dataset, settings, trials, progress) if trials else self.trees_,
+            grow_packed(dataset, settings, trials, progress) if trials else self.trees_,
             trials or samples,
             lambda tree, strength: member._assess(tree, strength).predictor.values[0],
             settings.class_weights,
@@ -461,7 +467,7 @@ class RandomForest(Forest, Growth):
         self, dataset: Dataset, samples: Sequence[Sample], progress: Progress
     ) -> list[dict[str, Any]]:
         state = self._class_state(dataset)
-        trees = grow(dataset, self._settings(dataset), samples, progress)
+        trees = grow_packed(dataset, self._settings(dataset), samples, progress)
         return [{"tree_": tree, **state} for tree in trees]
 
     def _class_state(self, dataset: Dataset) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from dtree.native.numerics import mix
 from dtree.native.struct import Floats, Ints2D, Struct
 from dtree.splits.search import Splits
 from dtree.splits.settings import Settings
+from dtree.tree.packed import Packed
 from dtree.tree.tree import heaviest
 
 _LOG_2 = float(np.log10(2))
@@ -40,6 +41,7 @@ class Grown(NamedTuple):
     totals: np.ndarray
     splits: np.ndarray
     parts: np.ndarray
+    grafts: dict[int, Packed] | None = None  # Finished subtrees, which replace these nodes.
 
 
 class Nodes(Struct):
@@ -51,6 +53,7 @@ class Nodes(Struct):
     layout: Layout  # As the search reads it.
     plain: Layout  # Without priors.
     values: Floats
+    grafts: dict[int, Packed]
 
     def __init__(self, settings: Settings, layout: Layout, plain: Layout) -> None:
         super().__init__(
@@ -61,6 +64,7 @@ class Nodes(Struct):
             layout=layout,
             plain=plain,
             values=np.empty(len(layout.unit)),
+            grafts={},
         )
 
     def reserve(self, n_nodes: int, n_splits: int = 0, n_parts: int = 0) -> None:
@@ -91,19 +95,13 @@ class Nodes(Struct):
         splits.items["first"][first : splits.n] += first_part
         return first
 
-    def graft(self, roots: np.ndarray, subtrees: Grown) -> None:
-        """Adopt subtrees whose first nodes are copies of the nodes `roots`."""
-        nodes, n_roots = subtrees.nodes.copy(), len(roots)
-        nodes["first_split"] += self.append_splits(subtrees.splits, subtrees.parts)
-        numbers = np.concatenate([roots, self.n + np.arange(len(nodes) - n_roots)])
-        nodes["parent"][n_roots:] = numbers[nodes["parent"][n_roots:]]
-        self.items[roots] = nodes[:n_roots]
-        self.append(nodes[n_roots:], subtrees.totals[n_roots:])
+    def graft(self, roots: np.ndarray, subtrees: Sequence[Packed]) -> None:
+        self.grafts.update(zip(roots.tolist(), subtrees, strict=True))
 
     def grown(self) -> Grown:
         splits = self.splits
-        parts = splits.parts[: splits.n_parts]
-        return Grown(self.items[: self.n], self.totals[: self.n], splits.items[: splits.n], parts)
+        items, parts = splits.items[: splits.n], splits.parts[: splits.n_parts]
+        return Grown(self.items[: self.n], self.totals[: self.n], items, parts, self.grafts)
 
 
 def _enlarged(array: np.ndarray, used: int, more: int) -> np.ndarray:

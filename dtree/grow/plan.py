@@ -84,6 +84,11 @@ class Sample:
         """The most that `factors` multiplies a weight by. Factors are whole numbers."""
         return 1
 
+    @property
+    def share_drawn(self) -> float:
+        """About what share of the rows it has, or 1 if that is not known."""
+        return 1.0
+
     def factors(self, encoded: Encoded, start: int) -> np.ndarray | None:
         """A mask of the rows from position `start` on, or a factor for each row's weight."""
         return None

@@ -12,6 +12,7 @@ from dtree.grow.plan import Sample
 from dtree.grow.planning import make_plan
 from dtree.grow.scheduling import grow_trees
 from dtree.splits.settings import Settings
+from dtree.tree.packed import unpacked
 from dtree.tree.tree import Tree
 
 _TREES_IN_A_PASS = 12
@@ -20,6 +21,13 @@ _TREES_IN_A_PASS = 12
 def grow(
     dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
 ) -> list[Tree]:
+    return list(map(unpacked, grow_packed(dataset, settings, samples, progress)))
+
+
+def grow_packed(
+    dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
+) -> list[Tree]:
+    """For trees that are too many to be read at once."""
     settings = settings.replace(largest_factor=max(sample.largest_factor for sample in samples))
     trees = grow_trees(dataset, make_plan(dataset.schema, settings), samples, progress)
     if settings.criterion.uses_medians:

@@ -1,6 +1,7 @@
 """Takes the totals at the end of a fit, from a sample of its encoded rows chosen by position."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from dtree.data.sources.source import Chunk
 from dtree.derive.sampling import Drawn, draw_rows
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.runner import ThreadRunner
+from dtree.ensemble.forest.bootstrap import Bootstrap
 from dtree.evaluation.intervals import effective_rows
 from dtree.monitoring.outcomes import Outcome
 from dtree.monitoring.totals import (
@@ -26,13 +28,13 @@ from dtree.predict.predictor import Predictor
 from dtree.pruning.folds import Fold
 from dtree.tree.features import Feature
 from dtree.tree.keys import float_keys, key_floats
-from dtree.tree.tree import offsets
+from dtree.tree.tree import Tree, offsets
 
 # A sample is one row in 32, within these limits. A PSI over ten bins is off by about 9 / its rows.
 _MOST_ROWS, _USUAL_ROWS, _FEWEST_ROWS, _MOST_CELLS = 2**15, 2**13, 2000, 2**21
 # With fewer, the rates of a boosted model's own rows flatter it, and are no standard for others.
 _ROWS_FOR_A_LEAF = 100
-_MOST_NODES = 2**19  # Laid out for routing at a time.
+_MOST_NODES = 2**15  # Laid out for routing at a time, unless one tree has more.
 
 
 def _sample_size(schema: Schema) -> int:
@@ -114,11 +116,11 @@ def _count_codes(
             sums[at, 1] += weights[row]
 
 
-def _draw_chunk(dataset: Dataset, predictor: Predictor, n_rows: int) -> tuple[Drawn, Chunk]:
+def _draw_chunk(dataset: Dataset, used: Sequence[Feature], n_rows: int) -> tuple[Drawn, Chunk]:
     """Where no raw values were kept, every cut is at a bin's edge, so its lowest value will do."""
     schema, bins = dataset.schema, dataset.schema.bins
     known = {feature.name: place for place, feature in enumerate(schema.features)}
-    places = [known[feature.name] for feature in predictor.used]
+    places = [known[feature.name] for feature in used]
     n_rows = min(n_rows, _sample_size(schema))
     drawn = draw_rows(dataset, n_rows, places * _has_raw(schema))
     columns, codes = list(drawn.values), drawn.encoded.codes
@@ -130,7 +132,7 @@ def _draw_chunk(dataset: Dataset, predictor: Predictor, n_rows: int) -> tuple[Dr
         else:
             dtype = schema.features[place].dtype
             columns.append(np.maximum(keys, np.iinfo(dtype).min).astype(dtype))
-    named = zip(predictor.used, columns, strict=True)
+    named = zip(used, columns, strict=True)
     return drawn, {own.name: Column(values, own, "the data") for own, values in named}
 
 
@@ -138,7 +140,7 @@ def applied_weights(
     dataset: Dataset, predictor: Predictor, factors: np.ndarray | None
 ) -> dict[str, np.ndarray | float] | None:
     """The share of the rows that `apply` sends through each node of a tree, and their number."""
-    drawn, chunk = _draw_chunk(dataset, predictor, _MOST_ROWS)
+    drawn, chunk = _draw_chunk(dataset, predictor.used, _MOST_ROWS)
     if not (weights := _weights(drawn, factors)).any():
         return None
     tree = predictor.trees[0]
@@ -175,7 +177,7 @@ def held_out_bands(
 ) -> Groups | None:
     """From the rows of a fold that the model did not learn from, or else from any."""
     n_rows = _scored_rows(dataset.schema) * (1 if fold is None else 8)
-    drawn, chunk = _draw_chunk(dataset, predictor, n_rows)
+    drawn, chunk = _draw_chunk(dataset, predictor.used, n_rows)
     if fold is not None:
         drawn.encoded.used[:] = dataset.reduce(_tested, sum, fold, drawn.positions)
     bands = _bands(drawn, predictor.scores(chunk, len(drawn.positions)), outcome, None)
@@ -184,33 +186,40 @@ def held_out_bands(
     return bands
 
 
+class Members(NamedTuple):
+    """A forest's trees."""
+
+    trees: Sequence[Tree]
+    predictor: Callable[[int], Predictor]  # Of the tree with this number.
+    samples: Sequence[Bootstrap]
+
+
 def out_of_bag_bands(
-    dataset: Dataset,
-    forest: Predictor,
-    outcome: Outcome,
-    left_out: Sequence[Callable[[np.ndarray], np.ndarray]],
-    factors: np.ndarray | None,
+    dataset: Dataset, members: Members, outcome: Outcome, factors: np.ndarray | None
 ) -> Groups | None:
-    """A forest knows its own rows by heart, so each is scored by the trees that never drew it.
-
-    `left_out` gives, for each tree, a mask of the positions that it did not draw.
-    """
-    drawn, chunk = _draw_chunk(dataset, forest, _scored_rows(dataset.schema))
+    """A forest knows its own rows by heart, so each is scored by the trees that never drew it."""
+    trees, samples = members.trees, members.samples
+    if samples[0].share_drawn == 1:
+        return None
+    grown_on = {feature.name for feature in dataset.schema.features}
+    used = [feature for feature in trees[0].plain_features if feature.name in grown_on]
+    drawn, chunk = _draw_chunk(dataset, used, _scored_rows(dataset.schema))
     n_rows, output = len(drawn.positions), outcome.positive or 0
-    step = int(np.clip(_MOST_NODES // max(tree.n_nodes for tree in forest.trees), 1, 8))
+    step = int(np.clip(_MOST_NODES // max(tree.n_nodes for tree in trees), 1, 8))
 
-    def tally(batch: slice) -> np.ndarray:
+    def tally(batch: range) -> np.ndarray:
         sums, votes = found = np.zeros((2, n_rows))
-        values = [own[:, output, None] for own in forest.values[batch]]
-        ends = Predictor(forest.trees[batch], values, is_ensemble=True).apply(chunk, n_rows)
-        for nodes, own, unseen in zip(ends.T, values, left_out[batch], strict=True):
-            mask = unseen(drawn.positions)
-            sums += mask * own[nodes, 0]
+        own = list(map(members.predictor, batch))
+        values = [each.values[0][:, output, None] for each in own]
+        together = Predictor([each.trees[0] for each in own], values, is_ensemble=True)
+        for i, nodes, value in zip(batch, together.apply(chunk, n_rows).T, values, strict=True):
+            mask = samples[i].leaves_out(drawn.positions)
+            sums += mask * value[nodes, 0]
             votes += mask
         return found
 
     here = dataset.runner if dataset.runner.is_local else ThreadRunner()
-    batches = (slice(first, first + step) for first in range(0, len(forest.trees), step))
+    batches = (range(len(trees))[first : first + step] for first in range(0, len(trees), step))
     sums, votes = np.sum(here.gather([here.submit(tally, batch) for batch in batches]), axis=0)
-    scores = sums * len(forest.trees) / np.where(votes > 0, votes, np.nan)
+    scores = sums / np.where(votes > 0, votes, np.nan)
     return _bands(drawn, np.broadcast_to(scores[:, None], (n_rows, output + 1)), outcome, factors)

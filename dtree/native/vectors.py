@@ -163,6 +163,31 @@ def compress(builder: Any, vector: Any, mask: Any) -> Any:
     return call_llvm(builder, name, vector.type, [vector, mask, vector.type(ir.Undefined)])
 
 
+def _shuffled(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    """Lane WIDTH is zero."""
+    return builder.shuffle_vector(vector, vector.type(None), ir.VectorType(_INDEX, WIDTH)(lanes))
+
+
+@instruction(lambda vector: vector(vector))
+def running_sums(builder: Any, vector: Any) -> Any:
+    """Of a vector of integers, from the first lane on."""
+    for step in (1, 2, 4):
+        earlier = [WIDTH] * step + list(range(WIDTH - step))
+        vector = builder.add(vector, _shuffled(builder, vector, earlier))
+    return vector
+
+
+@instruction(lambda vector: vector(vector))
+def spread_last(builder: Any, vector: Any) -> Any:
+    return _shuffled(builder, vector, [WIDTH - 1] * WIDTH)
+
+
+@instruction(lambda vector: types.int64(vector))
+def largest_of(builder: Any, vector: Any) -> Any:
+    """Of a vector of int64s."""
+    return call_llvm(builder, f"llvm.vector.reduce.smax.v{WIDTH}i64", _WORD, [vector])
+
+
 @instruction(lambda mask: types.boolean(mask))
 def any_of(builder: Any, mask: Any) -> Any:
     bits = builder.bitcast(mask, ir.IntType(WIDTH))

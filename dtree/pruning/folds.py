@@ -23,7 +23,12 @@ _SALT = 0x5EED_F01D  # Keeps these draws apart from a bootstrap's, which may hav
 
 
 class Fold:
-    """Each method gives a mask of the rows from position `start` on."""
+    """`tested` and `trained` give a mask of the rows from position `start` on."""
+
+    @property
+    def share_trained(self) -> float:
+        """Of the rows, if it is far below 1."""
+        return 1.0
 
     def tested(self, encoded: Encoded, start: int) -> np.ndarray:
         raise NotImplementedError
@@ -51,6 +56,10 @@ class DrawnFold(Fold):
     seed: int
     fraction: float
     unused: float = 0.0  # The share of the rows that neither train nor test.
+
+    @property
+    def share_trained(self) -> float:
+        return 1 - self.fraction - self.unused
 
     def tested(self, encoded: Encoded, start: int) -> np.ndarray:
         return self._below(self.fraction, encoded, start)
@@ -117,6 +126,10 @@ class Training(Sample):
     @property
     def largest_factor(self) -> int:
         return self.whole.largest_factor
+
+    @property
+    def share_drawn(self) -> float:
+        return self.whole.share_drawn * self.fold.share_trained
 
     def factors(self, encoded: Encoded, start: int) -> np.ndarray:
         mask, factors = self.fold.trained(encoded, start), self.whole.factors(encoded, start)

@@ -182,11 +182,7 @@ class Validator:
                 if not schema.ranked
                 else Training(sample.seed, fold=Others(folds[0])),
             )
-            # Trees that grow side by side are taken to be of a size. On disk they share passes.
-            uneven = sizing and is_sparing(folds[0]) and not table.dataset.is_spilled
-            both: list[Sample] = [sample, *parts]
-            groups = [both[:1], both[1:]] if uneven else [both]
-            whole, *others = [own for some in groups for own in self._grow(table, some)]
+            whole, *others = self._grow(table, [sample, *parts])
             batches: Iterable[list[_Grown]] = [others]
         else:
             (whole,) = self._grow(prepare(self.dataset, Sample(sample.seed)), [sample])

@@ -56,6 +56,16 @@ def best_subset(
     return best, best_side
 
 
+@inline
+def level_lot(seed: int, level: int) -> int:
+    return mix(seed, level) >> 11
+
+
+@inline
+def last_left_lot(seed: int, low: int, high: int) -> int:
+    return low + signed(uniform(seed, signed(-1)) * (high - low))
+
+
 @subroutine
 def _random_subset(
     table: Table, layout: Layout, settings: Settings, stats: np.ndarray, n: int, seed: int
@@ -63,9 +73,9 @@ def _random_subset(
     """Give each level a random number, and cut those at a uniform draw from their range."""
     keys, low, high = table.keys, LARGEST, 0
     for g in range(n):
-        keys[g] = mix(seed, table.levels[g]) >> 11
+        keys[g] = level_lot(seed, table.levels[g])
         low, high = min(low, keys[g]), max(high, keys[g])
-    threshold, cut, last = low + signed(uniform(seed, signed(-1)) * (high - low)), 0, n - 1
+    threshold, cut, last = last_left_lot(seed, low, high), 0, n - 1
     for g in range(n):
         table.sides[g] = side = keys[g] > threshold
         table.groups[unsigned(cut)] = table.groups[unsigned(last)] = table.levels[g]

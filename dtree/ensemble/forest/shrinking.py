@@ -14,6 +14,7 @@ from dtree.ensemble.forest.bootstrap import Bootstrap
 from dtree.grow.plan import Sample
 from dtree.pruning.folds import FEWEST_VALIDATED, Training, make_folds
 from dtree.tree.keys import key_floats
+from dtree.tree.packed import unpacked
 from dtree.tree.routing import build_router, find_nodes, used_features
 from dtree.tree.tree import Tree
 
@@ -95,9 +96,10 @@ def best_shrinkage(
     n_asked = min(max(_FEWEST_TREES, _MOST_NODES // trees[0].n_nodes), len(trees))
 
     def judge(i: int) -> tuple[np.ndarray, np.ndarray]:
-        if not (len(rows := judged.unseen_by(samples[i])) and trees[i].weight[0]):
+        tree = unpacked(trees[i])
+        if not (len(rows := judged.unseen_by(samples[i])) and tree.weight[0]):
             return rows[:0], sums[:0]
-        return rows, judged.residuals(trees[i], (values(trees[i], own) for own in strengths), rows)
+        return rows, judged.residuals(tree, (values(tree, own) for own in strengths), rows)
 
     here = dataset.runner if dataset.runner.is_local else ThreadRunner()
     for first in range(0, n_asked, _MOST_AT_ONCE):

@@ -30,17 +30,21 @@ def population(model: Any) -> np.ndarray | None:
 
 def training_totals(model: Any, dataset: Dataset, unseen: Unseen) -> dict[str, Any]:
     """As fitted state."""
-    predictor, schema, factors = model._make_predictor(), dataset.schema, None
+    schema, factors = dataset.schema, None
     if (priors := population(model)) is not None:
         factors = factors_to(priors, weigh(dataset, Sample()))
-    features = training.feature_totals(dataset, predictor.features, factors)
+    # A forest's trees stay packed, so it gets no predictor yet.
+    predictor = None if isinstance(unseen, Sequence) else model._make_predictor()
+    plain = (predictor.trees if predictor else model.trees_)[0].plain_features
+    features = training.feature_totals(dataset, plain, factors)
     state: dict[str, Any] = {"feature_totals_": features and features.state()}
-    if predictor.is_ensemble:
-        outcome = Outcome(model._positive_class(), schema.target_centre)
+    if predictor is None or predictor.is_ensemble:
+        outcome = Outcome(getattr(model, "positive_class_", None), schema.target_centre)
         if isinstance(unseen, Sequence):
-            left_out = [sample.leaves_out for sample in unseen]
-            bands = training.out_of_bag_bands(dataset, predictor, outcome, left_out, factors)
+            members = training.Members(model.trees_, model._member_predictor, unseen)
+            bands = training.out_of_bag_bands(dataset, members, outcome, factors)
         else:
+            assert predictor is not None
             bands = training.held_out_bands(dataset, predictor, outcome, unseen)
         state["score_bands_"] = bands and bands._asdict() | {"centre": outcome.centre}
     elif predictor.trees[0].spreads or schema.ranked:

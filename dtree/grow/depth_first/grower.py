@@ -7,7 +7,6 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.grow.depth_first.simd import SimdGrower, suits
 from dtree.grow.nodes import (
-    Grown,
     Nodes,
     add_child,
     can_split,
@@ -15,6 +14,7 @@ from dtree.grow.nodes import (
     limit_children,
     settle_missing,
 )
+from dtree.grow.packing import Packer
 from dtree.grow.plan import Plan
 from dtree.histogram.counting import count
 from dtree.histogram.layout import Layout
@@ -34,6 +34,7 @@ from dtree.splits.partition import (
 from dtree.splits.search import Search
 from dtree.splits.surrogates import SurrogateRows, SurrogateSearch, find_surrogates
 from dtree.splits.threshold.node import SCRATCH_SLOT, NodeWorkspace, search_node
+from dtree.tree.packed import Packed
 from dtree.tree.tree import HEAVIEST, SPREAD, STAY
 
 _MOST_SLOTS = 24
@@ -58,34 +59,13 @@ class _Grower(Struct):
     most_parts: int
 
 
-class SubtreeGrower:
+def subtree_grower(
+    plan: Plan, rows: Rows, max_rows: int, histogram_bytes: int
+) -> "SimdGrower | GeneralGrower":
     """Reusable for any nodes with at most `max_rows` of these rows."""
-
-    def __init__(self, plan: Plan, rows: Rows, max_rows: int, histogram_bytes: int) -> None:
-        self.plan = plan
-        self.grower = (
-            SimdGrower(plan, rows, max_rows)
-            if suits(plan, max_rows, 2 * histogram_bytes)
-            else GeneralGrower(plan, rows, max_rows, histogram_bytes)
-        )
-
-    def grow(
-        self,
-        roots: np.ndarray,
-        totals: np.ndarray,
-        members: Iterable[tuple[np.ndarray, np.ndarray]],
-        nodes: Nodes | None = None,
-    ) -> Grown:
-        """`members` gives each root's indices and shares, which may be reordered in place.
-
-        Given `nodes`, the result is written over whatever they held.
-        """
-        nodes = nodes or Nodes(self.plan.settings, self.plan.primary.layout, self.plan.layout)
-        nodes.n = nodes.splits.n = nodes.splits.n_parts = 0
-        nodes.append(roots, totals)
-        for root, (indices, shares) in enumerate(members):
-            self.grower.grow_below(nodes, root, indices, shares)
-        return nodes.grown()
+    if suits(plan, max_rows, 2 * histogram_bytes):
+        return SimdGrower(plan, rows, max_rows)
+    return GeneralGrower(plan, rows, max_rows, histogram_bytes)
 
 
 class GeneralGrower:
@@ -118,6 +98,22 @@ class GeneralGrower:
             most_splits=most_splits,
             most_parts=most_splits * max(search.most_bins, search.most_branches),
         )
+        self.nodes, self.packer = Nodes(settings, plan.primary.layout, plan.layout), Packer(plan)
+
+    def grow(
+        self,
+        roots: np.ndarray,
+        totals: np.ndarray,
+        members: Iterable[tuple[np.ndarray, np.ndarray]],
+    ) -> list[Packed]:
+        """`members` gives each root's indices and shares, which may be reordered in place."""
+        nodes = self.nodes
+        nodes.n = nodes.splits.n = nodes.splits.n_parts = 0
+        nodes.append(roots, totals)
+        nodes.items["parent"][: len(roots)] = -1
+        for root, (indices, shares) in enumerate(members):
+            self.grow_below(nodes, root, indices, shares)
+        return self.packer.pack(nodes.grown(), len(roots))
 
     def grow_below(self, nodes: Nodes, root: int, indices: np.ndarray, shares: np.ndarray) -> None:
         state, settings, branches = self.state, nodes.settings, self.search.most_branches

@@ -1,4 +1,4 @@
-"""Shares a few trees on a small table among threads: their top nodes, and then their subtrees."""
+"""Shares a few trees among the threads of a process: their top nodes, and then their subtrees."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ import numpy as np
 from dtree.data.blocks import Rows
 from dtree.data.cutting import full_runs
 from dtree.engine.spreading import spread
-from dtree.grow.depth_first.grower import GeneralGrower, SubtreeGrower
+from dtree.grow.depth_first.grower import GeneralGrower, subtree_grower
 from dtree.grow.nodes import Grown, Nodes
 from dtree.grow.plan import Plan
+from dtree.tree.packed import Packed
 
 _PART_VALUES = 20_000  # Growing a subtree on this many takes about as long as starting a part.
 _PARTS_PER_THREAD = 2
@@ -25,12 +26,10 @@ class _Open(NamedTuple):
     shares: np.ndarray
 
 
-def count_parts(plan: Plan, n_trees: int, n_threads: int) -> int:
+def count_parts(plan: Plan, n_rows: float, n_threads: int) -> int:
     """The parts that are quickest: as for a pass's lanes, the root of the work."""
-    n_values = n_trees * plan.schema.n_used * plan.settings.max_features
-    n_parts = min(math.isqrt(n_values // _PART_VALUES), _PARTS_PER_THREAD * n_threads)
-    is_worth = plan.settings.max_depth > 2 and min(n_threads, n_parts // 2) >= 2 * n_trees
-    return n_parts if is_worth else 1
+    n_values = int(n_rows * plan.settings.max_features)
+    return max(min(math.isqrt(n_values // _PART_VALUES), _PARTS_PER_THREAD * n_threads), 1)
 
 
 def grow_shared(
@@ -67,15 +66,23 @@ def grow_shared(
         divided = spread(partial(divide, own) for own in large)
         for own, (family, branches) in zip(large, divided, strict=True):
             waiting += [_Open(nodes.n + i, *b) for i, b in enumerate(branches) if len(b[0]) > 1]
-            nodes.graft(np.array([own.node]), family)
+            _adopt(nodes, own.node, family)
     idle.clear()
 
-    def finish(bucket: list[_Open]) -> Grown:
+    def finish(bucket: list[_Open]) -> list[Packed]:
         roots = [own.node for own in bucket]
-        grower = SubtreeGrower(plan, rows, len(bucket[0].indices), histogram_bytes)
+        grower = subtree_grower(plan, rows, len(bucket[0].indices), histogram_bytes)
         return grower.grow(nodes.items[roots], nodes.totals[roots], (own[1:] for own in bucket))
 
     waiting.sort(key=lambda own: -len(own.indices))
     buckets = [waiting[run] for run in full_runs((len(own.indices) for own in waiting), most)]
     for bucket, grown in zip(buckets, spread(partial(finish, b) for b in buckets), strict=True):
         nodes.graft(np.array([own.node for own in bucket]), grown)
+
+
+def _adopt(nodes: Nodes, parent: int, family: Grown) -> None:
+    """Take the splits and children of a copy of the parent."""
+    nodes.items[parent], children = family.nodes[0], family.nodes[1:]
+    nodes.items["first_split"][parent] += nodes.append_splits(family.splits, family.parts)
+    children["parent"] = parent
+    nodes.append(children, family.totals[1:])

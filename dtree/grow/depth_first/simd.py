@@ -1,20 +1,24 @@
 """Grows deep trees on bin edges, as `grower` would, at a fraction of the cost for each node.
 
 Each row's row_stats are rounded once, into a record. A split moves its node's records from one of
-two buffers to the other.
+two buffers to the other. A node is packed as soon as it is met, so only those beside the path to it
+are held, and they stay in the cache.
 """
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from dtree.criteria.quadratic import Quadratic
 from dtree.data.blocks import Rows
 from dtree.grow.nodes import Nodes, add_child, can_split, gains_enough
+from dtree.grow.packing import Packer, has_room, note_child, pack_node
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import Layout
 from dtree.histogram.row_stats import TILE, RowStats, load_row_stats, target_range
 from dtree.histogram.table import ROWS, set_node
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import add_words, address_of, choose, peek, prefetch, signed, unsigned
+from dtree.native.machine import add_words, address_of, choose, peek, signed, unsigned
 from dtree.native.numerics import zero
 from dtree.native.struct import Bytes, Ints, Ints2D, Ints3D, Struct
 from dtree.native.vectors import WIDTH, aligned, copy_words
@@ -22,20 +26,23 @@ from dtree.splits.categories import best_subset
 from dtree.splits.rules import feature_seed, ties
 from dtree.splits.search import Search, can_draw, draw_features, load_feature, start_node
 from dtree.splits.threshold.simd import (
-    AHEAD,
     CODES,
+    LEFT_LEVELS,
     STAT,
     WORDS,
     SimdSearch,
     bin_middles,
+    draw_levels,
     gather_codes,
     most_numeric_bins,
     search_simd,
 )
+from dtree.tree.packed import Packed, join_packed
 from dtree.tree.tree import PRIMARY
 
 _MOST_BINS = 1024
 _FAR = 2**32
+_SPARE_NODES = 256
 
 
 def _row_words(layout: Layout) -> int:
@@ -68,25 +75,26 @@ def suits(plan: Plan, max_rows: int, n_bytes: int) -> bool:
         (settings.max_features < len(schema.features) or 500 * n_leaves > schema.n_used)
         and max_rows * (16 * _record_words(layout) + CODES) <= n_bytes
         and most_numeric_bins(search) <= _MOST_BINS
+        and search.most_bins <= LEFT_LEVELS
         and not (settings.random_cuts and not (np.abs(bin_middles(search)) < 1e300).all())
     )
 
 
 class _State(Struct):
     simd: SimdSearch
-    nodes: Nodes
+    nodes: Nodes  # The root, and then pairs of siblings.
+    packer: Packer
     rows: Rows
     row_stats: RowStats
     records: Ints3D  # (2, rows, words)
     row_words: int
     stack: Ints2D  # [node, first record, stop, buffer]
     n_stacked: int
-    most_parts: int
-    # By feature: where it is among those searched in vectors, or if nominal, its levels.
-    place: Ints
+    place: Ints  # By feature: where it is among those of `simd`.
     gathered: int  # The place of the first feature whose codes are at hand.
     # For nominal features, by bin. That of missing values has how many there are, and their side.
     levels: Ints
+    n_levels: Ints  # By feature.
     sides: Bytes
     above: int  # The empty bins between the last cut and the next value; _FAR if there is none.
 
@@ -102,33 +110,45 @@ class SimdGrower:
         simd = SimdSearch(search, max_rows)
         simd.rows, simd.row_bytes = rows.codes.ctypes.data, rows.codes.shape[1]
         simd.record_bytes = 8 * _record_words(layout)
+        nodes = Nodes(plan.settings, layout, plan.layout)
+        nodes.reserve(0, 1, search.most_bins)
         self.state = _State(
             simd=simd,
+            nodes=nodes,
+            packer=Packer(plan),
             rows=rows,
             row_stats=RowStats(layout),
             records=aligned((2, max_rows, _record_words(layout)), np.int64),
             row_words=_row_words(layout),
-            stack=np.empty((max_rows // 2 + 2, 4), np.int64),
-            most_parts=search.most_bins,
+            stack=np.empty((max_rows + 2, 4), np.int64),
             place=np.zeros(len(bins.mask), np.int64),
+            n_levels=np.zeros(len(bins.mask), np.int64),
             levels=np.zeros(len(bins.low), np.int64),
             sides=np.zeros(len(bins.low), np.uint8),
         )
 
-    def grow_below(self, nodes: Nodes, root: int, indices: np.ndarray, shares: np.ndarray) -> None:
-        state, settings = self.state, nodes.settings
-        state.nodes = nodes
-        _plant(state, root, indices, shares)
-        levels = min(settings.max_depth - int(nodes.items["depth"][root]), 30)
-        # Unused room is free.
-        guess = min(len(indices) // settings.min_samples_leaf, 2**levels) + 1
-        while state.n_stacked:
-            nodes.reserve(2 * guess, guess, guess + state.most_parts)
-            _grow(state)
+    def grow(
+        self,
+        roots: np.ndarray,
+        totals: np.ndarray,
+        members: Iterable[tuple[np.ndarray, np.ndarray]],
+    ) -> list[Packed]:
+        """`members` gives each root's indices and shares."""
+        state, nodes, grown = self.state, self.state.nodes, []
+        for root, (indices, shares) in enumerate(members):
+            nodes.n, pieces = 0, []
+            nodes.append(roots[root : root + 1], totals[root : root + 1])
+            _plant(state, indices, shares)
+            while state.n_stacked:
+                nodes.reserve(_SPARE_NODES)
+                _grow(state)
+                pieces.append(state.packer.take())
+            grown.append(join_packed(pieces))
+        return grown
 
 
 @kernel
-def _plant(state: _State, root: int, indices: np.ndarray, shares: np.ndarray) -> None:
+def _plant(state: _State, indices: np.ndarray, shares: np.ndarray) -> None:
     row_stats, layout = state.row_stats, state.nodes.layout
     for start in range(0, len(indices), TILE):
         tile, records = indices[start : start + TILE], state.records[0][start:]
@@ -141,34 +161,32 @@ def _plant(state: _State, root: int, indices: np.ndarray, shares: np.ndarray) ->
             for i in range(len(tile)):
                 records[i, 1 + word] = row_stats.words[unsigned(i * stride + word)]
     state.n_stacked = 0
-    _push(state, root, signed(0), len(indices), signed(0))
+    _push(state, signed(0), signed(0), len(indices), signed(0))
 
 
 @inline
 def _push(state: _State, node: int, start: int, stop: int, buffer: int) -> None:
     top = state.stack[unsigned(state.n_stacked)]
     top[0], top[1], top[2], top[3] = node, start, stop, buffer
-    state.n_stacked += can_split(state.nodes, node)
+    state.n_stacked += 1
 
 
 @subroutine
-def _search_levels(state: _State, feature: int) -> float:
+def _search_levels(state: _State, lane: int, feature: int) -> float:
     """The gain of a nominal feature's best division, which is kept in `levels` and `sides`."""
     simd, search = state.simd, state.simd.search
     bins, table, histogram, marks = search.bins, search.table, search.histograms[0], search.marks
-    first, codes, mask = bins.start[feature], simd.rows + bins.byte[feature], bins.mask[feature]
+    first, codes = bins.start[feature], address_of(simd.codes) + 2 * lane
     target, bin_bytes, width = address_of(histogram), histogram.strides[0], search.layout.bin_width
-    record, size, row_bytes, n = simd.records, simd.record_bytes, simd.row_bytes, simd.n
-    for i in range(n):
-        if i + AHEAD < n:
-            prefetch(codes + row_bytes * peek(record + AHEAD * size, np.uint32))
-        at = first + (peek(codes + row_bytes * peek(record, np.uint32), np.uint16) & mask)
+    record, size = simd.records, simd.record_bytes
+    for i in range(simd.n):
+        at = first + peek(codes + i * CODES, np.uint16)
         stat = peek(record + STAT, np.uint32)
         add_words(target + at * bin_bytes + 8 * stat, record + WORDS, width)
         marks[unsigned(at)], record = 1, record + size
     n, gain, side = load_feature(search, signed(0), feature), -1.0, 0
     levels, sides = state.levels[first:], state.sides
-    levels[0], state.place[feature] = table.missing[ROWS], n
+    levels[0], state.n_levels[feature] = table.missing[ROWS], n
     for g in range(n):
         levels[1 + g] = table.groups[g]
     if n + table.n_sides > 2 and n:
@@ -183,6 +201,22 @@ def _search_levels(state: _State, feature: int) -> float:
     return gain
 
 
+@subroutine
+def _list_levels(state: _State, lane: int, feature: int) -> None:
+    """Keep in `levels` and `sides` the division that a random cut has marked in its codes."""
+    simd, search, sides = state.simd, state.simd.search, state.sides
+    first, codes = search.bins.start[feature], address_of(simd.codes) + 2 * lane
+    for i in range(simd.n):
+        code = peek(codes + i * CODES, np.uint16)
+        at = unsigned(first + (code & LEFT_LEVELS))
+        search.marks[at], sides[at] = 1, code > LEFT_LEVELS
+    state.n_levels[feature] = n = load_feature(search, signed(0), feature)
+    for g in range(n):
+        state.levels[unsigned(first + 1 + g)] = at = search.table.groups[g]
+        search.marks[unsigned(at)] = 0
+    search.marks[first] = 0
+
+
 @inline
 def _choose_feature(state: _State, node: int) -> int:
     """Search the node as `search_node` does, and return the feature that wins, or -1."""
@@ -192,19 +226,24 @@ def _choose_feature(state: _State, node: int) -> int:
     set_node(search.table, search.layout, totals)
     best, first = -1.0, 0
     while best < 0 and can_draw(search, signed(0)):
-        first, n = draw_features(search, signed(0)), signed(0)
-        for i in range(first, search.n_drawn[0]):
-            feature = unsigned(order[unsigned(i)])
-            if nominal[feature]:
-                gains[feature] = _search_levels(state, signed(feature))
-                best = max(best, gains[feature])
-            else:
-                simd.features[unsigned(n)], state.place[feature] = feature, n
-                n += 1
-        for start in range(0, n, WIDTH):
-            search_simd(simd, start, min(n - start, WIDTH))
-            state.gathered = start
-        for i in range(n):
+        first = draw_features(search, signed(0))
+        # Those that are searched in vectors come first, in their order.
+        n, n_drawn = signed(0), search.n_drawn[0] - first
+        last = n_drawn - 1
+        for i in range(first, first + n_drawn):
+            feature = order[unsigned(i)]
+            is_apart = (nominal[unsigned(feature)] > 0) & (not search.settings.random_cuts)
+            place = choose(is_apart, last, n)
+            simd.features[unsigned(place)], state.place[unsigned(feature)] = feature, place
+            n, last = n + 1 - is_apart, last - is_apart
+        for start in range(0, n_drawn, WIDTH):
+            stop, state.gathered = min(start + WIDTH, n_drawn), start
+            gather_codes(simd, start, stop - start)
+            if start < n:
+                search_simd(simd, start, min(n, stop) - start)
+            for i in range(max(start, n), stop):
+                simd.best[i] = _search_levels(state, i - start, simd.features[i])
+        for i in range(n_drawn):
             gains[unsigned(simd.features[i])] = simd.best[i]
             best = max(best, simd.best[i])
     winner = -1
@@ -237,32 +276,36 @@ def _split(state: _State, node: int, feature: int, target: int) -> int:
     """Record the feature's split and move the rows. Returns how many go left, or 0 if too weak."""
     simd, search = state.simd, state.simd.search
     nodes, splits = state.nodes, state.nodes.splits
-    bins, place, split = search.bins, state.place[feature], splits.items[splits.n]
+    bins, place, split = search.bins, state.place[feature], splits.items[0]
     first, nominal = bins.start[feature], bins.nominal[feature]
-    parts = splits.parts[splits.n_parts :]
+    parts = splits.parts
     split.gain = split.worth = search.best[0, feature] if nominal else simd.gain[place]
     if not gains_enough(nodes, node, split):
         return 0
     lane = place - state.gathered
-    if nominal or lane < 0:
-        simd.features[0], lane = feature, 0
-        gather_codes(simd, signed(0), signed(1))
-    if nominal:
+    if lane < 0:
+        lane = signed(0)
+        gather_codes(simd, place, signed(1))
+        if nominal and search.settings.random_cuts:
+            draw_levels(simd, lane, feature)
+    if nominal and not search.settings.random_cuts:
         n_missing, missing = state.levels[first], signed(state.sides[first])
         codes, sides, cut, side = simd.codes, state.sides[first:], 0, 1
         for i in range(simd.n):
-            codes[i, 0] = sides[codes[i, 0]]
+            codes[unsigned(i), unsigned(lane)] = sides[codes[unsigned(i), unsigned(lane)]]
     else:
         cut, side = simd.cut[place] >> 1, simd.cut[place] & 1
         n_missing, missing = simd.n_missing[place], 1 - side
+        if nominal:
+            _list_levels(state, lane, feature)
     column = address_of(simd.codes) + 2 * lane
     if simd.record_bytes == 16:
         n_left = _move(state, column, cut, side, target, signed(2))
     else:
         n_left = _move(state, column, cut, side, target, simd.record_bytes >> 3)
     if nominal:
-        split.size = place
-        for g in range(place):
+        split.size = state.n_levels[feature]
+        for g in range(split.size):
             at = unsigned(state.levels[unsigned(first + 1 + g)])
             parts[g, 0], parts[g, 1] = bins.low[at], state.sides[at]
     else:
@@ -270,12 +313,10 @@ def _split(state: _State, node: int, feature: int, target: int) -> int:
         skipped = 0 if search.settings.random_cuts else state.above
         parts[0, 0] = bins.low[unsigned(first + cut + (1 + skipped) * split.size)]
         parts[0, 1] = bins.high[unsigned(first + cut)]
-    split.feature, split.n_branches, split.first = feature, 2, splits.n_parts
+    split.feature, split.n_branches, split.first = feature, 2, 0
     split.role, split.reverse, split.rows = PRIMARY, False, simd.n - n_missing
     split.missing = missing if n_missing else search.settings.fallback
-    item = nodes.items[node]
-    item.first_split, item.n_splits = splits.n, 1
-    splits.n, splits.n_parts = splits.n + 1, splits.n_parts + split.size
+    nodes.items[node].first_split = 0
     return n_left
 
 
@@ -299,6 +340,8 @@ def _make_children(
             part[unsigned((record[0] >> 32) + word)] += record[1 + word]
     for stat in range(len(part)):
         rest[stat] = whole[stat] - part[stat]
+    for branch in range(2):
+        note_child(state.packer, nodes.totals[unsigned(first + branch)])
     _push(state, first + 1, middle, stop, buffer)
     _push(state, first, start, middle, buffer)
 
@@ -307,18 +350,18 @@ def _make_children(
 def _grow(state: _State) -> None:
     """Work through the stack until it is empty or a buffer is full."""
     simd, nodes, splits = state.simd, state.nodes, state.nodes.splits
-    while (
-        state.n_stacked
-        and nodes.n + 2 <= len(nodes.items)
-        and splits.n < len(splits.items)
-        and splits.n_parts + state.most_parts <= len(splits.parts)
-    ):
-        state.n_stacked -= 1
-        top = state.stack[state.n_stacked]
+    while state.n_stacked and has_room(state.packer, signed(1), len(splits.parts)):
+        top = state.stack[unsigned(state.n_stacked - 1)]
         node, start, stop, buffer = top[0], top[1], top[2], top[3]
+        nodes.n = node + 1 + (node & 1)
+        if nodes.n + 2 > len(nodes.items):
+            return
+        state.n_stacked, n_left = state.n_stacked - 1, 0
         simd.records, simd.n = address_of(state.records[buffer, start]), stop - start
-        feature = _choose_feature(state, node)
+        feature = _choose_feature(state, node) if can_split(nodes, node) else -1
         if feature >= 0:
             n_left = _split(state, node, feature, address_of(state.records[1 - buffer, start]))
             if n_left:
                 _make_children(state, node, start, start + n_left, stop, 1 - buffer)
+        totals, constant = nodes.totals[unsigned(node)], nodes.items[unsigned(node)].constant
+        pack_node(state.packer, totals, constant, splits.items[: min(n_left, 1)], splits.parts)

@@ -4,27 +4,35 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from dtree.data.blocks import Block, join_blocks
+from dtree.data.blocks import Block
 from dtree.data.cutting import full_runs
 from dtree.data.store import Stored
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.progress import Progress
 from dtree.engine.spreading import spread
-from dtree.grow.depth_first.grower import SubtreeGrower
+from dtree.grow.depth_first.grower import subtree_grower
+from dtree.grow.level_wise.exchange import (
+    PIECE_BYTES,
+    Regrouped,
+    Source,
+    Target,
+    count_hops,
+    exchange,
+    join_pieces,
+)
 from dtree.grow.level_wise.frontier import Frontier
 from dtree.grow.level_wise.moving import Members, PassState
-from dtree.grow.nodes import Grown, Nodes
+from dtree.grow.nodes import Nodes
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import decode
+from dtree.tree.packed import Packed
 from dtree.tree.tree import offsets, runs
 
 _NODES_PER_THREAD, _TASKS_PER_THREAD = 2, 8
 _ROUND_TRIPS = 2**28  # A level's on a cluster, as the bytes that could be copied meanwhile.
-_PIECE = 2**24  # The same for cutting and sending a piece, however small.
 _LEVELS_IN_A_PASS = 3  # A level in passes costs a row about as much as so many in one task.
 _FEW_LEVELS = 3  # Too few to repay moving any rows.
 _ALWAYS_SMALL = 2000  # Rows.
@@ -65,8 +73,9 @@ def worth_finishing(
         in_passes = in_passes + _ROUND_TRIPS * (levels * (rows / max(n_indices, 1)))
     saving = in_passes - 6 * rows * dataset.row_bytes
     small &= (levels > _FEW_LEVELS) & (saving > 0)
-    # However few rows move, every worker cuts a piece for every other.
-    return small & (saving[small].sum() > _PIECE * n_workers * (n_workers - 1))
+    # However few rows move, every worker cuts some pieces for others.
+    n_hops, n_pieces = count_hops(n_workers)
+    return small & (saving[small].sum() > PIECE_BYTES * n_workers * n_hops * (n_pieces - 1))
 
 
 def _passes_prune_better(frontier: Frontier, plan: Plan) -> bool:
@@ -78,17 +87,6 @@ def _passes_prune_better(frontier: Frontier, plan: Plan) -> bool:
         and plan.schema.n_used > _ROWS_IN_A_LEAF * settings.max_leaf_nodes
         and len(frontier.workers) > _FEW_THREADS * len(frontier.samples)
     )
-
-
-class _Regrouped(NamedTuple):
-    """A copy of some nodes' rows, node after node."""
-
-    block: Block
-    shares: Stored
-    bounds: np.ndarray
-
-    def __sizeof__(self) -> int:
-        return self.block.__sizeof__() + self.shares.__sizeof__()
 
 
 def finish(
@@ -111,7 +109,7 @@ def finish(
     progress.stage("Growing subtrees", len(buckets))
     spare = runner.budget.working // 4
 
-    def graft(done: Sequence[np.ndarray], subtrees: Sequence[Grown]) -> None:
+    def graft(done: Sequence[np.ndarray], subtrees: Sequence[list[Packed]]) -> None:
         for bucket, grown in zip(done, subtrees, strict=True):
             nodes.graft(ids[bucket], grown)
 
@@ -136,21 +134,29 @@ def finish(
     # then brings to every worker what its threads can hold.
     for some in full_runs(sizes, plan.schema.n_rows):
         frontier.follow_workers()
+        dealt = _deal(sizes[some], frontier.workers, task_rows(dataset, plan))
         waves = [
             {worker: [buckets[some][i] for i in numbers] for worker, numbers in wave.items()}
-            for wave in _deal(sizes[some], frontier.workers, task_rows(dataset, plan))
+            for wave in dealt
         ]
         chosen = [bucket for wave in waves for own in wave.values() for bucket in own]
         copies = frontier.each_lane(_regroup, np.concatenate(chosen), runner.budget.resident)
+        sources = list(map(Source, (team.worker for team in frontier.teams), copies))
         stop = 0
-        for wave in waves:
-            tasks = []
+        for wave, numbers in zip(waves, dealt, strict=True):
+            targets = []
             for worker, own in wave.items():
-                first, stop = stop, stop + sum(map(len, own))
-                pieces = frontier.on_workers(_cut_out, copies, first, stop)
-                arguments = pieces, frontier.shared, tuple(map(roots, own)), spare
-                tasks.append(runner.submit(_finish_copies, *arguments, worker=worker))
-            del pieces, arguments
+                targets.append(Target(worker, stop, stop := stop + sum(map(len, own))))
+            n_bytes = dataset.row_bytes * sum(sizes[some][own].sum() for own in numbers.values())
+            tasks = [
+                runner.submit(
+                    _finish_copies, pieces, frontier.shared, tuple(map(roots, own)), spare,
+                    worker=worker,
+                )
+                for (worker, own), pieces in zip(
+                    wave.items(), exchange(runner, sources, targets, n_bytes), strict=True
+                )
+            ]  # fmt: skip
             for own, subtrees in zip(wave.values(), runner.gather(tasks), strict=True):
                 graft(own, subtrees)
                 for _ in own:
@@ -183,7 +189,7 @@ def _finish_in_place(
     roots: np.ndarray,
     totals: np.ndarray,
     spare: int,
-) -> Grown:
+) -> list[Packed]:
     def members() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for place in places:
             spans = [(own, slice(*own.bounds[place : place + 2])) for own in opened]
@@ -193,7 +199,7 @@ def _finish_in_place(
             )
 
     largest = int(decode(plan.layout, totals)[0].max())
-    return SubtreeGrower(plan, block.open(), largest, spare).grow(roots, totals, members())
+    return subtree_grower(plan, block.open(), largest, spare).grow(roots, totals, members())
 
 
 def _regroup(
@@ -202,50 +208,36 @@ def _regroup(
     plan: Plan,
     places: np.ndarray,
     budget: int,
-) -> list[_Regrouped]:
+) -> list[Regrouped]:
     copies = []
     for shard, state in zip(shards, planted[0], strict=True):
         members, sizes = state.open(), np.diff(state.bounds)[places]
         picked = runs(state.bounds[places], sizes)
         shares = members.shares[picked] if plan.with_shares else members.shares.copy()
         block = shard.block.take(members.indices[picked], budget, with_raw=plan.schema.is_exact)
-        copies.append(_Regrouped(block, Stored([shares], budget), offsets(sizes)))
+        copies.append(Regrouped(block, Stored([shares], budget), offsets(sizes)))
     return copies
 
 
-def _cut_out(lanes: list[list[_Regrouped]], first: int, stop: int) -> list[_Regrouped]:
-    def cut(block: Block, shares: Stored, bounds: np.ndarray) -> _Regrouped:
-        begin, end = bounds[first], bounds[stop]
-        own = Stored([shares.arrays()[0][begin:end].copy()], None)
-        piece = block.take(np.arange(begin, end), None)
-        return _Regrouped(piece, own, bounds[first : stop + 1] - begin)
-
-    copies = [own for lane in lanes for own in lane if own.bounds[first] < own.bounds[stop]]
-    return spread(partial(cut, *own) for own in copies)
-
-
 def _finish_copies(
-    workers: list[list[_Regrouped]],
+    workers: list[list[Regrouped]],
     plan: Plan,
     buckets: Sequence[tuple[np.ndarray, np.ndarray]],
     spare: int,
-) -> list[Grown]:
+) -> list[list[Packed]]:
     """Grow below each bucket's roots, given with their totals."""
-    pieces = [piece for own in workers for piece in own]
-    rows = join_blocks([piece.block for piece in pieces]).open()
-    shares = np.concatenate([piece.shares.arrays()[0] for piece in pieces])
-    starts = offsets(np.array([piece.block.n_rows for piece in pieces]))[:-1]
-    bounds = np.stack([piece.bounds for piece in pieces], axis=1) + starts
+    block, shares, bounds = join_pieces(workers)
+    rows = block.open()
 
     def members(own: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for begins, ends in pairwise(own):
             indices = runs(begins, ends - begins)
             yield indices.astype(np.uint32), shares[indices] if plan.with_shares else shares
 
-    def grow(first: int, roots: np.ndarray, totals: np.ndarray) -> Grown:
+    def grow(first: int, roots: np.ndarray, totals: np.ndarray) -> list[Packed]:
         own = bounds[first : first + len(roots) + 1]
         largest = int(np.diff(own, axis=0).sum(axis=1).max())
-        return SubtreeGrower(plan, rows, largest, spare).grow(roots, totals, members(own))
+        return subtree_grower(plan, rows, largest, spare).grow(roots, totals, members(own))
 
     firsts = offsets(np.array([len(roots) for roots, _ in buckets]))
     return spread(partial(grow, first, *own) for first, own in zip(firsts, buckets, strict=False))

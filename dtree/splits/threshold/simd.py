@@ -1,4 +1,4 @@
-"""Searches the bin edges of eight features at once, one in each lane of a vector.
+"""Searches bin edges in vectors: of eight features in a small node, or eight bins in a large one.
 
 Most nodes of a deep tree have a handful of rows, where the table of `search` costs more to set up
 than to read. This finds the same cuts with the same arithmetic, so the same gains to the last bit.
@@ -18,13 +18,18 @@ from dtree.native.vectors import (
     convert,
     count_of,
     gather,
+    largest_of,
     load,
     pick_pairs,
+    running_sums,
     spread,
+    spread_last,
     store,
+    view,
     where,
 )
-from dtree.splits.rules import allowed, leaf_limits, random_threshold, ties
+from dtree.splits.categories import last_left_lot, level_lot
+from dtree.splits.rules import allowed, feature_seed, leaf_limits, random_threshold, ties
 from dtree.splits.search import Search
 from dtree.tree.keys import key_floats
 
@@ -33,8 +38,14 @@ STAT, WORDS = 4, 8
 VECTOR, CODES = 8 * WIDTH, 2 * WIDTH  # The bytes of eight sums, and of eight codes.
 AHEAD = 48
 _CACHED_BYTES = 2**12
-# Of the features at hand: their codes' masks and bytes, and their range without missing values.
-_MASK, _PAIRS, _LOWEST, _HIGHEST = range(4)
+# Of the features at hand: their codes' masks and bytes, their range without missing values, and
+# their least code.
+_MASK, _PAIRS, _LOWEST, _HIGHEST, _LEAST = range(5)
+LEFT_LEVELS = 2**15 - 1  # Random cuts move the codes of the levels that go right above this.
+_ZERO = WIDTH - 1  # Where code 0 is in a feature's bins, so that the others start a vector.
+_MOST_PAIRED = 64  # Rows that can be their own candidates.
+_STARTING = 64  # Codes that could be scored in the time that it takes to start on a feature.
+_NO_CUT = 2**62
 _TURNS = 8  # Places that the rows of a large node take turns to add to.
 
 
@@ -68,7 +79,8 @@ def _middles_by_feature(search: Search) -> np.ndarray:
 class SimdSearch(Struct):
     """A candidate is a code for each lane, and has the rows with that code or less on its left.
 
-    Candidate 0 is the code of missing values.
+    Candidate 0 is the code of missing values. In a large node all lanes are of one feature, and
+    each feature has an eighth of `sums`.
     """
 
     search: Search
@@ -94,13 +106,13 @@ class SimdSearch(Struct):
     middles: Floats2D  # (features, codes) The value in the middle of each bin,
     eighths: Floats2D  # and of every eighth.
     # Scratch.
+    lots: Ints  # By code, for a nominal feature.
     offsets: Ints
     short: Codes2D
-    any_missing: bool
 
     def __init__(self, search: Search, max_rows: int) -> None:
         # An odd number of cache lines, so that the classes' sums do not evict each other.
-        n_candidates = (max(most_numeric_bins(search), _TURNS) + 2) | 1
+        n_candidates = (max(most_numeric_bins(search), _MOST_PAIRED) // WIDTH + 2) * WIDTH + 1
         size, n_features = n_candidates * WIDTH, len(search.bins.mask) + WIDTH
         middles = _middles_by_feature(search)
         super().__init__(search=search, middles=middles, eighths=middles[:, ::WIDTH])
@@ -111,8 +123,9 @@ class SimdSearch(Struct):
         self.allocate(aligned, size, "counts", "tried", "every_code")
         self.allocate(np.zeros, n_features, "features", "best", "gain", "cut", "n_missing")
         self.allocate(np.zeros, WIDTH, "offsets")
-        self.allocate(np.zeros, (4, WIDTH), "short")
-        self.every_code[:] = np.arange(size) // WIDTH
+        self.allocate(np.zeros, (5, WIDTH), "short")
+        self.lots = np.full(search.most_bins + 1, -1)
+        self.every_code[:] = np.arange(size) - _ZERO
 
 
 @inline
@@ -139,7 +152,7 @@ def _gather(simd: SimdSearch, is_narrow: bool) -> None:
         low, record = where(codes - 1 < low, codes - 1, low), record + size
     store(short + _LOWEST * CODES, low + 1)
     store(short + _HIGHEST * CODES, high)
-    simd.any_missing = any_of((least < 1) & (masks > 0))
+    store(short + _LEAST * CODES, least)
 
 
 @subroutine
@@ -207,20 +220,45 @@ def _sum_candidate(simd: SimdSearch, candidate: int) -> None:
 
 
 @inline
+def _feature_bytes(simd: SimdSearch) -> int:
+    return simd.sums.shape[1] // WIDTH**2 * VECTOR
+
+
+@inline
 def _sum_bins(simd: SimdSearch, n_features: int) -> None:
     """Add every row to its bins."""
     sums, stride, layout = address_of(simd.sums), simd.sums.strides[0], simd.search.layout
-    size, n = simd.record_bytes, simd.n
+    size, n, step = simd.record_bytes, simd.n, _feature_bytes(simd)
     for word in range(layout.bin_width):
         record, codes = simd.records, address_of(simd.codes)
         for _ in range(n):
-            own = sums + stride * (word + peek(record + STAT, np.uint32))
+            own = sums + 8 * _ZERO + stride * (word + peek(record + STAT, np.uint32))
             amount = peek(record + WORDS + 8 * word, np.int64)
             for lane in range(WIDTH):
                 if lane < n_features:
-                    at = own + 8 * lane + VECTOR * peek(codes + 2 * lane, np.uint16)
+                    at = own + step * lane + 8 * peek(codes + 2 * lane, np.uint16)
                     store(at, peek(at, np.int64) + amount)
             record, codes = record + size, codes + CODES
+
+
+@subroutine
+def draw_levels(simd: SimdSearch, lane: int, feature: int) -> None:
+    """Divide a nominal feature's levels as `best_subset` does at random."""
+    search, lots, n = simd.search, simd.lots, simd.n
+    seed, first = feature_seed(search.seeds[0], feature), search.bins.start[feature]
+    codes, highest = address_of(simd.codes) + 2 * lane, signed(simd.short[_HIGHEST, lane])
+    low, high = unsigned(2**62), -1
+    for code in range(1, highest + 1 if highest < n else 0):
+        lots[unsigned(code)] = level_lot(seed, first + code)
+    for row in range(n):
+        code = peek(codes + row * CODES, np.uint16)
+        if highest >= n:
+            lots[code] = level_lot(seed, first + code) | -signed(code == 0)
+        low, high = min(low, unsigned(lots[code])), max(high, lots[code])
+    threshold = last_left_lot(seed, signed(low), high)
+    for row in range(n):
+        code = peek(codes + row * CODES, np.uint16)
+        store(codes + row * CODES, np.uint16(code + (LEFT_LEVELS + 1) * (lots[code] > threshold)))
 
 
 @inline
@@ -229,6 +267,10 @@ def _draw_cuts(simd: SimdSearch, first: int, n_features: int) -> None:
     short, seed = simd.short, simd.search.seeds[0]
     for lane in range(n_features):
         feature = simd.features[unsigned(first + lane)]
+        if simd.search.bins.nominal[unsigned(feature)]:
+            draw_levels(simd, lane, feature)
+            simd.tried[WIDTH + lane] = LEFT_LEVELS
+            continue
         middles, eighths = simd.middles[unsigned(feature)], simd.eighths[unsigned(feature)]
         low, high = short[_LOWEST, lane], short[_HIGHEST, lane]
         threshold, cut = random_threshold(seed, feature, middles[low], middles[high]), 0
@@ -240,11 +282,21 @@ def _draw_cuts(simd: SimdSearch, first: int, n_features: int) -> None:
 
 
 @inline
-def _measure(simd: SimdSearch, n_candidates: int, by_bin: bool, words: int) -> None:
-    """Turn `sums` into `values` and `counts`, as `accumulate` would, and clear them.
+def _next_sums(sums: int, at: int, before: np.ndarray, by_bin: bool) -> np.ndarray:
+    own = load(sums + at, np.int64)
+    if not by_bin:
+        return own + before
+    return running_sums(own) + spread_last(before) if at else spread_last(own)
 
-    Candidate 0 gets the rows that lack a value, and the others leave them out. Sums `by_bin` are
-    of one code each; otherwise they are of all up to the candidate's.
+
+@inline
+def _measure(
+    simd: SimdSearch, origin: int, start: int, stop: int, by_bin: bool, words: int
+) -> None:
+    """Turn the sums at `origin` into `values` and `counts`, as `accumulate` would, and clear them.
+
+    Candidate 0 gets the rows that lack a value, and those from byte `start` to `stop` leave them
+    out. Sums `by_bin` are of one code each; otherwise they are of all up to the candidate's.
     """
     table, layout, stride = simd.search.table, simd.search.layout, simd.sums.strides[0]
     counts, weights = address_of(simd.counts), address_of(simd.values)
@@ -253,16 +305,16 @@ def _measure(simd: SimdSearch, n_candidates: int, by_bin: bool, words: int) -> N
         quantity = unsigned(table.quantities[unsigned(m)])
         shift, unit = layout.shift[quantity], layout.unit[quantity]
         place = layout.places[quantity, words - 1] * unit
-        sums = address_of(simd.sums) + stride * words * signed(quantity)
+        sums = origin + stride * words * signed(quantity)
         values, is_weight = weights + stride * (m - WEIGHT), m == WEIGHT or layout.n_classes > 0
         low = high = missing_low = missing_high = spread(0)
         at = 0
-        while at < n_candidates * VECTOR:
-            low = load(sums + at, np.int64) + (low if by_bin else missing_low)
+        while at < stop:
+            low = _next_sums(sums, at, low if by_bin else missing_low, by_bin)
             store(sums + at, spread(0))
             value = convert(low >> shift, np.float64) * unit
             if words == 2:
-                high = load(sums + stride + at, np.int64) + (high if by_bin else missing_high)
+                high = _next_sums(sums + stride, at, high if by_bin else missing_high, by_bin)
                 store(sums + stride + at, spread(0))
                 value += convert(high, np.float64) * place
             store(values + at, value)
@@ -274,11 +326,12 @@ def _measure(simd: SimdSearch, n_candidates: int, by_bin: bool, words: int) -> N
                 store(weights + at, load(weights + at, np.float64) + value)
             if at == 0:
                 low, high, missing_low, missing_high = spread(0), spread(0), 0 - low, 0 - high
+                at = start - VECTOR
             at += VECTOR
 
 
 @inline
-def _score(simd: SimdSearch, n_candidates: int, side: int, n_terms: int) -> np.ndarray:
+def _score(simd: SimdSearch, start: int, stop: int, side: int, n_terms: int) -> np.ndarray:
     """Fill one side's gains, as `score_cuts` would, and return the best."""
     table, settings, stride = simd.search.table, simd.search.settings, simd.sums.strides[0]
     counts, weights = address_of(simd.counts), address_of(simd.values)
@@ -288,11 +341,11 @@ def _score(simd: SimdSearch, n_candidates: int, side: int, n_terms: int) -> np.n
         pair_factor(table) / whole,
         leaf_limits(settings),
         spread(-1.0),
-        VECTOR,
+        start,
     )
     more_rows, more = load(counts, np.int64) * side, load(weights, np.float64) * float(side)
     all_rows = where(more_rows >= side, spread(signed(table.node[ROWS])), 0)
-    while at < n_candidates * VECTOR:
+    while at < stop:
         rows, left = load(counts + at, np.int64), load(weights + at, np.float64) + more
         right, squares, values = whole - left, spread(0.0), weights
         for term in range(n_terms):
@@ -310,57 +363,90 @@ def _score(simd: SimdSearch, n_candidates: int, side: int, n_terms: int) -> np.n
     return best
 
 
-@subroutine
-def search_simd(simd: SimdSearch, first: int, n_features: int) -> None:
-    """Find the best cuts of up to WIDTH of `features`. The search's table has the node."""
-    search, tried, n_candidates = simd.search, address_of(simd.tried), signed(2)
-    gather_codes(simd, first, n_features)
-    n_terms, n_sides = count_terms(search.table), 1 + simd.any_missing
-    n_codes = 0
-    for lane in range(n_features):
-        n_codes = max(n_codes, simd.short[_HIGHEST, lane] + 1)
-    # Few rows are their own candidates. That takes a step for each pair of rows, but spares the
-    # steps of scoring every code.
-    steps = 3 * (search.table.n_measures - FIRST + 2 * n_sides) - 4
-    by_bin = not search.settings.random_cuts and simd.n * (simd.n + steps) > n_codes * steps
-    if search.settings.random_cuts:
-        _draw_cuts(simd, first, n_features)
-        for candidate in range(0 if simd.any_missing else 1, 2):
-            _sum_candidate(simd, candidate)
-    elif not by_bin:
-        n_candidates = simd.n + 1
-        for row in range(simd.n):
-            store(tried + (row + 1) * VECTOR, _codes_of(address_of(simd.codes), row))
-        _sum_candidates(simd, n_candidates)
-    else:
-        tried, n_candidates = address_of(simd.every_code), max(n_candidates, n_codes)
-        _sum_bins(simd, n_features)
-
+@inline
+def _best_gains(
+    simd: SimdSearch, origin: int, start: int, stop: int, n_sides: int, by_bin: bool
+) -> np.ndarray:
     # With constants, the usual cases have no inner loops or branches.
-    if search.layout.words == 2:
-        _measure(simd, n_candidates, by_bin, signed(2))
-    elif by_bin:
-        _measure(simd, n_candidates, np.bool_(True), signed(1))
+    if simd.search.layout.words == 2:
+        _measure(simd, origin, start, stop, by_bin, signed(2))
     else:
-        _measure(simd, n_candidates, np.bool_(False), signed(1))
-    best = spread(-1.0)
+        _measure(simd, origin, start, stop, by_bin, signed(1))
+    best, n_terms = spread(-1.0), count_terms(simd.search.table)
     for side in range(n_sides):
         if n_terms == 1:
-            own = _score(simd, n_candidates, side, signed(1))
+            own = _score(simd, start, stop, side, signed(1))
         elif side == 0:
-            own = _score(simd, n_candidates, signed(0), n_terms)
+            own = _score(simd, start, stop, signed(0), n_terms)
         else:
-            own = _score(simd, n_candidates, signed(1), n_terms)
+            own = _score(simd, start, stop, signed(1), n_terms)
         best = where(own > best, own, best)
-    # As `first_tie`: the lowest cut, and then the side, whose gain ties with the best.
-    cut, gain = spread(2**62), best
+    return best
+
+
+@inline
+def _first_ties(
+    simd: SimdSearch, tried: int, start: int, stop: int, n_sides: int, best: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `first_tie`: the lowest cut, and then the side, whose gain ties with the best."""
+    cut, gain = spread(_NO_CUT), best
     for side in range(n_sides):
-        gains = address_of(simd.gains[side])
-        for candidate in range(1, n_candidates):
-            own = load(gains + candidate * VECTOR, np.float64)
-            place = load(tried + candidate * VECTOR, np.int64) * 2 + side
-            place = where(ties(own, best), place, 2**62)
+        gains, at = address_of(simd.gains[side]), start
+        while at < stop:
+            own = load(gains + at, np.float64)
+            place = where(ties(own, best), load(tried + at, np.int64) * 2 + side, _NO_CUT)
             gain, cut = where(place < cut, own, gain), where(place < cut, place, cut)
+            at += VECTOR
+    return cut, gain
+
+
+@subroutine
+def _search_bins(simd: SimdSearch, first: int, n_features: int) -> None:
+    """Only a feature that beats those before it can win, so the others' cuts are not found."""
+    _sum_bins(simd, n_features)
+    short, leading = simd.short, -1.0
+    for lane in range(n_features):
+        origin = address_of(simd.sums) + lane * _feature_bytes(simd)
+        start = max((short[_LOWEST, lane] + _ZERO) // WIDTH, 1) * VECTOR
+        stop = ((short[_HIGHEST, lane] + _ZERO) // WIDTH + 1) * VECTOR
+        n_sides, place = 1 + (short[_LEAST, lane] == 0), unsigned(first + lane)
+        gains = _best_gains(simd, origin, start, stop, n_sides, np.bool_(True))
+        # Non-negative floats sort as their bits do.
+        simd.best[place] = best = view(largest_of(view(gains, np.int64)), np.float64)
+        if best > leading:
+            codes, leading = address_of(simd.every_code), best
+            cut = -largest_of(0 - _first_ties(simd, codes, start, stop, n_sides, spread(best))[0])
+            simd.cut[place], simd.gain[place] = cut, simd.gains[cut & 1, (cut >> 1) + _ZERO]
+            simd.n_missing[place] = simd.counts[0]
+
+
+@subroutine
+def search_simd(simd: SimdSearch, first: int, n_features: int) -> None:
+    """Find the best cuts of the first of the gathered features. The search's table has the node."""
+    search, short, tried = simd.search, address_of(simd.short), address_of(simd.tried)
+    lanes = load(address_of(simd.every_code) + 8 * _ZERO, np.int64)
+    any_missing = any_of((load(short + _LEAST * CODES, np.uint16) < 1) & (lanes < n_features))
+    n_sides, stop = 1 + any_missing, 2 * VECTOR
+    if search.settings.random_cuts:
+        _draw_cuts(simd, first, n_features)
+        for candidate in range(0 if any_missing else 1, 2):
+            _sum_candidate(simd, candidate)
+    else:
+        # Few rows are their own candidates. That takes a step for each pair of rows, but spares
+        # the steps of scoring every code.
+        steps, n_codes = 3 * (search.table.n_measures - FIRST + 2 * n_sides) - 4, 0
+        for lane in range(n_features):
+            n_codes += _STARTING + simd.short[_HIGHEST, lane] - signed(simd.short[_LOWEST, lane])
+        if simd.n > _MOST_PAIRED or WIDTH * simd.n * (simd.n + steps) > n_codes * steps:
+            _search_bins(simd, first, n_features)
+            return
+        for row in range(simd.n):
+            store(tried + (row + 1) * VECTOR, _codes_of(address_of(simd.codes), row))
+        _sum_candidates(simd, simd.n + 1)
+        stop = (simd.n + 1) * VECTOR
+    start, sums = signed(VECTOR), address_of(simd.sums)
+    best = _best_gains(simd, sums, start, stop, n_sides, np.bool_(False))
+    cut, gain = _first_ties(simd, tried, start, stop, n_sides, best)
     store(address_of(simd.best) + 8 * first, best)
     store(address_of(simd.gain) + 8 * first, gain)
     store(address_of(simd.cut) + 8 * first, cut)
