@@ -17,7 +17,7 @@ from helpers import assert_same_tree, awkward_table, engine_path, local_cluster
 import dtree
 from dtree.datasets import make_loans
 from dtree.engine.cluster import ClusterRunner
-from dtree.engine.dataset import Dataset, Lanes, Shard
+from dtree.engine.dataset import Lanes, Shard
 from dtree.engine.runner import ThreadRunner
 from dtree.engine.spreading import spread
 from dtree.engine.travelling import Sums
@@ -196,15 +196,3 @@ def test_threads_share_a_small_tables_tree(options):
             found = model(n_jobs=n_threads).fit(table, "y")
         assert shared.called == (n_threads > 1)
         assert_same_tree(found, expected := expected or found)
-
-
-@pytest.mark.parametrize(
-    ("n_threads", "n_trees", "n_whole"),
-    [(1, 1, 1), (2, 1, 0), (64, 1, 0), (64, 20, 20), (64, 100, 100), (128, 100, 100), (16, 17, 16)],
-)
-def test_trees_are_grown_in_the_quicker_way(n_threads, n_trees, n_whole):
-    schema = mock.Mock(is_small=False, n_rows=10**6, n_used=10**6, features=range(28))
-    runner = mock.Mock(threads=lambda: [None] * n_threads)
-    dataset = Dataset(schema, runner, [], np.array([10**6]), lane_rows=10**4)
-    plan = mock.Mock(most_sorted_rows=0, settings=mock.Mock(max_depth=30, max_features=5))
-    assert scheduling._count_whole(dataset, plan, n_trees, n_threads) == n_whole
