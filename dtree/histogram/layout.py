@@ -32,7 +32,8 @@ _CURVATURE_BITS = 16
 _FEWEST_ROUNDED = 20_000  # Rows from which gradients are rounded to be packed.
 _PACKED_BITS = 12  # Of the count of the rows whose gradients are summed in one word.
 _PACKED_RANGE = 2.0**15  # The most that the farthest target may be over the usual one, if packed.
-_PACKED_CURVATURES = 2.0**12  # The same for curvatures, where they vary.
+_PACKED_CURVATURES = 2.0**12  # The same for curvatures that vary, and for weighted gradients.
+_PACKED_WEIGHTS = 2.0**10  # The most rows that one may weigh, if packed.
 
 
 class Layout(Struct):
@@ -153,7 +154,11 @@ def _can_pack(schema: Schema) -> bool:
 
 
 def gradient_layout(
-    schema: Schema, largest_weight: float, largest_gradient: float, usual: float | None = None
+    schema: Schema,
+    largest_weight: float,
+    largest_gradient: float,
+    usual: float | None = None,
+    mean_weight: float = 1.0,
 ) -> Layout:
     """The stats for boosting, where a weight is a curvature and a sum is of gradients.
 
@@ -170,7 +175,13 @@ def gradient_layout(
     narrow = alike and spread * _PACKED_RANGE >= 1
     steps = [2.0 ** -(_CURVATURE_BITS if alike else 2 * _BITS), spread * 2.0**-_BITS, np.inf]
     tops = [largest_weight, largest_weight * largest_gradient, 1.0]
-    if usual is not None:
+    if usual is None and not alike:
+        heaviest = 2.0 ** math.ceil(math.log2(largest_weight))
+        bits, largest_curvature = _PACKED_BITS, heaviest * largest_curvature
+        largest_gradient *= heaviest
+        narrow = heaviest <= _PACKED_WEIGHTS
+        narrow = narrow and largest_gradient <= mean_weight * spread * _PACKED_CURVATURES
+    elif usual is not None:
         bits, largest_curvature = _PACKED_BITS, largest_gradient
         narrow = largest_gradient <= usual * _PACKED_CURVATURES
         steps[:2], tops[:2] = [usual * 2.0**-_BITS] * 2, [largest_gradient] * 2

@@ -68,6 +68,24 @@ def test_packed_gradients_give_nearly_the_same_model(n_classes, share):
     np.testing.assert_allclose(packed, precise, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+@pytest.mark.parametrize("sigma", [0.1, 1, 4])
+def test_weighted_gradients_are_rounded_only_where_little_is_lost(n_classes, sigma):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 30, (40_000, 4)).astype(float)
+    y = np.sin(X[:, 0] / 5) + X[:, 1] * X[:, 2] / 400 + rng.normal(size=len(X))
+    y = np.digitize(y, [0.5, 1.5][: n_classes - 1]) if n_classes else y
+    weights = rng.lognormal(0, sigma, len(X))
+    model = (Classifier if n_classes else Regressor)(
+        n_estimators=30, max_depth=3, validation=0.3, random_state=0
+    )
+    packed = model.fit(X, y, weights).validation_loss_
+    with mock.patch("dtree.histogram.layout._FEWEST_ROUNDED", 10**9):
+        precise = model.fit(X, y, weights).validation_loss_
+    assert np.array_equal(packed, precise) == (sigma == 4)
+    np.testing.assert_allclose(packed, precise, rtol=5e-3)
+
+
 def test_absolute_error_steps_to_each_leafs_median():
     frame = awkward_table(0, 901, 0)
     model = Regressor(loss="absolute_error", n_estimators=1, learning_rate=1, max_depth=2).fit(

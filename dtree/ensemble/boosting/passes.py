@@ -1,213 +1,285 @@
-"""Boosting's passes over a thread's shards: one to begin a round, and one for each further level.
+"""Grows rounds in passes, for rows that are on a cluster or on disk.
 
-A model takes hundreds of passes, so each applies splits and counts in one task. On a cluster or
-from disk a task copies what it changes, so that Dask can run it again.
+A level is one task for each worker, which applies the splits and counts, and one task that sums
+those histograms and searches them. Rows and search keep their state in place (`engine.keeping`),
+so only histograms and splits travel, and the client sees nothing but the trees.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from dtree.data.blocks import Rows
+from dtree.data.cutting import even_runs
 from dtree.data.store import Stored
-from dtree.engine.dataset import Shard
-from dtree.engine.merging import add_integers
+from dtree.engine.dataset import Dataset, Lanes, Shard
+from dtree.engine.keeping import Kept
+from dtree.engine.passes import Passes
+from dtree.engine.runner import Handle
+from dtree.engine.spreading import spread
 from dtree.engine.travelling import Sums
+from dtree.ensemble.boosting.job import Arrays, Job, Order, Outcome
 from dtree.ensemble.boosting.rows import (
+    ROOT,
     BoostedRows,
     Steps,
     add_trees,
-    count_roots,
-    divide_nodes,
+    fill_roots,
     find_leaves,
+    make_moves,
     transpose,
 )
-from dtree.grow.plan import Plan
-from dtree.histogram.counting import Counter
-from dtree.histogram.row_stats import TILE
-from dtree.losses.base import Loss
-from dtree.pruning.folds import Fold
+from dtree.ensemble.boosting.search import RoundSearch, begin_roots
+from dtree.grow.kinds.medians import exact_medians
+from dtree.grow.nodes import Grown
 from dtree.pruning.sums import merge_sums, new_sums
 
-
-@dataclass(frozen=True)
-class Job:
-    """What does not change from pass to pass."""
-
-    plan: Plan
-    loss: Loss
-    base: np.ndarray  # (outputs,) The scores before any tree.
-    centre: float
-    scale: float  # Targets are (y - centre) * scale.
-    unit_weight: float  # Weights are divided by it.
-    subsample: float
-    validation: Fold | None
-    most_nodes: int
-    budget: float
-    in_place: bool
-
+_Result = TypeVar("_Result")
 
 _GROUPS = (
-    ("weights", "targets", "by_column"),
-    ("scores", "gradients", "left_out"),
+    ("cuts", "weights", "targets", "by_column"),
+    ("scores", "gradients", "left_out", "n_left_out"),
     ("indices", "spans"),
 )
-_BY_ROUND, _BY_LEVEL = 1, 2  # The first group that changes with each.
+_BY_ROUND, _BY_LEVEL, _NEVER = 1, 2, 3  # The first group that changes with each.
+_WORDS_IN_A_PART = 2**20  # Fewer are added sooner than a thread wakes.
+_MOST_ATTEMPTS = 20
 
 
-class _ShardState(NamedTuple):
-    stores: tuple[Stored, ...]  # One for each of _GROUPS.
-    opened: BoostedRows | None = None  # If it is changed in place.
-
-    def __sizeof__(self) -> int:
-        return sum(store.__sizeof__() for store in self.stores)
+class _Counted(NamedTuple):
+    histograms: Sums
+    validation: np.ndarray
 
 
-class Counted(NamedTuple):
-    histograms: np.ndarray
-    validation: np.ndarray  # Sums of the held-out rows' weighted losses, and of their weights.
+class _Level(NamedTuple):
+    """What a search finds."""
+
+    validation: np.ndarray
+    steps: Steps
+    moves: np.ndarray
+    grown: Grown | None  # Once there are no more moves.
 
 
-ThreadState = tuple[list[_ShardState], Counted]
-_Sent = tuple[Sums, np.ndarray]  # `Counted`, as it travels.
+class _StateLostError(Exception):
+    pass
 
 
-def counted_in(lanes: list[ThreadState]) -> _Sent:
-    return merge_counted([(Sums(own.histograms), own.validation) for _, own in lanes])
-
-
-def merge_counted(parts: list[_Sent]) -> _Sent:
-    histograms = add_integers([sums.open() for sums, _ in parts])
-    return Sums(histograms), merge_sums([validation for _, validation in parts])
-
-
-def start_thread(
-    shards: list[Shard], _: None, job: Job, history: Sequence[Steps]
-) -> tuple[list[_ShardState]]:
-    """The rows' scores after these rounds."""
-    states: list[_ShardState] = []
-    n_outputs, plan = len(job.base), job.plan
-    for shard in shards:
-        encoded, n_rows = shard.encoded, shard.stop - shard.start
-        weights = encoded.row_weights()
-        if plan.class_weights is not None:
-            weights *= plan.class_weights[encoded.labels]
-        weights /= job.unit_weight
-        if job.validation is not None:
-            weights[job.validation.tested(encoded, shard.block.start + shard.start)] *= -1
-        targets = (
-            encoded.labels if len(encoded.labels) else (encoded.targets - job.centre) * job.scale
+class InPasses(Passes):
+    def __init__(self, dataset: Dataset, job: Job) -> None:
+        self.job, self.history, self.depth = job, list[Steps](), min(job.plan.settings.max_depth, 6)
+        super().__init__(
+            dataset if self._has_room(dataset) else dataset.for_rows_of(job.row_bytes), job
         )
-        by_column = np.empty((encoded.codes.size + 1) * job.in_place, np.uint8)
-        arrays: list[list[np.ndarray]] = [
-            [weights, np.where(encoded.used, targets, 0.0), by_column],
-            [
-                np.repeat(job.base[:, None], n_rows, axis=1),
-                np.empty((n_outputs, n_rows), np.int64),
-                np.append(n_rows, np.arange(shard.start, shard.stop)).astype(np.uint32),
-            ],
-            [np.empty(n_outputs * n_rows + 1, np.uint32), np.zeros((job.most_nodes, 3), np.int64)],
+
+    def _has_room(self, dataset: Dataset) -> bool:
+        if dataset.is_spilled:
+            return False
+        threads = dataset.runner.threads()
+        most = max(map(threads.count, set(threads))) / len(threads)
+        return self.job.stays_in_memory(
+            min(int(1.1 * most * dataset.sizes.sum() + dataset.sizes.max()), dataset.schema.n_rows)
+        )
+
+    def run(self, rounds: Callable[[], _Result]) -> _Result:
+        return rounds()
+
+    def replay(self) -> None:
+        runner, self.turn, self.search_turn = self.runner, 0, 0
+        given = self.shared, runner.share(tuple(self.history)), self._has_room(self.dataset)
+        self.states = [
+            runner.submit(_start_rows, team.shards, team.lanes, *given, worker=team.worker)
+            for team in self.teams
         ]
-        state = _open(shard, job, arrays, not states)
-        if job.in_place:
-            transpose(state)
-        for steps in history:
-            add_trees(state, steps)
-        stores = tuple(Stored(group, None if job.in_place else job.budget) for group in arrays)
-        states.append(_ShardState(stores, state if job.in_place else None))
-    return (states,)
+        self.search = runner.submit(
+            _start_search, self.shared, runner.budget.n_threads, worker=self.teams[0].worker
+        )
+
+    def grow(self, order: Order) -> Outcome:
+        for _ in range(_MOST_ATTEMPTS):
+            try:
+                outcome = self.dataset.with_recovery(partial(self._grow, order))
+            except _StateLostError:
+                self.workers = []
+                continue
+            self.history.append(order.last)
+            return outcome
+        raise RuntimeError(f"Workers were lost {_MOST_ATTEMPTS} times in one round of boosting.")
+
+    def _grow(self, order: Order) -> Outcome:
+        self.follow_workers()
+        level = self._search(self._pass(_begin_round, order), order)
+        # The levels that the last round had are asked for at once, to spare the round trips.
+        for _ in range(1, self.depth if order.splits_roots else 0):
+            level = self._search(self._pass(_split_level, level), level)
+        while (found := _unless_lost(*self.runner.gather([level]))).grown is None:
+            level = self._search(self._pass(_split_level, level), level)
+        self.depth = found.steps.depth if order.splits_roots else self.depth
+        outcome = Outcome(found.validation, found.steps, found.grown)
+        if not order.with_quantiles:
+            return outcome
+
+        def one_pass(summarise: Any, merge: Any) -> Any:
+            parts = self._pass(_summarise_residuals, found.steps, summarise, merge)
+            return _unless_lost(self.runner.merged(_merge_kept, parts, merge))
+
+        job, parents = self.job, found.grown.nodes["parent"]
+        medians = exact_medians(parents, job.most_weight, one_pass, job.loss.quantile)
+        return outcome._replace(quantiles=medians.median)
+
+    def _pass(self, task: Callable[..., Any], *args: Any) -> list[Handle]:
+        turn, self.turn = self.turn, self.turn + 1
+        return [
+            self.runner.submit(task, rows, turn, *args, worker=team.worker)
+            for team, rows in zip(self.teams, self.states, strict=True)
+        ]
+
+    def _search(self, counted: list[Handle], before: Order | Handle) -> Handle:
+        runner, turn, self.search_turn = self.runner, self.search_turn, self.search_turn + 1
+        given = self.search, turn, runner.reduce(_merge_kept, counted, _merge_counted), before
+        if isinstance(before, Order):
+            given = *given[:-1], before._replace(last=Steps())
+        return runner.submit(_search_level, *given, worker=self.teams[0].worker)
 
 
-def _open(shard: Shard, job: Job, arrays: list[list[np.ndarray]], is_first: bool) -> BoostedRows:
-    named = {
-        n: a
-        for names, own in zip(_GROUPS, arrays, strict=True)
-        for n, a in zip(names, own, strict=True)
-    }
-    rows = Rows(codes=shard.block.encoded.codes, gradients=named["gradients"].reshape(-1))
-    spare = np.empty(shard.stop - shard.start + 1, np.uint32)
-    return BoostedRows(
-        rows=rows,
-        loss=job.loss,
-        is_first=is_first,
-        counter=Counter(job.plan.schema.bins, job.plan.layout),
-        first_row=shard.start,
-        position=shard.block.start + shard.start,
-        features=np.arange(len(job.plan.schema.features)),
-        at=np.empty(TILE, np.uint32),
-        spare=np.empty((2, TILE)),
-        pairs=np.empty((len(job.base), 2 * TILE), np.float32),
-        spare_indices=spare,
-        leaves=spare[:-1],
-        **named,
-    )
+def _unless_lost(found: Any) -> Any:
+    if found is None:
+        raise _StateLostError
+    return found
 
 
-def _each_shard(
-    shards: list[Shard],
-    states: list[_ShardState],
-    job: Job,
-    changing: int,
-    changed: list[_ShardState],
-) -> Iterator[BoostedRows]:
-    """Open each shard so that the groups from `changing` on may be changed, and keep the result."""
-    for shard, state in zip(shards, states, strict=True):
-        if state.opened is not None:
-            yield state.opened
-            changed.append(state)
-            continue
-        arrays = [store.arrays() for store in state.stores]
-        arrays[changing:] = [[array.copy() for array in group] for group in arrays[changing:]]
-        yield _open(shard, job, arrays, not changed)
-        fresh = [Stored(group, job.budget) for group in arrays[changing:]]
-        changed.append(_ShardState((*state.stores[:changing], *fresh)))
+def _merge_kept(parts: list[Any], merge: Callable[[list[Any]], Any]) -> Any:
+    return None if any(part is None for part in parts) else merge(parts)
 
 
-def _room_to_count(job: Job, n_nodes: int, before: Any) -> Counted:
-    """Histograms that have yet to be zeroed. In place, the last pass's are used again."""
-    shape = n_nodes, len(job.plan.schema.bins.low), job.plan.layout.bin_stats
-    room = before[1].histograms.base if job.in_place and len(before) > 1 else None
-    if room is None or len(room) < n_nodes:
-        room = np.empty(shape, np.int64)
-    return Counted(room[:n_nodes], new_sums(2))
+def _merge_counted(parts: list[_Counted]) -> _Counted:
+    total = parts[0].histograms.open()
+    for part in parts[1:]:
+        total = total + part.histograms.open()
+    return _Counted(Sums(total), merge_sums([part.validation for part in parts]))
 
 
-def begin_round(
-    shards: list[Shard], before: Any, job: Job, last: Steps | None, seed: int
-) -> ThreadState:
+class _Lane:
+    """One thread's shards, with their arrays: open if they stay in memory, and else stored."""
+
+    def __init__(
+        self, shards: list[Shard], job: Job, history: Sequence[Steps], stays_open: bool
+    ) -> None:
+        self.shards, self.job, self.opened = shards, job, list[BoostedRows]()
+        self.stores: list[list[Stored]] = []
+        self.room = np.empty((0, *job.histogram_shape), np.int64)
+        for shard in shards:
+            arrays = job.new_arrays(shard, 1, stays_open)
+            job.first_values(shard, arrays, 0)
+            rows = job.open(shard, arrays)
+            if stays_open:
+                transpose(rows, 0)
+                self.opened.append(rows)
+            for steps in history:
+                add_trees(rows, 0, steps)
+            self.stores.append(_store(arrays, 0, np.inf if stays_open else job.budget))
+
+    def each_shard(self, changing: int) -> Iterator[BoostedRows]:
+        """The groups from `changing` on may be changed."""
+        yield from self.opened
+        for shard, stores in zip(self.shards, self.stores if not self.opened else [], strict=False):
+            arrays = {
+                name: array.copy() if group >= changing and not store.is_resident else array
+                for group, store in enumerate(stores)
+                for name, array in zip(_GROUPS[group], store.arrays(), strict=True)
+            }
+            yield self.job.open(shard, arrays)
+            del stores[changing:]
+            stores += _store(arrays, changing, self.job.budget)
+
+    def count(
+        self, steps: Steps, moves: np.ndarray, order: Order | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if len(self.room) < len(moves):
+            self.room = np.empty((len(moves), *self.job.histogram_shape), np.int64)
+        histograms, validation = self.room[: len(moves)], new_sums(2)
+        for i, rows in enumerate(self.each_shard(_BY_ROUND if order else _BY_LEVEL)):
+            if order:
+                add_trees(rows, 0, order.last)
+                fill_roots(rows, 0, order.subsample, order.seed, validation)
+            make_moves(rows, steps, np.array(moves), histograms, i == 0)
+        return histograms, validation
+
+    def residuals(self, steps: Steps) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The leaf, residual and weight of each row that a round's one tree was grown on."""
+        for rows in self.each_shard(_NEVER):
+            find_leaves(rows, 0, steps, 0)
+            ends = rows.spare_indices[:-1].astype(np.int64)
+            ends[rows.left_out[: rows.n_left_out[0]] - rows.first_row] = -1
+            yield ends, rows.targets - rows.scores[0], rows.weights
+
+
+def _store(arrays: Arrays, first: int, budget: float) -> list[Stored]:
+    return [Stored([arrays[name] for name in names], budget) for names in _GROUPS[first:]]
+
+
+def _start_rows(
+    shards: list[Shard], lanes: Lanes, job: Job, history: Sequence[Steps], stays_open: bool
+) -> Kept:
+    """The rows' scores after these rounds."""
+    return Kept(spread(partial(_Lane, own, job, history, stays_open) for own in lanes.cut(shards)))
+
+
+def _start_search(job: Job, n_threads: int) -> Kept:
+    return Kept(job.new_search(n_threads))
+
+
+def _count(lanes: list[_Lane], steps: Steps, moves: np.ndarray, order: Order | None) -> _Counted:
+    if len(moves) == 0:
+        return _Counted(Sums(np.empty(0, np.int64)), new_sums(2))
+    found = spread(partial(lane.count, steps, moves, order) for lane in lanes)
+    total, *others = (histograms.reshape(-1) for histograms, _ in found)
+
+    def add(start: int, stop: int) -> None:
+        for other in others:
+            total[start:stop] += other[start:stop]
+
+    n_parts = min(1 + len(others) * len(total) // _WORDS_IN_A_PART, len(lanes))
+    spread(partial(add, *run) for run in even_runs(len(total), n_parts))
+    # The lanes use their arrays again, and a copy is in the small form that travels.
+    return _Counted(copy.copy(Sums(found[0][0])), merge_sums([own for _, own in found]))
+
+
+def _begin_round(rows: Kept, turn: int, order: Order) -> _Counted | None:
     """Add the last round's trees to the scores, and count the roots of the next."""
-    states: list[_ShardState] = []
-    counted = _room_to_count(job, len(job.base), before)
-    for state in _each_shard(shards, before[0], job, _BY_ROUND, states):
-        if last is not None:
-            add_trees(state, last)
-        count_roots(state, job.subsample, seed, *counted)
-    return states, counted
+
+    def begin(lanes: list[_Lane]) -> _Counted:
+        roots = np.array([[root, ROOT] for root in range(len(lanes[0].job.base))])
+        return _count(lanes, Steps(), roots, order)
+
+    return rows.use(turn, begin)
 
 
-def split_level(
-    shards: list[Shard], before: Any, job: Job, steps: Steps, moves: np.ndarray
-) -> ThreadState:
-    """For each [node, branch] in `moves`, divide the node's rows and count those of the branch."""
-    states: list[_ShardState] = []
-    counted = _room_to_count(job, len(moves), before)
-    for state in _each_shard(shards, before[0], job, _BY_LEVEL, states):
-        divide_nodes(state, steps, np.array(moves), counted.histograms)
-    return states, counted
+def _split_level(rows: Kept, turn: int, level: _Level | None) -> _Counted | None:
+    return None if level is None else rows.use(turn, _count, level.steps, level.moves, None)
 
 
-def summarise_residuals(
-    shards: list[Shard], before: Any, job: Job, steps: Steps, summarise: Any
-) -> Any:
-    """Summarise the leaf, residual and weight of each row that a round's one tree was grown on."""
+def _summarise_residuals(rows: Kept, turn: int, steps: Steps, summarise: Any, merge: Any) -> Any:
+    def summary(lanes: list[_Lane]) -> Any:
+        return merge(spread(partial(summarise, lane.residuals(steps)) for lane in lanes))
 
-    def runs() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for state in _each_shard(shards, before[0], job, len(_GROUPS), []):
-            find_leaves(state, steps, 0)
-            ends = state.leaves.astype(np.int64)
-            ends[state.left_out[1:][: state.left_out[0]] - state.first_row] = -1
-            yield ends, state.targets - state.scores[0], state.weights
+    return rows.use(turn, summary)
 
-    return summarise(runs())
+
+def _search_level(
+    kept: Kept, turn: int, parts: list[Any], before: Order | _Level | None
+) -> _Level | None:
+    def go_on(search: RoundSearch) -> _Level | None:
+        if before is None or (counted := _merge_kept(parts, _merge_counted)) is None:
+            return None
+        if isinstance(before, Order):
+            begin_roots(search.round, before.seed, before.splits_roots)
+        elif before.grown is not None:
+            return before
+        search.go_on(counted.histograms.open())
+        validation = (counted if isinstance(before, Order) else before).validation
+        moves = search.moves()
+        return _Level(validation, search.steps(), moves, None if len(moves) else search.grown())
+
+    return kept.use(turn, go_on)

@@ -12,12 +12,13 @@ from dtree.losses.base import Loss, Pairs
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import address_of, peek, signed, unsigned
 from dtree.native.numerics import copy_to, mix, uniform, zero
-from dtree.native.struct import Bytes, Floats, Floats2D, Indices, Ints, Ints2D, Struct
+from dtree.native.struct import Bytes, Floats, Floats2D, Indices, Ints, Ints2D, Ints3D, Struct
 from dtree.native.vectors import WIDTH, compress, count_of, load, store
 from dtree.pruning.sums import add_to_sum
 
 # A row goes on to node `child + branches[table + its code]`. A leaf leads to itself.
 STEP = np.dtype([(name, np.uint32) for name in ("byte", "mask", "table", "child")])
+ROOT = -1  # In a move, for a node that is counted whole and not divided.
 
 
 class Steps(Struct):
@@ -30,36 +31,42 @@ class Steps(Struct):
 
 
 class BoostedRows(Struct):
-    """A shard's rows as boosting sees them. Indices number the rows of its whole block."""
+    """A shard's rows as boosting sees them. Indices number the rows of its whole block.
+
+    The rows are cut into runs, each with its own part of every node. Threads that have their own
+    scratch can work on different runs, or on different nodes.
+    """
 
     rows: Rows
     loss: Loss
-    counter: Counter
-    is_first: bool  # In its thread, and so the one to zero the histograms.
     first_row: int
     position: int  # Of its first row in the whole table.
+    cuts: Ints  # (runs + 1,) The rows before each run.
     weights: Floats  # 0 for a row that does not count, and negative for a held-out one.
     targets: Floats
     by_column: Bytes  # The codes again, a feature at a time, if there is room for them.
     scores: Floats2D  # (outputs, rows)
     gradients: Ints2D
-    left_out: Indices  # How many rows the round's trees are not grown on, and then their indices.
+    left_out: Indices  # At the start of each run, its rows that the round's trees are not grown on,
+    n_left_out: Ints  # and how many they are.
     indices: Indices
-    spans: Ints2D  # By node not yet divided: its first index, its last plus one, and its output.
+    # By run and by node not yet divided: its first index, its last plus one, and its output.
+    spans: Ints3D
     # Scratch.
+    counter: Counter
     features: Ints
     at: Indices
     spare: Floats2D
     pairs: Pairs
-    spare_indices: Indices
-    leaves: Indices
+    spare_indices: Indices  # As long as a run.
+    gathered: Indices
 
 
 @kernel
-def transpose(state: BoostedRows) -> None:
-    bins, n_rows = state.counter.bins, len(state.weights)
-    for start in range(0, n_rows, TILE):
-        tile = state.rows.codes[state.first_row + start :][: min(TILE, n_rows - start)]
+def transpose(state: BoostedRows, run: int) -> None:
+    bins, n_rows, stop = state.counter.bins, len(state.weights), state.cuts[run + 1]
+    for start in range(state.cuts[run], stop, TILE):
+        tile = state.rows.codes[state.first_row + start :][: min(TILE, stop - start)]
         for feature in range(len(bins.mask)):
             byte, width = bins.byte[feature], bins.byte[feature + 1] - bins.byte[feature]
             for part in range(width):
@@ -79,11 +86,12 @@ def _column(state: BoostedRows, step: Any) -> tuple[int, int]:
 
 
 @kernel
-def find_leaves(state: BoostedRows, steps: Steps, output: int) -> None:
-    """Put in `leaves` those of the rows that a tree was grown on. Each is at most a step away."""
-    leaves, first_row = state.leaves, state.first_row
-    for node in range(min(len(steps.nodes), len(state.spans))):
-        step, span = steps.nodes[node], state.spans[node]
+def find_leaves(state: BoostedRows, run: int, steps: Steps, output: int) -> None:
+    """Put in `spare_indices` the leaves of a run's rows that a tree was grown on. Each is at most
+    a step away."""
+    leaves, first_row = state.spare_indices, state.first_row + state.cuts[run]
+    for node in range(min(len(steps.nodes), state.spans.shape[1])):
+        step, span = steps.nodes[node], state.spans[run, node]
         indices = state.indices[span[0] : span[1] if span[2] == output else 0]
         (column, stride), branches = _column(state, step), steps.branches[step.table :]
         mask, child = step.mask, step.child
@@ -93,8 +101,8 @@ def find_leaves(state: BoostedRows, steps: Steps, output: int) -> None:
 
 
 @subroutine
-def _descend(state: BoostedRows, steps: Steps, root: int, indices: np.ndarray) -> None:
-    """Put in `leaves` those of at most TILE rows, going down from the root."""
+def _descend(state: BoostedRows, run: int, steps: Steps, root: int, indices: np.ndarray) -> None:
+    """As `find_leaves`, for at most TILE rows, going down from the root."""
     at, nodes, branches = state.at[: len(indices)], steps.nodes, steps.branches
     codes, row_bytes = address_of(state.rows.codes), state.rows.codes.shape[1]
     for i in range(len(at)):
@@ -104,32 +112,24 @@ def _descend(state: BoostedRows, steps: Steps, root: int, indices: np.ndarray) -
             step = nodes[at[i]]
             code = peek(codes + indices[i] * row_bytes + step.byte, np.uint16) & step.mask
             at[i] = step.child + branches[step.table + code]
+    first_row = state.first_row + state.cuts[run]
     for i in range(len(at)):
-        state.leaves[unsigned(indices[i] - state.first_row)] = at[i]
+        state.spare_indices[unsigned(indices[i] - first_row)] = at[i]
 
 
 @kernel
-def add_trees(state: BoostedRows, steps: Steps) -> None:
-    """Add a round's trees to the scores, and empty their nodes."""
-    leaves, values, left_out = state.leaves, steps.values, state.left_out[1:][: state.left_out[0]]
-    for output in range(len(state.scores)):
-        find_leaves(state, steps, output)
+def add_trees(state: BoostedRows, run: int, steps: Steps) -> None:
+    """Add a round's trees, if there are any, to the scores, and empty their nodes."""
+    leaves, values = state.spare_indices, steps.values
+    left_out = state.left_out[state.cuts[run] :][: state.n_left_out[run]]
+    for output in range(len(state.scores) if len(values) else 0):
+        find_leaves(state, run, steps, output)
         for start in range(0, len(left_out), TILE):
-            _descend(state, steps, output, left_out[start : start + TILE])
-        scores = state.scores[output]
+            _descend(state, run, steps, output, left_out[start : start + TILE])
+        scores = state.scores[output][state.cuts[run] : state.cuts[run + 1]]
         for i in range(len(scores)):
             scores[i] += values[leaves[i]]
-    zero(state.spans[: len(values)])
-
-
-@inline
-def _count_span(state: BoostedRows, node: int, histogram: np.ndarray) -> None:
-    span, rows = state.spans[node], state.rows
-    rows.first_gradient = span[2] * len(state.weights) - state.first_row
-    indices = state.indices[span[0] : span[1]]
-    if state.is_first:
-        zero(histogram)
-    count(state.counter, rows, indices, state.weights[:0], state.features, histogram)
+    zero(state.spans[run][: len(values)])
 
 
 @inline
@@ -153,49 +153,50 @@ def _keep_gradients(state: BoostedRows, pairs: np.ndarray, phase: int, words: np
 
 
 @inline
-def _draw_rows(state: BoostedRows, subsample: float, seed: int) -> int:
-    """Divide the rows between `indices` and `left_out`; returns how many the first has."""
-    weights, indices, left_out = state.weights, state.indices, state.left_out
-    first_row, position, n = state.first_row, state.position, 0
+def _draw_rows(state: BoostedRows, run: int, subsample: float, seed: int) -> int:
+    """Divide a run's rows between `indices` and `left_out`; returns how many the first has."""
+    start, stop = state.cuts[run], state.cuts[run + 1]
+    weights, indices = state.weights[start:stop], state.indices[start:]
+    left_out, n = state.left_out[start:], 0
+    first_row, position = state.first_row + start, state.position + start
     for row in range(len(weights) if subsample == 1 else 0):
         indices[row] = first_row + row
         n += weights[row] > 0
     if n < len(weights):
         n = 0
         for row in range(len(weights)):
-            indices[unsigned(n)] = left_out[unsigned(1 + row - n)] = first_row + row
+            indices[unsigned(n)] = left_out[unsigned(row - n)] = first_row + row
             n += (weights[row] > 0) & (uniform(seed, position + row) < subsample)
-    left_out[0] = len(weights) - n
+    state.n_left_out[run] = len(weights) - n
     return n
 
 
 @kernel
-def count_roots(
-    state: BoostedRows, subsample: float, seed: int, histograms: np.ndarray, validation: np.ndarray
+def fill_roots(
+    state: BoostedRows, run: int, subsample: float, seed: int, validation: np.ndarray
 ) -> None:
-    loss = state.loss
+    """Find a run's gradients, put its drawn rows in the roots, and sum its held-out losses."""
+    loss, first, stop = state.loss, state.cuts[run], state.cuts[run + 1]
     weights, targets, scores, indices = state.weights, state.targets, state.scores, state.indices
-    for start in range(0, len(weights), TILE):
-        tile = targets[start : start + TILE]
+    for start in range(first, stop, TILE):
+        tile = targets[start : min(start + TILE, stop)]
         loss.find_gradients(loss, scores, start, tile, weights[start:], state.spare, state.pairs)
         for output in range(len(scores)):
-            words = state.gradients[output][start : start + TILE]
+            words = state.gradients[output][start : start + len(tile)]
             _keep_gradients(
                 state, state.pairs[output], start + (mix(seed, -1 - output) >> 31), words
             )
-    n = _draw_rows(state, subsample, seed)
-    for index in state.left_out[1:][: state.left_out[0]]:
+    n = _draw_rows(state, run, subsample, seed)
+    for index in state.left_out[first:][: state.n_left_out[run]]:
         row = index - state.first_row
         if weights[row] < 0:
             add_to_sum(validation[0], -weights[row] * loss.of_row(loss, scores, row, targets[row]))
             add_to_sum(validation[1], -weights[row])
     for output in range(len(scores)):
-        first, span = output * n, state.spans[output]
-        own = indices[first : first + n]
-        for i in range(len(own) if output else 0):
-            own[i] = indices[i]
-        span[0], span[1], span[2] = first, first + n, output
-        _count_span(state, output, histograms[output])
+        start, span = output * len(weights) + first, state.spans[run, output]
+        if output:
+            copy_to(indices[start:], indices[first : first + n])
+        span[0], span[1], span[2] = start, start + n, output
 
 
 @inline
@@ -221,16 +222,52 @@ def _divide(state: BoostedRows, steps: Steps, step: Any, indices: np.ndarray) ->
     return left
 
 
-@kernel
-def divide_nodes(
-    state: BoostedRows, steps: Steps, moves: np.ndarray, histograms: np.ndarray
+@subroutine
+def _divide_node(state: BoostedRows, run: int, steps: Steps, node: int) -> None:
+    step, spans = steps.nodes[node], state.spans[run]
+    span, first, second = spans[node], spans[step.child], spans[step.child + 1]
+    middle = span[0] + _divide(state, steps, step, state.indices[span[0] : span[1]])
+    first[0], first[1], first[2] = span[0], middle, span[2]
+    second[0], second[1], second[2] = middle, span[1], span[2]
+    span[1] = span[0]
+
+
+@inline
+def _count(state: BoostedRows, indices: np.ndarray, histogram: np.ndarray) -> None:
+    if len(indices):
+        count(state.counter, state.rows, indices, state.weights[:0], state.features, histogram)
+
+
+@subroutine
+def make_move(
+    state: BoostedRows, first: int, stop: int, steps: Steps, move: np.ndarray, histogram: np.ndarray
 ) -> None:
-    spans = state.spans
-    for move in range(len(moves)):
-        step, span = steps.nodes[moves[move, 0]], spans[moves[move, 0]]
-        middle = span[0] + _divide(state, steps, step, state.indices[span[0] : span[1]])
-        first, second = spans[step.child], spans[step.child + 1]
-        first[0], first[1], first[2] = span[0], middle, span[2]
-        second[0], second[1], second[2] = middle, span[1], span[2]
-        span[1] = span[0]
-        _count_span(state, step.child + moves[move, 1], histograms[move])
+    """For a move [node, branch], divide the node's rows in some runs, and count the branch's."""
+    node, branch, gathered, n = move[0], move[1], state.gathered, 0
+    for run in range(first, stop):
+        if branch != ROOT:
+            _divide_node(state, run, steps, node)
+        span = state.spans[run, node if branch == ROOT else steps.nodes[node].child + branch]
+        state.rows.first_gradient = span[2] * len(state.weights) - state.first_row
+        indices = state.indices[span[0] : span[1]]
+        # Each count has a cost for every bin, so short spans are counted together.
+        if stop - first == 1 or n + len(indices) > len(gathered):
+            _count(state, indices, histogram)
+        else:
+            copy_to(gathered[n:], indices)
+            n += len(indices)
+            if 2 * n > len(gathered):
+                _count(state, gathered[:n], histogram)
+                n = 0
+    _count(state, gathered[:n], histogram)
+
+
+@kernel
+def make_moves(
+    state: BoostedRows, steps: Steps, moves: np.ndarray, histograms: np.ndarray, is_first: bool
+) -> None:
+    """In all the runs. The first shard to be counted zeroes the histograms."""
+    for i in range(len(moves)):
+        if is_first:
+            zero(histograms[i])
+        make_move(state, signed(0), len(state.cuts) - 1, steps, moves[i], histograms[i])

@@ -1,31 +1,45 @@
 """Chooses a boosting round's splits, a level at a time, from histograms summed over all rows."""
 
 import copy
+from functools import partial
 
 import numpy as np
 
 from dtree.data.bins import bin_of
 from dtree.data.blocks import Rows
-from dtree.engine.runner import Runner
-from dtree.ensemble.boosting.rows import STEP, Steps
-from dtree.grow.nodes import Nodes, add_child, can_split, limit_children, new_roots, settle_missing
+from dtree.engine.spreading import spread
+from dtree.ensemble.boosting.rows import ROOT, STEP, Steps
+from dtree.ensemble.boosting.screening import SPARE_WORDS, open_screened
+from dtree.grow.nodes import (
+    Grown,
+    Nodes,
+    add_child,
+    can_split,
+    limit_children,
+    new_roots,
+    settle_missing,
+)
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import rows_of
-from dtree.native.jit import kernel, subroutine
-from dtree.native.machine import peek, signed
-from dtree.native.numerics import subtract
+from dtree.native.jit import inline, kernel, subroutine
+from dtree.native.machine import signed
+from dtree.native.numerics import mix, subtract
 from dtree.native.struct import Indices, Ints, Ints2D, Struct
-from dtree.splits.search import Search, open_counted
+from dtree.splits.search import Search
 from dtree.tree.tree import HEAVIEST
 
-_BINS_IN_A_TASK = 75_000  # Fewer are searched sooner than a thread wakes.
+_BINS_IN_A_PART = 200_000  # Fewer are searched sooner than a thread wakes.
 
 
-class _Round(Struct):
+class Round(Struct):
     nodes: Nodes
+    n_roots: int
+    splits_roots: bool  # If not, the round only finds their totals.
     steps: Steps
     n_branches: int  # Used of steps.branches.
     slots: Ints  # Each node's histogram.
+    n_slots: int  # In use. The moves are counted into the next ones.
+    n_searched: int
     moves: Ints2D  # [node, the branch to count] for each split whose children may split.
     n_moves: int
     no_rows: Rows
@@ -33,92 +47,76 @@ class _Round(Struct):
 
 
 class RoundSearch:
-    """Reused from round to round."""
+    """Reused from round to round. Pages of its arrays that no round reaches take no memory."""
 
     def __init__(
-        self, plan: Plan, most_nodes: int, most_slots: int, runner: Runner, in_place: bool
+        self, plan: Plan, n_outputs: int, most_nodes: int, most_slots: int, n_threads: int
     ) -> None:
-        """`in_place` says that no pass will run again, so that its steps may change afterwards."""
-        self.in_place, self.room = in_place, (0, 1)
-        shape = plan.primary.describe(plan.schema).histogram_shape
-        self.plan, self.runner = plan, runner
-        self.search = plan.primary.start(plan.schema, np.empty((most_slots, *shape), np.int64))
-        self.most_bins = self.search.most_bins
+        shape = most_slots, *plan.primary.describe(plan.schema).histogram_shape
+        words = np.empty(np.prod(shape) + SPARE_WORDS, np.int64)
+        search = plan.primary.start(plan.schema, words[:-SPARE_WORDS].reshape(shape))
         # Each thread's search shares the slots, and has its own scratch.
-        self.searches = [copy.copy(self.search) for _ in runner.threads()]
-        for search in self.searches:
-            search.add_scratch()
-        self.round = _Round(
-            nodes=Nodes(plan.settings, plan.layout, plan.layout),
+        self.searches = [search, *(copy.copy(search) for _ in range(1, n_threads))]
+        for own in self.searches[1:]:
+            own.add_scratch()
+        most_codes = (most_nodes // 2 + 1) * search.most_bins
+        nodes = Nodes(plan.settings, plan.layout, plan.layout)
+        nodes.reserve(most_nodes, most_nodes, most_codes)
+        totals = np.zeros((n_outputs, plan.layout.n_stats), np.int64)
+        roots = new_roots(plan.layout, [0] * n_outputs, totals, np.full((n_outputs, 2), np.nan))
+        nodes.append(roots, totals)
+        self.round = Round(
+            nodes=nodes,
+            n_roots=n_outputs,
+            steps=Steps(nodes=np.zeros(most_nodes, STEP), branches=np.zeros(most_codes, np.uint8)),
             slots=np.empty(most_nodes, np.int64),
             moves=np.empty((most_nodes, 2), np.int64),
             no_rows=Rows(),
         )
-        self.round.nodes.reserve(most_nodes, most_nodes)
 
-    @property
-    def nodes(self) -> Nodes:
-        return self.round.nodes
+    def go_on(self, counted: np.ndarray) -> None:
+        """Split the nodes that the moves made, given the histograms of the counted ones."""
+        state, (n_moves, n_bins, _) = self.round, counted.shape
+        self.searches[0].histograms[state.n_slots :][:n_moves] = counted
+        n_parts = min(len(self.searches), n_moves, 1 + n_moves * n_bins // _BINS_IN_A_PART)
+        spread(partial(_open_moves, state, self.searches[i], i, n_parts) for i in range(n_parts))
+        split_nodes(state, self.searches[0])
 
-    def begin(self, counted: list[np.ndarray], seeds: np.ndarray) -> np.ndarray:
-        """Split the roots, given their histograms. Returns the moves of the next pass."""
-        nodes, layout = self.nodes, self.plan.layout
-        nodes.n = nodes.splits.n = nodes.splits.n_parts = self.round.n_moves = 0
-        self.round.n_branches, self.n_slots, self.n_searched = 1, 0, 0
-        self.round.steps = _blank_steps(*self.room)
-        totals = np.zeros((len(seeds), layout.n_stats), np.int64)
-        stop = self.plan.schema.bins.start[1]
-        totals[:, : layout.bin_stats] = sum(part[:, :stop].sum(axis=1) for part in counted)
-        nodes.append(
-            new_roots(layout, seeds.tolist(), totals, np.full((len(seeds), 2), np.nan)), totals
-        )
-        return self.go_on(counted)
+    def moves(self) -> np.ndarray:
+        return self.round.moves[: self.round.n_moves].copy()
 
-    def go_on(self, counted: list[np.ndarray]) -> np.ndarray:
-        """Split the children of the last moves, given each thread's histograms of counted ones."""
-        n_counted, n_bins, _ = counted[0].shape
-        counted = [np.ascontiguousarray(part) for part in counted]
-        addresses = np.array([part.ctypes.data for part in counted])
-        n_tasks = min(len(self.searches), n_counted, 1 + n_counted * n_bins // _BINS_IN_A_TASK)
-        arguments = addresses, self.n_slots, n_counted
-        tasks = [(self.round, self.searches[i], *arguments, i, n_tasks) for i in range(n_tasks)]
-        if n_counted * n_bins < _BINS_IN_A_TASK:
-            _open_nodes(*tasks[0])
-        else:
-            self.runner.wait([self.runner.submit(_open_nodes, *task) for task in tasks])
-        self.n_slots += n_counted
-        return self._split()
-
-    def final_steps(self) -> Steps:
+    def steps(self) -> Steps:
         state, steps = self.round, self.round.steps
-        nodes, branches = steps.nodes[: self.nodes.n], steps.branches[: state.n_branches]
+        nodes, branches = steps.nodes[: state.nodes.n], steps.branches[: state.n_branches]
         return Steps(nodes=nodes.copy(), branches=branches.copy(), depth=steps.depth)
 
-    def _split(self) -> np.ndarray:
-        state, n_nodes, before = self.round, self.nodes.n, self.round.steps
-        n_open = 2 * state.n_moves or n_nodes
-        self.nodes.reserve(0, 0, n_open * self.most_bins)
-        room = n_nodes + 2 * n_open, state.n_branches + n_open * self.most_bins
-        if not self.in_place or room[0] > self.room[0] or room[1] > self.room[1]:
-            if self.in_place:
-                room = self.room = max(room[0], self.room[0]), max(room[1], self.room[1])
-            steps = state.steps = _blank_steps(*room)
-            steps.nodes[:n_nodes][: len(before.nodes)] = before.nodes[:n_nodes]
-            steps.branches[: state.n_branches] = before.branches[: state.n_branches]
-        state.steps.depth = before.depth + 1
-        first, self.n_searched = self.n_searched, self.nodes.n
-        _split_nodes(state, self.search, first)
-        return state.moves[: state.n_moves].copy()
+    def grown(self) -> Grown:
+        # As bytes, since NumPy copies records a field at a time.
+        return Grown(
+            *(own.view(np.uint8).copy().view(own.dtype) for own in self.round.nodes.grown())
+        )
 
 
-def _blank_steps(n_nodes: int, n_branches: int) -> Steps:
-    nodes = np.zeros(n_nodes, STEP)
-    nodes["child"] = np.arange(n_nodes)
-    return Steps(nodes=nodes, branches=np.zeros(n_branches, np.uint8))
+@inline
+def _make_leaf(state: Round, node: int) -> None:
+    step = state.steps.nodes[node]
+    step.byte, step.mask, step.table, step.child = 0, 0, 0, node
+
+
+@kernel
+def begin_roots(state: Round, seed: int, splits_roots: bool) -> None:
+    nodes, state.splits_roots = state.nodes, splits_roots
+    nodes.n = state.n_moves = state.n_roots
+    nodes.splits.n = nodes.splits.n_parts = state.n_slots = state.n_searched = 0
+    state.steps.depth, state.n_branches = 0, 1
+    for root in range(state.n_roots):
+        nodes.items[root].seed, nodes.items[root].n_splits = mix(seed, -1 - root), 0
+        state.moves[root, 0], state.moves[root, 1] = root, ROOT
+        _make_leaf(state, root)
 
 
 @subroutine
-def _add_split(state: _Round, search: Search, node: int) -> None:
+def _add_split(state: Round, search: Search, node: int) -> None:
     """Make the children of a node, and the table that sends each code to one of them."""
     nodes, bins, item = state.nodes, search.bins, state.nodes.items[node]
     split, step = nodes.splits.items[item.first_split], state.steps.nodes[node]
@@ -140,6 +138,8 @@ def _add_split(state: _Round, search: Search, node: int) -> None:
 
     left = add_child(nodes, node, signed(0), 0.0, 1.0)
     right = add_child(nodes, node, signed(1), 0.0, 1.0)
+    _make_leaf(state, left)
+    _make_leaf(state, right)
     histogram = search.histograms[state.slots[node]][first:stop]
     for stat in range(histogram.shape[1]):
         total = 0
@@ -163,45 +163,47 @@ def _add_split(state: _Round, search: Search, node: int) -> None:
 
 
 @subroutine
-def _open_node(state: _Round, search: Search, node: int) -> None:
-    nodes, slot = state.nodes, state.slots[node]
-    if can_split(nodes, node):
+def _open_node(state: Round, search: Search, node: int, slot: int) -> None:
+    nodes, state.slots[node] = state.nodes, slot
+    if state.splits_roots and can_split(nodes, node):
         item = nodes.items[node]
         search.limits[slot, 0], search.limits[slot, 1] = item.lowest, item.highest
-        open_counted(search, slot, nodes.totals[node], item.seed)
+        open_screened(search, slot, nodes.totals[node], item.seed)
+
+
+@subroutine
+def open_move(state: Round, search: Search, move: int) -> None:
+    """Once a move is counted into its slot, score the cuts of that node and of its sibling."""
+    node, counted, slot = state.moves[move, 0], state.moves[move, 1], state.n_slots + move
+    histogram = search.histograms[slot]
+    if counted == ROOT:
+        for stat in range(histogram.shape[1]):
+            total = 0
+            for code in range(search.bins.start[1]):
+                total += histogram[code, stat]
+            state.nodes.totals[node, stat] = total
+        _open_node(state, search, node, slot)
+        return
+    child = signed(state.steps.nodes[node].child)
+    _open_node(state, search, child + counted, slot)
+    subtract(search.histograms[state.slots[node]], histogram)
+    _open_node(state, search, child + 1 - counted, state.slots[node])
 
 
 @kernel
-def _open_nodes(
-    state: _Round, search: Search, addresses: np.ndarray, first_slot: int, n_counted: int,
-    task: int, n_tasks: int,
-) -> None:  # fmt: skip
-    """For one task's share of the counted nodes, sum the histograms at `addresses`, and
-    score the node's cuts and its sibling's."""
-    histograms, slots, size = search.histograms, state.slots, search.histograms[0].size
-    for i in range(task, n_counted, n_tasks):
-        own, node = histograms[first_slot + i].reshape(size), i
-        for part in range(len(addresses)):
-            source = addresses[part] + 8 * size * i
-            for at in range(size):
-                own[at] = peek(source + 8 * at, np.int64) + (own[at] if part else 0)
-        if state.n_moves:
-            parent, counted = state.moves[i, 0], state.moves[i, 1]
-            child = signed(state.steps.nodes[parent].child)
-            node, sibling = child + counted, child + 1 - counted
-            subtract(histograms[slots[parent]], own)
-            slots[sibling] = slots[parent]
-            _open_node(state, search, sibling)
-        slots[node] = first_slot + i
-        _open_node(state, search, node)
+def _open_moves(state: Round, search: Search, part: int, n_parts: int) -> None:
+    for move in range(part, state.n_moves, n_parts):
+        open_move(state, search, move)
 
 
 @kernel
-def _split_nodes(state: _Round, search: Search, first: int) -> None:
-    """Split the open nodes, which are those from `first` on that may be split."""
-    nodes, state.n_moves = state.nodes, 0
+def split_nodes(state: Round, search: Search) -> None:
+    """Split the nodes that are open, and list the next moves."""
+    nodes, first = state.nodes, state.n_searched
+    state.n_slots, state.n_searched, state.n_moves = state.n_slots + state.n_moves, nodes.n, 0
+    state.steps.depth += 1
     for node in range(first, nodes.n):
-        if can_split(nodes, node):
+        if state.splits_roots and can_split(nodes, node):
             item = nodes.items[node]
             item.first_split = nodes.splits.n
             item.n_splits = search.commit(

@@ -26,13 +26,13 @@ def choose_units(dataset: Dataset, loss: Loss, class_weights: np.ndarray | None)
     schema = dataset.schema
     if loss.power:
         return _units_of_amounts(dataset, loss)
-    unit, largest = _weight_scale(dataset, class_weights)
-    layout = gradient_layout(schema, largest / unit, loss.largest_gradient)
+    unit, mean, largest = _weight_scale(dataset, class_weights)
+    layout = gradient_layout(schema, largest / unit, loss.largest_gradient, mean_weight=mean / unit)
     return Units(loss, layout, unit, schema.target_centre, target_scale(schema)[0])
 
 
-def _weight_scale(dataset: Dataset, class_weights: np.ndarray | None) -> tuple[float, float]:
-    """The weight that counts as one row, and the largest.
+def _weight_scale(dataset: Dataset, class_weights: np.ndarray | None) -> tuple[float, float, float]:
+    """The weight that counts as one row, one that the mean is at least, and the largest.
 
     One row is the lightest, unless that is far below the mean. So the weights' unit does not
     matter, and small whole weights act as repeated rows do.
@@ -42,9 +42,9 @@ def _weight_scale(dataset: Dataset, class_weights: np.ndarray | None) -> tuple[f
     smallest = schema.smallest_weight * factors[factors > 0].min()
     largest = schema.largest_weight * factors.max()
     if largest <= MOST_MEAN_WEIGHT * smallest:
-        return smallest, largest
+        return smallest, smallest, largest
     mean = weigh(dataset, Sample())[: len(factors)] @ factors / schema.n_used
-    return max(smallest, mean / MOST_MEAN_WEIGHT), largest
+    return max(smallest, mean / MOST_MEAN_WEIGHT), mean, largest
 
 
 def _units_of_amounts(dataset: Dataset, loss: Loss) -> Units:

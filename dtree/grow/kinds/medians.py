@@ -41,15 +41,11 @@ def exact_medians(
     quantile's share of the weight, the answer is midway to the next.
     """
     parent, nodes = np.array(parent, np.int64), np.arange(len(parent))
-    scale = np.ldexp(np.ones(len(nodes)), np.minimum(60 - np.frexp(most_weight)[1], 1000))
+    scale = np.ones(len(nodes)) * weight_scale(most_weight)
     ranges = np.tile([MISSING, LARGEST], (len(nodes), 1))
     whole = one_pass(partial(_weigh_cells, parent, nodes, ranges, 1, False, scale), _merge)[:, 0]
-    total, share = whole[:, _WEIGHT], Fraction(quantile).limit_denominator(10**9)
-    # That share of the weight, rounded down and up, in integers that cannot overflow.
-    times, left = np.divmod(total, share.denominator)
-    more, left = np.divmod(left * share.numerator, share.denominator)
-    floor = np.minimum(times * share.numerator + more, total - 1)
-    ceiling = floor + (left > 0)
+    total = whole[:, _WEIGHT]
+    floor, ceiling = share_of.py_func(total, *as_ratio(quantile))
     ranges = np.where(total[:, None] > 0, whole[:, _LOW:], 0)
     middle, below, by_value = ranges.copy(), np.zeros(len(nodes), np.int64), True
     span = np.diff(key_floats(ranges))[:, 0]
@@ -70,6 +66,28 @@ def exact_medians(
         nodes, by_value = nodes[together & (first[:, _LOW] < first[:, _HIGH])], not by_value
     low, high = key_floats(middle).T
     return Medians(np.where(low == high, low, low / 2 + high / 2), total / scale, span)
+
+
+def weight_scale(most_weight: np.ndarray | float) -> Any:
+    """What weights are multiplied by, to be added up as integers."""
+    return np.ldexp(1.0, np.minimum(60 - np.frexp(most_weight)[1], 1000))
+
+
+def as_ratio(quantile: float) -> tuple[int, int]:
+    return Fraction(quantile).limit_denominator(10**9).as_integer_ratio()
+
+
+@inline
+def whole_weight(weight: float, scale: float) -> int:
+    return max(signed(np.rint(weight * scale)), 1)
+
+
+@inline
+def share_of(total: Any, numerator: int, denominator: int) -> tuple[Any, Any]:
+    """That share of a weight, rounded down and up, in integers that cannot overflow."""
+    left = total % denominator * numerator
+    floor = np.minimum(total // denominator * numerator + left // denominator, total - 1)
+    return floor, floor + (left % denominator > 0)
 
 
 def mean_deviations(
@@ -151,7 +169,7 @@ def _add_to_cells(
             if slot >= 0 and ranges[slot, 0] <= key <= ranges[slot, 1]:
                 position = _position(key, ranges[slot, 0], ranges[slot, 1], by_value)
                 cell = cells[slot, min(signed(position * n_cells), n_cells - 1)]
-                cell[_WEIGHT] += max(signed(np.rint(weight * scale[slot])), 1)
+                cell[_WEIGHT] += whole_weight(weight, scale[slot])
                 cell[_LOW], cell[_HIGH] = min(cell[_LOW], key), max(cell[_HIGH], key)
 
 
