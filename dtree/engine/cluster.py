@@ -209,7 +209,8 @@ class ClusterRunner(Runner):
         return [self._track(Remote(future.key, self._outbox, future)) for future in futures]
 
     def _futures(self, handles: Sequence[Handle]) -> list[Any]:
-        self._outbox.send()
+        if any(isinstance(handle, Remote) and handle.future is None for handle in handles):
+            self._outbox.send()
         return [handle.future if isinstance(handle, Remote) else handle for handle in handles]
 
     def share(self, value: Any) -> Handle:

@@ -46,7 +46,7 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
     reading, still_resident = make_room_for_levels(survey, feeds, reading, runner)
     threads, budget, resident = runner.threads(), runner.budget, resident and still_resident
     complete_survey(survey, feeds, reading, runner)
-    here = ThreadRunner(len(threads) if runner.is_local and survey.n_rows > 20_000 else 1)
+    here = ThreadRunner(1 if survey.n_rows <= 20_000 else len(threads) if runner.is_local else None)
     schema = conclude(survey, request, here.map)
     # A task holds the histograms of two nodes at the least, several times over.
     runner.make_room(_HISTOGRAMS_IN_A_TASK * 8 * max(schema.n_classes, 4) * len(schema.bins.low))
