@@ -92,9 +92,10 @@ class RoundSearch:
 
     def grown(self) -> Grown:
         # As bytes, since NumPy copies records a field at a time.
-        return Grown(
-            *(own.view(np.uint8).copy().view(own.dtype) for own in self.round.nodes.grown())
-        )
+        found = self.round.nodes.grown()
+        arrays = found.nodes, found.totals, found.splits, found.parts
+        nodes, totals, splits, parts = (own.view(np.uint8).copy().view(own.dtype) for own in arrays)
+        return Grown(nodes, totals, splits, parts)
 
 
 @inline
