@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dtree.tree.features import UNSIGNED_OFFSET, Feature
+from dtree.tree.features import Feature
 from dtree.tree.keys import float_keys, key_floats
 
 _CALENDAR = {
@@ -29,9 +29,11 @@ def round_keys(feature: Feature, low: int, high: int, most: int) -> np.ndarray:
         start, stop = map(Decimal, numbers_at(feature, [low, high]).tolist())
         keys = float_keys(np.array(_multiples(start, stop, most, 0), float))
     else:
-        offset = UNSIGNED_OFFSET * (feature.unit == "uint64")
-        found = _multiples(Decimal(low + offset), Decimal(high + offset), most, 1)
-        keys = np.array([int(own) - offset for own in found], np.int64)
+        start, stop = (Decimal(feature.whole_of(key)) for key in (low, high))
+        found = _multiples(start, stop, most, 1)
+        keys = np.array(
+            [key for own in found if low < (key := feature.key_of(int(own))) <= high], np.int64
+        )
     return np.unique(keys[(keys > low) & (keys <= high)])
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from dtree.data.columns.column import to_column
 from dtree.data.columns.conforming import conform
 from dtree.tree.branches import has_levels, levels_of
-from dtree.tree.features import UNSIGNED_OFFSET, Feature
+from dtree.tree.features import Feature
 from dtree.tree.keys import LARGEST, MISSING, float_keys, key_floats
 from dtree.tree.tree import HALF, WHOLE, integer_thresholds
 
@@ -51,8 +51,8 @@ def _number_cut(feature: Feature, value: Any) -> tuple[int, int]:
     if feature.kind == "float":
         return int(float_keys(np.array([float(value)]))[0]), WHOLE
     if is_number:
-        exact = Fraction(value) - UNSIGNED_OFFSET * (feature.unit == "uint64")
-        return math.ceil(exact), HALF if exact.denominator == 2 else WHOLE
+        exact = Fraction(value)
+        return feature.key_of(math.ceil(exact)), HALF if exact.denominator == 2 else WHOLE
     if feature.kind in ("date", "timestamp"):
         moment = pd.Timestamp(value)
         if moment.tzinfo and not feature.zoned:
@@ -80,9 +80,8 @@ def values_at(feature: Feature, keys: np.ndarray, tags: np.ndarray) -> np.ndarra
     if feature.kind == "ordered":
         return np.array(feature.levels, object)[keys]
     if feature.kind in ("integer", "boolean"):
-        offset = UNSIGNED_OFFSET * (feature.unit == "uint64")
-        if offset or np.abs(keys).max(initial=0) >= 2**52:
-            return keys.astype(object) + offset
+        if feature.unit or np.abs(keys).max(initial=0) >= 2**52:
+            return np.frompyfunc(feature.whole_of, 1, 1)(keys.astype(object))
         return integer_thresholds(keys, tags)
     kind = "datetime64" if feature.kind in ("date", "timestamp") else "timedelta64"
     return keys.astype(f"{kind}[{feature.unit or 'D'}]")

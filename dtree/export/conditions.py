@@ -14,7 +14,7 @@ from dtree.tree.branches import (
     level_branches,
     routing_splits,
 )
-from dtree.tree.features import UNSIGNED_OFFSET, Feature
+from dtree.tree.features import Feature
 from dtree.tree.keys import key_floats
 from dtree.tree.tree import HALF, INCLUSIVE, Tree
 
@@ -29,8 +29,8 @@ def bound(feature: Feature, cut: Cut, below: bool, is_wide: bool = False) -> tup
         threshold = float(key_floats(np.array([threshold]))[0]) + 0.0
     elif feature.kind == "integer" and cut.tag == HALF and not is_wide:
         threshold -= 0.5
-    elif feature.unit == "uint64":
-        threshold += UNSIGNED_OFFSET
+    elif feature.kind == "integer":
+        threshold = feature.whole_of(cut.key) - inclusive
     return ((">", "<=") if inclusive else (">=", "<"))[below], threshold
 
 

@@ -12,7 +12,7 @@ from dtree.data.sources.source import Source
 from dtree.predict.exposure import exposure_features
 from dtree.predict.predictor import Predictor
 from dtree.tree.branches import wide_integers
-from dtree.tree.features import Feature
+from dtree.tree.features import SHARING, Feature
 from dtree.tree.keys import MISSING
 
 _CHUNK_ROWS = 2**20
@@ -48,7 +48,9 @@ class Input:
             "duration": ticks,
         }.get(kind, "a level" if self.feature.is_category else "a number")
         if self.feature.unit == "uint64":
-            meaning = "the number less 2**63 - 1"
+            meaning = f"the number less 2**63 - 1, and 1 less again from {SHARING['uint64'][1]}"
+        elif kind == "integer" and self.dtype.kind == "i":
+            meaning = f"the number, plus 1 if it is below {SHARING[''][1]}"
         return f"{meaning}; {self.missing!r} if missing"
 
     def encode(self, column: Column) -> np.ndarray:

@@ -16,7 +16,7 @@ from dtree.tree.branches import (
     levels_of,
     routing_splits,
 )
-from dtree.tree.features import UNSIGNED_OFFSET, Feature
+from dtree.tree.features import Feature
 from dtree.tree.keys import key_floats
 from dtree.tree.terms import Distance, Term
 from dtree.tree.tree import HALF, INCLUSIVE, SPREAD, STAY, Tree
@@ -43,7 +43,7 @@ def threshold_text(feature: Feature, key: int, half: bool) -> str:
     if feature.kind == "float":
         return repr(float(key_floats(np.array([key]))[0])).removesuffix(".0")
     if feature.kind in ("integer", "boolean"):
-        whole = key + UNSIGNED_OFFSET * (feature.unit == "uint64")
+        whole = feature.whole_of(key)
         return str(Decimal(whole) - Decimal("0.5") if half else whole)
     if feature.kind == "date":
         return str(np.datetime64(key, "D"))

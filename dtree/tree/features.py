@@ -13,6 +13,13 @@ Kind = Literal[
 ]  # fmt: skip
 
 UNSIGNED_OFFSET = 2**63 - 1
+# One key of the 2**64 means missing, so two integers must share one. The ends of a type are common
+# as codes, so the pair lies further in, and the integers beyond it move in by one.
+_INSET = 1_234_567_890_123
+SHARING = {
+    "": (-(2**63) + _INSET - 1, -(2**63) + _INSET),
+    "uint64": (2**64 - _INSET - 1, 2**64 - _INSET),
+}
 LEVEL_UNITS = ("timestamp", "duration", "time", "decimal", "binary")
 READINGS = ("", "point", "comma", "day-first", "month-first", "plain")
 
@@ -54,6 +61,17 @@ class Feature:
     @property
     def is_category(self) -> bool:
         return self.kind in ("nominal", "ordered")
+
+    def key_of(self, whole: Any) -> Any:
+        """The key of an integer's value, or of each in an array."""
+        low, high = SHARING[self.unit]
+        return whole - UNSIGNED_OFFSET - (whole >= high) if self.unit else whole + (whole <= low)
+
+    def whole_of(self, key: int) -> int:
+        """The least integer whose key is at least this."""
+        low, high = SHARING[self.unit]
+        whole = key + UNSIGNED_OFFSET * bool(self.unit)
+        return whole + (whole > low) if self.unit else whole - (whole <= high)
 
     @property
     def dtype(self) -> np.dtype:

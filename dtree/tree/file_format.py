@@ -18,11 +18,11 @@ import pyarrow as pa
 
 from dtree.tree.atomic import replacing
 from dtree.tree.checking import ARRAY_TYPES, check_feature, check_recipes, check_tree, require
-from dtree.tree.features import Feature
+from dtree.tree.features import SHARING, UNSIGNED_OFFSET, Feature
 from dtree.tree.labels import describe_label, plain_labels, rebuild_label, typed_array
 from dtree.tree.recipes import DatePart, Lookup
 from dtree.tree.terms import Distance, Linear
-from dtree.tree.tree import SPLIT, Tree
+from dtree.tree.tree import SPLIT, Tree, runs
 
 FORMAT_VERSION = 2
 _RECIPES = {kind.__name__: kind for kind in (Lookup, DatePart, Linear, Distance)}
@@ -80,6 +80,8 @@ class _Writer:
         if isinstance(value, dict):
             return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
         if isinstance(value, Tree):
+            if self.format == 1 and _from_format_1(value) is not value:
+                self.format = 2
             arrays = {name: self.encode(getattr(value, name)) for name in ARRAY_TYPES}
             if value.features is not self.last_features:  # Hashing many levels is slow.
                 self.last_features = value.features
@@ -130,7 +132,7 @@ def read(path: str | os.PathLike[str]) -> Any:
         feature_sets = [tuple(map(_feature, own)) for own in header["features"]]
         for features in feature_sets:
             check_recipes(features)
-        return _Reader(archive, feature_sets).decode(header["content"])
+        return _Reader(archive, feature_sets, header["format"]).decode(header["content"])
 
 
 def _feature(fields: dict[str, Any]) -> Feature:
@@ -144,9 +146,32 @@ def _feature(fields: dict[str, Any]) -> Feature:
     return feature
 
 
+def _from_format_1(tree: Tree) -> Tree:
+    """It moves no key in from the end of an integer type. Few trees have a cut so far out."""
+    moved = {
+        "": tree.keys <= SHARING[""][1],
+        "uint64": tree.keys >= SHARING["uint64"][0] - UNSIGNED_OFFSET,
+    }
+    keys = tree.keys
+    for unit, far in moved.items():
+        if far.any():
+            own = np.array([(f.kind, f.unit) == ("integer", unit) for f in tree.features])
+            splits = tree.splits[own[tree.splits["feature"]]]
+            if len(
+                at := np.intersect1d(runs(splits["first"], splits["size"]), np.flatnonzero(far))
+            ):
+                feature, keys = Feature("", "integer", unit), keys.copy()
+                keys[at] = [
+                    feature.key_of(key + UNSIGNED_OFFSET * bool(unit)) for key in keys[at].tolist()
+                ]
+    return tree if keys is tree.keys else dataclasses.replace(tree, keys=keys)
+
+
 class _Reader:
-    def __init__(self, archive: zipfile.ZipFile, feature_sets: list[tuple[Feature, ...]]) -> None:
-        self.archive, self.feature_sets = archive, feature_sets
+    def __init__(
+        self, archive: zipfile.ZipFile, feature_sets: list[tuple[Feature, ...]], format: int
+    ) -> None:
+        self.archive, self.feature_sets, self.format = archive, feature_sets, format
         self.unread, self.n_bytes = set(archive.namelist()), 0
 
     def decode(self, value: Any) -> Any:
@@ -173,7 +198,7 @@ class _Reader:
             arrays = (self.decode(body[name]) for name in ARRAY_TYPES)
             tree = Tree(self.feature_sets[body["features"]], *arrays)
             check_tree(tree)
-            return tree
+            return _from_format_1(tree) if self.format == 1 else tree
         require(kind == "array", "value")
         return self._array(*body)
 

@@ -5,19 +5,24 @@ import json
 import uuid
 import zipfile
 from decimal import Decimal
+from itertools import pairwise
 
 import dask
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
 import dtree
 from dtree import DecisionTreeClassifier as Classifier
 from dtree.cli import main
+from dtree.tree import file_format
+from dtree.tree.features import SHARING
 
 N = 6
 DAYS = pd.date_range("2024-01-01", periods=N, freq="MS")
@@ -187,10 +192,49 @@ def test_a_column_of_mostly_unseen_levels_is_named():
         model.predict({"town": ["Ely", "Rye"] * 20})
 
 
-@pytest.mark.parametrize("ends", [np.array([-(2**63), 1 - 2**63]), np.array([-1, -2]).view("u8")])
-def test_two_integers_that_share_a_key_are_named(ends):
+ENDS = [
+    np.array([-(2**63), 1 - 2**63, 2 - 2**63, 0, 2**63 - 1]),
+    np.array([0, 1, -3, -2, -1]).view("u8"),
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("values", ENDS, ids=["int64", "uint64"])
+def test_the_ends_of_64_bit_integers_are_parted(values, tmp_path):
+    wholes = values.tolist()
+    table = pa.table({"x": pa.array([*wholes, None], str(values.dtype)), "y": range(6)})
+    pq.write_table(table, tmp_path / "rows.parquet", row_group_size=2)
+    for data in (table, tmp_path / "rows.parquet"):
+        Classifier(max_depth=6).fit(data, "y").save(tmp_path / "model")
+        model = dtree.load(tmp_path / "model")
+        assert model.predict(table).tolist() == list(range(6))
+    rows = [{"x": x} for x in (*wholes, None)]
+    assert [model.predict(row)[0] for row in rows if row["x"] in wholes[:2]] == [0, 1]
+    exec(model.to_python(), source := {})
+    assert list(map(source["predict"], rows)) == list(range(6))
+    assert duckdb.sql(f'SELECT {model.to_sql()} FROM "table"').fetchall() == [
+        (y,) for y in range(6)
+    ]
+    for low, high in pairwise(wholes):
+        assert high > low + 1 or f"x < {Decimal(low) + Decimal('0.5')}" in model.to_text()
+
+
+@pytest.mark.parametrize("values", [ENDS[0][1:3], ENDS[1][2:4]], ids=["int64", "uint64"])
+def test_format_1_keeps_its_cuts_at_the_ends_of_integers(values, tmp_path, monkeypatch):
+    table = pa.table({"x": values, "y": [0, 1]})
+    model = Classifier(max_depth=1).fit(table, "y")
+    model.tree_.keys[0] = int(values[1]) - (2**63 - 1) * (values.dtype.kind == "u")
+    with monkeypatch.context() as patched:
+        patched.setattr(file_format, "_from_format_1", lambda tree: tree)
+        model.save(tmp_path / "model")
+    assert dtree.load(tmp_path / "model").predict(table).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("unit", SHARING)
+def test_two_integers_that_share_a_key_are_named(unit):
+    frame = pd.DataFrame({"serial": np.array(SHARING[unit], unit or "int64"), "y": [0, 1]})
     with pytest.warns(UserWarning, match="'serial' has both"):
-        Classifier().fit(dd.from_pandas(pd.DataFrame({"serial": ends, "y": [0, 1]}), 2), "y")
+        Classifier().fit(dd.from_pandas(frame, 2), "y")
 
 
 @pytest.mark.parametrize("make", [*MODELS, dtree.C45Classifier])

@@ -18,7 +18,7 @@ from dtree.data.columns.level_types import (
 from dtree.data.csv.spellings import try_cast
 from dtree.native.jit import kernel
 from dtree.native.machine import unsigned
-from dtree.tree.features import UNSIGNED_OFFSET, Feature, Kind
+from dtree.tree.features import SHARING, UNSIGNED_OFFSET, Feature, Kind
 from dtree.tree.keys import MISSING, MISSING_32
 
 _FLOATS, _FLOAT_DTYPES = {pa.float32().id, pa.float64().id}, {np.dtype("f4"), np.dtype("f8")}
@@ -39,7 +39,7 @@ class Column(NamedTuple):
     origin: str  # The file or table, for messages.
     dictionary: pa.Array | None = None
     written: pa.DataType | None = None  # The type that a category's levels, or periods, came in.
-    # Of the two integers at the end of a 64-bit type, which share a key, those that it has.
+    # Of the two integers of a 64-bit type that share a key, those that it has.
     extremes: frozenset[int] = frozenset()
 
     def take(self, rows: np.ndarray) -> "Column":
@@ -114,10 +114,10 @@ def to_column(name: str, values: Any, origin: str, as_category: bool = False) ->
         array = array.cast(pa.string()).cast(pa.float64()) if whole is None else whole
     if pa.types.is_floating(array.type):
         return to_column(name, array.cast("f8" if array.type.byte_width == 8 else "f4"), origin)
-    extremes = _extremes(array)
-    if MISSING in extremes:
-        array = pc.max_element_wise(array, MISSING + 1, skip_nulls=False)
-    return Column(*_integers(name, array), origin, extremes=extremes)
+    values, feature = _integers(name, array)
+    if not (pa.types.is_integer(array.type) and array.type.bit_width == 64):
+        return Column(values, feature, origin)
+    return _keyed(array, Column(values, feature, origin))
 
 
 def _period_starts(periods: pa.Array) -> pa.Array:
@@ -126,14 +126,20 @@ def _period_starts(periods: pa.Array) -> pa.Array:
     return starts.cast(pa.date32()) if periods.type.freq[0] in "YAQMWBD" else starts
 
 
-def _extremes(array: pa.Array) -> frozenset[int]:
-    if array.type == pa.int64() and (pc.min(array).as_py() or 0) <= MISSING + 1:
-        ends = [MISSING, MISSING + 1]
-    elif array.type == pa.uint64() and (pc.max(array).as_py() or 0) >= 2**64 - 2:
-        ends = [2**64 - 2, 2**64 - 1]
-    else:
-        return frozenset()
-    return frozenset(end for end in ends if pc.index(array, end).as_py() >= 0)
+def _keyed(array: pa.Array, column: Column) -> Column:
+    """With the keys of 64-bit integers, where some are so near the type's end that those differ."""
+    feature = column.feature
+    pair = SHARING[feature.unit]
+    if (
+        (pc.max(array).as_py() < pair[0])
+        if feature.unit
+        else (pc.min(array).as_py() or 0) > pair[1]
+    ):
+        return column
+    keys = feature.key_of(array.fill_null(0).to_numpy()).view(np.int64)
+    keys[array.is_null().to_numpy(zero_copy_only=False)] = MISSING
+    found = frozenset(whole for whole in pair if pc.index(array, whole).as_py() >= 0)
+    return column._replace(values=keys, extremes=found)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -172,9 +178,7 @@ def _integers(name: str, array: pa.Array) -> tuple[np.ndarray, Feature]:
         array = array.cast(types.get(family, pa.time64(unit)))
         return filled(array, pa.int64()), Feature(name, family, unit, zone is not None)
     if kind == pa.uint64() and try_cast(array, pa.int64()) is None:
-        # The top two values share a key, which leaves one free to mean missing.
-        values = np.minimum(array.fill_null(0).to_numpy(), np.uint64(2**64 - 2))
-        values = (values - np.uint64(UNSIGNED_OFFSET)).view(np.int64)
+        values = (array.fill_null(0).to_numpy() - np.uint64(UNSIGNED_OFFSET)).view(np.int64)
         values[array.is_null().to_numpy(zero_copy_only=False)] = MISSING
         return values, Feature(name, "integer", "uint64")
     return filled(array, pa.int64()), Feature(name, "integer")

@@ -10,7 +10,7 @@ from dtree.data.columns.column import Column, is_missing, is_text, look_up, miss
 from dtree.data.columns.level_types import PERIOD, extension_name
 from dtree.data.columns.matching import family, match_levels
 from dtree.data.columns.text_values import as_values, first_word, holds_text
-from dtree.tree.features import UNSIGNED_OFFSET, Feature
+from dtree.tree.features import SHARING, UNSIGNED_OFFSET, Feature
 from dtree.tree.keys import LARGEST
 
 _TICKS_PER_DAY = {"": 1, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -98,6 +98,9 @@ def _convert(values: np.ndarray, column: Column, feature: Feature) -> tuple[np.n
     if own.kind in _NUMBERS and feature.kind == "float":
         if own.unit == "uint64":
             values = values.view(np.uint64) + np.uint64(UNSIGNED_OFFSET)
+            values = values + (values > SHARING["uint64"][0])
+        elif values.dtype == np.int64:
+            values = values - (values <= SHARING[""][1])
         floats = values.astype(np.float64)
         with np.errstate(invalid="ignore"):
             return floats, floats.astype(values.dtype) == values
