@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from dtree.data.blocks import Rows
+from dtree.engine.memory import working_array
 from dtree.grow.depth_first.simd import SimdGrower, suits
 from dtree.grow.nodes import (
     Nodes,
@@ -75,7 +76,9 @@ class GeneralGrower:
         n_slots = 1
         if settings.max_features == len(schema.features) and max_rows > 2 * TILE:
             n_slots += min(histogram_bytes // (8 * shape[0] * shape[1]), _MOST_SLOTS)
-        self.search = search = plan.primary.start(schema, np.zeros((n_slots, *shape), np.int64))
+        self.search = search = plan.primary.start(
+            schema, working_array(np.zeros, (n_slots, *shape))
+        )
         self.surrogates, most_splits = None, settings.n_ranked
         if plan.surrogate is not None:
             shape = plan.surrogate.describe(schema).histogram_shape

@@ -11,6 +11,7 @@ import numpy as np
 
 from dtree.criteria.quadratic import Quadratic
 from dtree.data.blocks import Rows
+from dtree.engine.memory import working_array
 from dtree.grow.nodes import Nodes, add_child, can_split, gains_enough
 from dtree.grow.packing import Packer, has_room, note_child, pack_node
 from dtree.grow.plan import Plan
@@ -104,7 +105,7 @@ class SimdGrower:
 
     def __init__(self, plan: Plan, rows: Rows, max_rows: int) -> None:
         layout, bins = plan.primary.layout, plan.schema.bins
-        histograms = np.zeros((1, len(bins.low), layout.bin_stats), np.int64)
+        histograms = working_array(np.zeros, (1, len(bins.low), layout.bin_stats))
         search = plan.primary.start(plan.schema, histograms)
         search.marked = True
         simd = SimdSearch(search, max_rows)
