@@ -57,6 +57,19 @@ class Windows(Struct):
         prefixes = working_array(np.empty, (capacity, n_stats))
         super().__init__(items=np.empty(capacity, WINDOW), prefixes=prefixes)
 
+    def take(self, chosen: np.ndarray) -> "Windows":
+        """A copy of those that a mask or some indices choose."""
+        items, prefixes = self.items[: self.n][chosen], self.prefixes[: self.n][chosen]
+        return self.replace(items=items, prefixes=prefixes, n=len(items))
+
+    def joined(self, *others: "Windows", room: int = 0) -> "Windows":
+        """A copy that the others' windows follow, with room for more."""
+        joined = Windows(self.n + sum(own.n for own in others) + room, self.prefixes.shape[1])
+        for own in (self, *others):
+            place, joined.n = slice(joined.n, joined.n + own.n), joined.n + own.n
+            joined.items[place], joined.prefixes[place] = own.items[: own.n], own.prefixes[: own.n]
+        return joined
+
 
 class Splits(Struct):
     """Splits as they are found, laid out as in `Tree`, but with thresholds not yet placed."""

@@ -10,7 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import bits_of, choose, float_of, peek_item, prefetch, signed, unsigned
+from dtree.native.machine import (
+    bits_of,
+    choose,
+    float_of,
+    peek,
+    peek_item,
+    prefetch,
+    signed,
+    unsigned,
+)
 from dtree.native.struct import Ints, Ints3D, Struct
 from dtree.tree.features import Feature
 
@@ -111,12 +120,22 @@ def read_keys(columns: Columns, chunk: int, column: int, start: int, out: np.nda
             out[i] = read_key(address + i * stride, storage)
 
 
-@subroutine
-def gather_keys(columns: Columns, column: int, rows: np.ndarray, out: np.ndarray) -> None:
-    """Put the keys of ascending `rows` at the start of `out`."""
-    starts, layout, chunk = columns.starts, columns.layout, signed(0)
-    stop, origin, stride = 0, 0, 0
-    for i in range(len(rows)):
+@inline
+def _find_values(columns: Columns, column: int, rows: np.ndarray, out: np.ndarray) -> None:
+    """Put the addresses of some ascending rows' values in `out`, and send for those values."""
+    starts, layout, n = columns.starts, columns.layout, len(rows)
+    chunk, stop, origin, stride = count_at_most(starts, rows[0]) - 1, 0, 0, 0
+    is_close = (rows[n - 1] - rows[0]) * layout[chunk, column, 1] < 16 * n
+    if is_close and rows[n - 1] < starts[chunk + 1]:
+        stride = layout[chunk, column, 1]
+        origin = layout[chunk, column, 0] - starts[chunk] * stride
+        for i in range(n):
+            out[i] = origin + rows[i] * stride
+        # Such close rows share lines of the cache, and the next tile's are likely to follow them.
+        for address in range(out[0], 2 * out[n - 1] - out[0], 64):
+            prefetch(address)
+        return
+    for i in range(n):
         if rows[i] >= stop:
             while rows[i] >= starts[chunk + 1]:
                 chunk += 1
@@ -124,9 +143,26 @@ def gather_keys(columns: Columns, column: int, rows: np.ndarray, out: np.ndarray
             origin = layout[chunk, column, 0] - starts[chunk] * stride
         out[i] = origin + rows[i] * stride
         prefetch(out[i])
-    storage = layout[0, column, 2]
+
+
+@subroutine
+def gather_keys(columns: Columns, column: int, rows: np.ndarray, out: np.ndarray) -> None:
+    """Put the keys of ascending `rows` at the start of `out`."""
+    if len(rows) == 0:
+        return
+    _find_values(columns, column, rows, out)
+    storage = columns.layout[0, column, 2]
+    if storage not in (FLOAT32, FLOAT64):
+        for i in range(len(rows)):
+            out[i] = read_key(out[i], storage)
+        return
     for i in range(len(rows)):
-        out[i] = read_key(out[i], storage)
+        is_short = storage == FLOAT32
+        out[i] = (
+            bits_of(np.float64(peek(out[i], np.float32))) if is_short else peek(out[i], np.int64)
+        )
+    for i in range(len(rows)):  # Apart from the reading, this vectorises.
+        out[i] = float_key(float_of(out[i]))
 
 
 @inline

@@ -13,10 +13,21 @@ from dtree.engine.merging import add_integers
 from dtree.engine.passes import ItemSums, open_sums
 from dtree.engine.spreading import spread
 from dtree.grow.level_wise.counting import Question, packed
+from dtree.grow.level_wise.inheriting import (
+    FinerBins,
+    Heir,
+    inherit,
+    set_heirs_aside,
+    with_heirs,
+    worth_keeping,
+)
 from dtree.grow.plan import Plan
 from dtree.native.jit import kernel
 from dtree.splits.search import Search, Splits, Windows, open_counted
-from dtree.splits.threshold.refinement import RESERVE, Found, ask, resolve, unpack
+from dtree.splits.threshold.collecting import Found, unpack
+from dtree.splits.threshold.refinement import RESERVE, ask, resolve
+
+_FEW_ROWS = 2**15  # Whose values cost a batch about as much as a second round.
 
 
 class Batch(NamedTuple):
@@ -43,9 +54,12 @@ class Searching(NamedTuple):
     search: Search
     asked: Windows | None
     report: Question | Answer
+    heirs: list[Heir]  # That wait for the answer to the report.
+    finer: dict[int, FinerBins] | None  # By slot, once the first round is over.
 
     def __sizeof__(self) -> int:
-        return self.search.__sizeof__()
+        held = [*(self.finer or {}).values(), *(heir.parent for heir in self.heirs)]
+        return self.search.__sizeof__() + sum(own.groups.nbytes for own in held)
 
 
 def open_batches(
@@ -89,7 +103,14 @@ def _open_batch(
     search.windows = Windows(len(batch.wanted) * n_bins * searcher.settings.exact, n_stats)
     search.limits = np.column_stack([batch.items["lowest"], batch.items["highest"]])
     _open_slots(search, batch.wanted.copy(), totals, batch.items["seed"].copy())
-    return _ask_or_answer(search, batch, capacity)
+    finer = above.finer if above and above.finer else {}
+    families = [
+        (batch.n_counted + sibling, sibling, finer[parent])
+        for sibling, parent in enumerate(batch.parent_slots.tolist())
+        if parent in finer
+    ]
+    heirs = set_heirs_aside(search, families, capacity // 2)
+    return _ask_or_answer(search, batch, capacity, heirs, None)
 
 
 def _unpack_all(found: list[np.ndarray], plan: Plan, question: Question) -> tuple[Windows, Found]:
@@ -123,33 +144,37 @@ def _refine_batch(
     found: list[np.ndarray], before: Searching, plan: Plan, batch: Batch, capacity: int
 ) -> Searching:
     assert isinstance(before.report, Question) and before.asked is not None
-    asked, merged = _unpack_all(found, plan, before.report)
+    _, merged = _unpack_all(found, plan, before.report)
     search = copy.copy(before.search)
     search.best, search.bars = search.best.copy(), search.bars.copy()
     search.contenders = search.contenders.copy()
-    search.windows = _resized(search.windows, int(asked.items["n_bins"].sum()))
+    search.windows = search.windows.joined(room=int(before.asked.items["n_bins"].sum()))
     search.add_scratch()
     resolve(search, before.asked, merged)
-    return _ask_or_answer(search, batch, capacity)
+    if (finer := before.finer) is None:
+        finer = worth_keeping(search, before.asked, merged) | inherit(search, before.heirs, merged)
+    return _ask_or_answer(search, batch, capacity, [], finer)
 
 
-def _resized(windows: Windows, more: int = 0) -> Windows:
-    n = windows.n
-    resized = Windows(n + more, windows.prefixes.shape[1])
-    resized.items[:n], resized.prefixes[:n], resized.n = windows.items[:n], windows.prefixes[:n], n
-    return resized
-
-
-def _ask_or_answer(search: Search, batch: Batch, capacity: int) -> Searching:
+def _ask_or_answer(
+    search: Search,
+    batch: Batch,
+    capacity: int,
+    heirs: list[Heir],
+    finer: dict[int, FinerBins] | None,
+) -> Searching:
     n_bins, n_stats = search.histogram_shape
+    capacity -= sum(len(heir.parent.groups) for heir in heirs)
     asked, n_groups = Windows(min(search.windows.n, capacity // 16), n_stats), 0
     if search.windows.n:
         max_windows = len(batch.wanted) * n_bins + 2 * capacity + RESERVE
-        n_groups = ask(search, asked, capacity, max_windows)
-    search.windows = _resized(search.windows)
-    if n_groups:
-        asked = _resized(asked)
-        return Searching(search, asked, Question(batch.nodes, asked.items, n_groups))
+        few_rows = _FEW_ROWS if finer is None else capacity
+        n_groups = ask(search, asked, capacity, max_windows, few_rows)
+    search.windows = search.windows.joined()
+    if n_groups or heirs:
+        asked = asked.joined()
+        question = with_heirs(Question(batch.nodes, asked.items, n_groups), heirs)
+        return Searching(search, asked, question, heirs, finer)
     most = len(batch.wanted) * search.settings.n_ranked
     out = Splits(most, most * max(search.most_bins, search.most_branches))
     n_splits = np.empty(len(batch.wanted), np.int64)
@@ -158,7 +183,7 @@ def _ask_or_answer(search: Search, batch: Batch, capacity: int) -> Searching:
     )
     parts, totals = out.parts[: out.n_parts].copy(), search.totals[batch.wanted]
     kept = type(search)(histograms=search.histograms)
-    return Searching(kept, None, Answer(n_splits, out.items[: out.n], parts, totals))
+    return Searching(kept, None, Answer(n_splits, out.items[: out.n], parts, totals), [], finer)
 
 
 def reports_of(searching: list[Searching], places: Sequence[int]) -> list[Question | Answer]:

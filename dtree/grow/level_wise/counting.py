@@ -20,7 +20,7 @@ from dtree.splits.partition import (
 )
 from dtree.splits.search import Windows
 from dtree.splits.surrogates import SurrogateRows, relabel
-from dtree.splits.threshold.refinement import Found, clear, collect, pack
+from dtree.splits.threshold.collecting import Found, clear, collect, pack
 from dtree.tree.tree import STAY
 
 _LOW, _HIGH = 1, 2  # Columns of packed groups, after the window's.
@@ -103,7 +103,7 @@ def _count_relabelled(
 class Question(NamedTuple):
     """The windows that a batch's search wants to see inside."""
 
-    nodes: np.ndarray  # Each slot's place in the frontier.
+    nodes: np.ndarray  # For each slot, the place in the frontier of the node whose rows fill it.
     windows: np.ndarray
     n_groups: int
 
@@ -118,7 +118,7 @@ class Question(NamedTuple):
 
 def packed(asked: Windows, found: Found) -> np.ndarray:
     n_groups = int(asked.items["n_bins"].sum() + found.filled.sum())
-    out = np.empty((n_groups, 3 + found.stats.shape[1]), np.int64)
+    out = np.empty((n_groups, 1 + found.groups.shape[1]), np.int64)
     return out[: pack(asked, found, out)]
 
 

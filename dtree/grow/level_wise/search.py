@@ -29,7 +29,7 @@ from dtree.grow.level_wise.moving import Moves
 from dtree.grow.nodes import NODE
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import decode
-from dtree.splits.threshold.refinement import found_capacity
+from dtree.splits.threshold.collecting import found_capacity
 
 _SMALLEST_BATCH = MEGABYTE  # Of histograms. Fewer are not worth a thread of their own.
 _REFINED_ROWS = 100_000  # So many are, however few their nodes, if it must look inside bins.
@@ -64,6 +64,10 @@ class Families(NamedTuple):
 
     parent: np.ndarray  # Its parent's place in the frontier before.
     smaller_sibling: np.ndarray  # The node that it is the rest of its parent to, or -1.
+
+
+def _slots_read(batch: Batch, question: Question) -> np.ndarray:
+    return np.isin(batch.nodes, question.nodes[np.unique(question.windows["slot"])])
 
 
 class LevelSearch:
@@ -238,7 +242,7 @@ class LevelSearch:
         found = self.frontier.sum_items(
             Summing(look_inside, merge_groups, kind=Groups),
             [question for _, question in questions],
-            np.array([self._rows(batch, np.unique(q.windows["slot"])) for batch, q in questions]),
+            np.array([self._rows(batch, _slots_read(batch, q)) for batch, q in questions]),
             [slice(*run) for run in pairwise(ends)],
         )
         for own, parts in zip(searchers, found, strict=True):

@@ -10,19 +10,13 @@ from dtree.native.machine import address_of, lowest_bit, nonzero_bits, signed, u
 from dtree.native.numerics import zero
 from dtree.native.struct import Struct
 from dtree.splits.search import Search, Splits, Windows, can_draw, draw_features, start_node
-from dtree.splits.threshold.refinement import (
-    RESERVE,
-    Found,
-    ask,
-    clear,
-    collect,
-    found_capacity,
-    resolve,
-)
+from dtree.splits.threshold.collecting import Found, clear, collect, found_capacity
+from dtree.splits.threshold.refinement import RESERVE, ask, resolve
 from dtree.splits.threshold.screening import Screen, screen_features, worth_screening
 
 SCRATCH_SLOT = 0  # Its histogram is counted as features are drawn, and left empty again.
 _FOUND_BYTES = 8 * 2**20
+_FEW_ROWS = 2048  # Whose values cost about as much as a round on the rows met.
 
 
 class NodeWorkspace(Struct):
@@ -74,7 +68,7 @@ def _refine(
 ) -> None:
     asked, found = workspace.asked, workspace.found
     while search.windows.n:
-        if ask(search, asked, len(found.low), len(search.windows.items)):
+        if ask(search, asked, len(found.groups), len(search.windows.items), signed(_FEW_ROWS)):
             clear(asked, found)
             # If no window is left waiting, any later one lies within these, and so do its rows.
             found.n_met = len(found.met) if search.windows.n else 0
