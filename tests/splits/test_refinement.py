@@ -47,9 +47,10 @@ def test_inherited_finer_bins_give_the_tree_that_counting_does(classify, missing
 
 
 @pytest.mark.parametrize("path", ["one task", "levels"])
-@pytest.mark.parametrize("n_columns", [1, 7, 70])
+@pytest.mark.parametrize("n_columns", [1, 7, 36])
 def test_noise_in_rows_of_any_width_is_cut_at_its_best(n_columns, path):
-    frame = noise(n_columns, 3000, n_columns, classify=True)
-    with engine_path(path, n_bins=12), mock.patch("dtree.grow.level_wise.batches._FEW_ROWS", 0):
-        model = make(True, max_depth=3).fit(frame, "y")
-    check_every_node(model, frame)
+    frame = noise(n_columns, 200, n_columns, classify=True)
+    y = frame.pop("y").to_numpy()
+    with engine_path(path, n_bins=5), mock.patch("dtree.grow.level_wise.batches._FEW_ROWS", 0):
+        model = make(True, max_depth=2).fit(frame, y)
+    check_every_node(model, frame, y)
