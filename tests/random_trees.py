@@ -95,7 +95,7 @@ def _random_parts(rng, feature, n_branches):
     return keys + inclusive, np.full(n_cuts, tag if inclusive or tag == HALF else WHOLE)
 
 
-def random_tree(rng, features, width, spread, depth=4):
+def random_tree(rng, features, width, spread, depth=4, binary=False):
     parent, weight, counts, splits, keys, tags = [], [], [], [], [], []
     pending = [(-1, 0)]
     while pending:
@@ -111,6 +111,8 @@ def random_tree(rng, features, width, spread, depth=4):
                 *[COMPETITOR] * rng.integers(2),
                 *[SURROGATE] * rng.choice([0, 0, 1, 3]),
             ]
+            if binary:
+                n_branches, missing, roles = 2, rng.integers(2), roles[: 1 + (COMPETITOR in roles)]
             for role, feature in zip(roles, rng.permutation(len(features)), strict=False):
                 own, marks = _random_parts(rng, features[feature], n_branches)
                 nominal = features[feature].kind == "nominal"

@@ -62,6 +62,7 @@ from dtree.predict.exposure import with_exposure
 from dtree.predict.inputs import feature_positions, input_names, input_state, match_columns
 from dtree.predict.labelled import Summarise, summarise_rows
 from dtree.predict.lazy import run_lazily
+from dtree.predict.one_row import run_one_row
 from dtree.predict.predictor import Predictor
 from dtree.predict.single import own_weights
 from dtree.tree.atomic import replacing
@@ -689,10 +690,10 @@ class Model(BaseEstimator, metaclass=Declared):
 
     @property
     def _predictor(self) -> Predictor:
-        if self not in _PREDICTORS:
+        if (predictor := _PREDICTORS.get(self)) is None:
             check_is_fitted(self)
-            _PREDICTORS[self] = self._make_predictor()
-        return _PREDICTORS[self]
+            predictor = _PREDICTORS[self] = self._make_predictor()
+        return predictor
 
     def _open(self, X: Any, storage_options: StorageOptions) -> tuple[Source, Runner, Predictor]:
         runner = choose_runner(is_path(X), self.n_jobs)
@@ -716,6 +717,8 @@ class Model(BaseEstimator, metaclass=Declared):
         return source, target, weight, runner
 
     def _run(self, method: str, X: Any, storage_options: StorageOptions) -> Any:
+        if (result := run_one_row(self, method, X)) is not None:
+            return result
         source, runner, predictor = self._open(X, storage_options)
         predictor = with_exposure(predictor, source) if method == "predict" else predictor
         if isinstance(source, TableSource):

@@ -104,7 +104,8 @@ class Explainer(Predictor):
     def slabs(self, chunk: Chunk, n_rows: int) -> Iterator[tuple[slice, Chunk, np.ndarray, Any]]:
         """Runs of the rows, with the values of the `shapley.columns` and the base values."""
         shapley, model = self.shapley, self.model
-        router, columns = model._prepare(chunk)
+        columns, as_floats = model.columns(chunk)
+        router = model.router(as_floats)
         step = min(_SLAB_VALUES // (len(columns) + 1), _SLAB_VISITS // len(router.nodes))
         step = max(step // TILE, 1) * TILE
         for start in range(0, n_rows, step):

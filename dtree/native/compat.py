@@ -179,3 +179,11 @@ def call_address(context: Any, builder: Any, address: Any, signature: Any, value
     result, arguments, calls = signature.return_type, signature.args, context.call_conv
     function = builder.inttoptr(address, calls.get_function_type(result, arguments).as_pointer())
     return calls.call_function(builder, function, result, arguments, values)[1]
+
+
+def permuted_lanes(context: Any) -> int:
+    """How many float32s the processor being compiled for can shuffle by a vector of places."""
+    _, name, features = context.codegen().magic_tuple()
+    if "+avx512f" in features or name == "x86-64-v4":
+        return 16
+    return 8 if "+avx2" in features or name == "x86-64-v3" else 1

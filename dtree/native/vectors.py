@@ -1,4 +1,4 @@
-"""Eight numbers that kernels treat as one, as portable LLVM vectors.
+"""Some numbers, eight unless a load says otherwise, that kernels treat as one LLVM vector.
 
 Arithmetic, comparisons and bitwise operators work lane by lane, rounding as they do on single
 numbers. Either operand may be a single number. Addresses are int64, and need not be aligned.
@@ -13,6 +13,7 @@ from numba.core import imputils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import models, register_model
 
+from dtree.native.compat import permuted_lanes
 from dtree.native.machine import call_llvm, instruction, intrinsic, load_at, store_at
 
 WIDTH = 8
@@ -27,9 +28,12 @@ _ARITHMETIC = {
     operator.truediv: ("", "fdiv"),
     operator.and_: ("and_", ""),
     operator.iand: ("and_", ""),
+    operator.or_: ("or_", ""),
     operator.rshift: ("ashr", ""),
 }
-_COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">="}
+_COMPARISONS = {
+    operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=", operator.eq: "==",
+}  # fmt: skip
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -40,16 +44,16 @@ def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 class Vector(types.Type):
-    def __init__(self, element: Any) -> None:
-        self.element = element
-        super().__init__(f"Vector({element})")
+    def __init__(self, element: Any, width: int = WIDTH) -> None:
+        self.element, self.width = element, width
+        super().__init__(f"Vector({element}, {width})")
 
 
 @register_model(Vector)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
         element = manager.lookup(kind.element).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, WIDTH))
+        super().__init__(manager, kind, ir.VectorType(element, kind.width))
 
 
 def _spread(context: Any, builder: Any, value: Any, given: Any, kind: Vector) -> Any:
@@ -59,7 +63,7 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, kind: Vector) ->
     first = builder.insert_element(
         empty, context.cast(builder, value, given, kind.element), _INDEX(0)
     )
-    return builder.shuffle_vector(first, empty, ir.VectorType(_INDEX, WIDTH)(None))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INDEX, kind.width)(None))
 
 
 def _common(*given: Any) -> Any:
@@ -72,7 +76,8 @@ def _define(function: Any) -> None:
     class Typing(AbstractTemplate):
         def generic(self, args: Any, _: Any) -> Any:
             if kind := _common(*args):
-                return (Vector(types.boolean) if function in _COMPARISONS else kind)(*args)
+                mask = Vector(types.boolean, kind.width)
+                return (mask if function in _COMPARISONS else kind)(*args)
             return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -110,6 +115,58 @@ def spread(typing: Any, value: Any) -> Any:
 @instruction(lambda address, dtype: Vector(dtype.instance_type)(types.int64, dtype))
 def load(builder: Any, address: Any, dtype: Any) -> Any:
     return load_at(builder, address, ir.VectorType(dtype, WIDTH))
+
+
+@intrinsic(prefer_literal=True)
+def load_lanes(typing: Any, address: Any, dtype: Any, width: Any) -> Any:
+    """`width` is a constant."""
+    kind = Vector(dtype.instance_type, width.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return load_at(builder, args[0], context.get_value_type(kind))
+
+    return kind(types.int64, dtype, width), build
+
+
+@intrinsic(prefer_literal=True)
+def pick(typing: Any, table: Any, places: Any, size: Any) -> Any:
+    """table[places % size], for int32 places and float32s at an address.
+
+    `size` is a constant power of two, from 16. On x86, shuffling whole registers of the table and
+    choosing among them is several times quicker than a load for each lane.
+    """
+    single, n, width = ir.FloatType(), size.literal_value, places.width
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def load_from(place: Any, kind: Any) -> Any:
+            return load_at(builder, builder.add(args[0], builder.mul(place, _WORD(4))), kind)
+
+        found, step = ir.VectorType(single, width)(ir.Undefined), permuted_lanes(context)
+        for first in range(0, width, step):
+            own = _lanes(builder, args[1], range(first, first + step))
+            if step == 1:
+                place = builder.zext(builder.extract_element(own, _INDEX(0)), _WORD)
+                value = load_from(builder.and_(place, _WORD(n - 1)), single)
+                found = builder.insert_element(found, value, _INDEX(first))
+                continue
+            kind, bit = ir.VectorType(single, step), step
+            name = "llvm.x86.avx2.permps" if step == 8 else "llvm.x86.avx512.permvar.sf.512"
+            parts = [load_from(_WORD(at), kind) for at in range(0, n, step)]
+            parts = [call_llvm(builder, name, kind, [part, own]) for part in parts]
+            while len(parts) > 1:
+                is_set = builder.icmp_signed("!=", builder.and_(own, own.type(bit)), own.type(None))
+                pairs = zip(parts[1::2], parts[::2], strict=True)
+                parts, bit = [builder.select(is_set, *pair) for pair in pairs], 2 * bit
+            wide = _lanes(builder, parts[0], [lane % step for lane in range(width)])
+            order = [lane + width * (lane // step == first // step) for lane in range(width)]
+            found = builder.shuffle_vector(found, wide, ir.VectorType(_INDEX, width)(order))
+        return found
+
+    return Vector(types.float32, width)(types.int64, places, size), build
+
+
+def _lanes(builder: Any, vector: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
 
 
 @instruction(lambda address, vector: types.void(types.int64, vector))
@@ -190,7 +247,7 @@ def largest_of(builder: Any, vector: Any) -> Any:
 
 @instruction(lambda mask: types.boolean(mask))
 def any_of(builder: Any, mask: Any) -> Any:
-    bits = builder.bitcast(mask, ir.IntType(WIDTH))
+    bits = builder.bitcast(mask, ir.IntType(mask.type.count))
     return builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
@@ -199,11 +256,15 @@ def count_of(builder: Any, mask: Any) -> Any:
     return builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), _WORD))
 
 
-@instruction(lambda vector, dtype: Vector(dtype.instance_type)(vector, dtype))
+@instruction(lambda vector, dtype: Vector(dtype.instance_type, vector.width)(vector, dtype))
 def convert(builder: Any, vector: Any, dtype: Any) -> Any:
-    """Signed integers as floats, or unsigned integers as wider ones."""
-    cast = builder.zext if isinstance(dtype, ir.IntType) else builder.sitofp
-    return cast(vector, ir.VectorType(dtype, WIDTH))
+    """Signed integers as floats, or masks and unsigned integers as integers of another size."""
+    kind = ir.VectorType(dtype, vector.type.count)
+    if not isinstance(dtype, ir.IntType):
+        return builder.sitofp(vector, kind)
+    return (builder.zext if dtype.width > vector.type.element.width else builder.trunc)(
+        vector, kind
+    )
 
 
 @intrinsic

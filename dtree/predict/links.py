@@ -1,12 +1,23 @@
 """From a boosted model's sums (rows, outputs) to probabilities (rows, classes), or to means."""
 
+import math
+
 import numpy as np
+
+from dtree.native.jit import kernel
 
 
 def logistic(sums: np.ndarray) -> np.ndarray:
     """One output: the log odds of the second class."""
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(sums * [1, -1]))
+    _logistic(np.ascontiguousarray(sums, float), out := np.empty((len(sums), 2)))
+    return out
+
+
+@kernel
+def _logistic(sums: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        odds, likelier = math.exp(-abs(sums[row, 0])), int(sums[row, 0] > 0)
+        out[row, likelier], out[row, 1 - likelier] = 1 / (1 + odds), odds / (1 + odds)
 
 
 def exponential(sums: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,18 +14,23 @@ from dtree.data.columns.conforming import conform
 from dtree.data.columns.text_values import as_values
 from dtree.data.objective import Objective
 from dtree.data.sources.source import Chunk
+from dtree.native.jit import kernel
+from dtree.native.machine import choose
 from dtree.predict.thresholds import Threshold
 from dtree.tree.features import Feature
 from dtree.tree.labels import plain_labels, typed_array
 from dtree.tree.leaf_labels import LeafLabels, segment_records
 from dtree.tree.level_sets import with_level_sets
-from dtree.tree.routing import Router, add_predictions, build_router, find_nodes, used_features
+from dtree.tree.routing import Router, Walk, build_router, used_features
+from dtree.tree.sweeping import build_sweeper, can_sweep, sweep
 from dtree.tree.tree import Tree
 
 # Classes whose scores are this close are tied. Exported models use the same margin.
 TIE_MARGIN = 1e-12
 _FEWEST_UNSEEN = 20  # Fewer rows with unseen levels are no sign of a respelled column.
-_ROUTERS_KEPT = 4  # One serves each set of integer features that arrive as floats.
+_LAYOUTS_KEPT = 6  # One serves each set of integer features that arrive as floats.
+_FEWEST_SWEPT, _LEAST_SWEPT_WORK = 64, 20_000  # Rows, and rows times trees.
+_NO_ENDS = np.empty((0, 0), np.int64)
 
 
 @dataclass(eq=False)
@@ -33,7 +38,8 @@ class Predictor:
     """A row's scores are `link(base + the values of the nodes where it ends)`.
 
     For a classifier they are the probabilities of its classes; for a regressor, one number. The
-    methods that take a chunk also take its number of rows, since it may need no column.
+    methods that take a chunk also take its number of rows, since it may need no column. In a
+    chunk's place they take a `Walk` of the rows.
     """
 
     trees: Sequence[Tree]
@@ -48,6 +54,8 @@ class Predictor:
     threshold: Threshold | None = None
     leaf_labels: LeafLabels = field(default_factory=dict)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    one_row = cast(Any, None)  # What `run_one_row` keeps.
 
     def __post_init__(self) -> None:
         if self.classes is not None:
@@ -85,7 +93,7 @@ class Predictor:
     @cached_property
     def used_places(self) -> list[int]:
         """Those of the features that a chunk must have."""
-        recipes = ((i, self.trees[0].features[i].recipe) for i in self._used)
+        recipes = ((i, self.trees[0].features[i].recipe) for i in self.routed)
         return sorted({own for i, recipe in recipes for own in (recipe.sources if recipe else [i])})
 
     @cached_property
@@ -111,7 +119,7 @@ class Predictor:
         """The memory that a row's result takes outside its array, as text does."""
         return 0
 
-    @property
+    @cached_property
     def base_scores(self) -> np.ndarray:
         return np.zeros(self.values[0].shape[1]) if self.base is None else self.base
 
@@ -124,18 +132,35 @@ class Predictor:
         return frozenset(feature.name for feature in self.used if feature.is_category)
 
     @cached_property
-    def _used(self) -> list[int]:
+    def routed(self) -> list[int]:
+        """The places of the features that splits read, derived ones included."""
         return used_features(self.trees).tolist()
 
     @cached_property
-    def _routers(self) -> dict[tuple[int, ...], Router]:
+    def _layouts(self) -> dict[Any, Any]:
         return {}
+
+    def _laid_out(self, build: Callable[..., Any], as_floats: tuple[int, ...]) -> Any:
+        if (layout := self._layouts.get(key := (build, as_floats))) is None:
+            if len(self._layouts) >= _LAYOUTS_KEPT:
+                self._layouts.clear()
+            layout = build(self.trees, self.values, self.first_outputs, as_floats)
+            self._layouts[key] = layout
+        return layout
+
+    def router(self, as_floats: tuple[int, ...]) -> Router:
+        return self._laid_out(build_router, as_floats)
+
+    @cached_property
+    def _can_sweep(self) -> bool:
+        return can_sweep(self.trees)
 
     @property
     def ends_in_one_node(self) -> bool:
         return not self.is_ensemble and not self.trees[0].spreads
 
-    def _prepare(self, chunk: Chunk) -> tuple[Router, list[np.ndarray]]:
+    def columns(self, chunk: Chunk) -> tuple[list[np.ndarray], tuple[int, ...]]:
+        """Those of `routed`, and which integer features among them have come as floats."""
         columns, as_floats, features = [], [], self.trees[0].features
 
         conformed: dict[int, np.ndarray] = {}
@@ -152,9 +177,8 @@ class Predictor:
                 return column.values
             return conform(column, features[i], lossless=False)
 
-        for i in self._used:
-            feature = features[i]
-            whole = feature.kind in ("integer", "boolean") and not feature.unit
+        for i in self.routed:
+            feature, whole = features[i], is_whole(features[i])
             if recipe := feature.recipe:
                 sources = map(number if recipe.is_float else held, recipe.sources)
                 columns.append(recipe.values(list(sources)))
@@ -163,23 +187,27 @@ class Predictor:
             else:
                 columns.append(values := number(i))
                 as_floats += [i] * (whole and values.dtype.kind == "f")
-        if (router := self._routers.get(key := tuple(as_floats))) is None:
-            if len(self._routers) >= _ROUTERS_KEPT:
-                self._routers.clear()
-            router = build_router(self.trees, self.values, self.first_outputs, key)
-            self._routers[key] = router
-        return router, columns
+        return columns, tuple(as_floats)
+
+    def _way(self, chunk: Chunk | Walk, n_rows: int) -> Callable[[np.ndarray, np.ndarray], None]:
+        """What sends these rows down the trees. Both ways give the same digits."""
+        if isinstance(chunk, Walk):
+            return chunk
+        columns, as_floats = self.columns(chunk)
+        if n_rows >= max(_FEWEST_SWEPT, _LEAST_SWEPT_WORK / len(self.trees)) and self._can_sweep:
+            return partial(sweep, self._laid_out(build_sweeper, as_floats), columns)
+        return Walk(self.router(as_floats), columns)
 
     def apply(self, chunk: Chunk, n_rows: int) -> np.ndarray:
         """The node where each row ends; for an ensemble, in each tree."""
         ends = np.empty((n_rows, len(self.trees)), np.int64)
-        find_nodes(*self._prepare(chunk), ends)
+        self._way(chunk, n_rows)(np.empty((n_rows, 0)), ends)
         return ends if self.is_ensemble else ends[:, 0]
 
     def scores(self, chunk: Chunk, n_rows: int) -> np.ndarray:
         sums = np.empty((n_rows, len(self.base_scores)))
         sums[:] = self.base_scores
-        add_predictions(*self._prepare(chunk), sums)
+        self._way(chunk, n_rows)(sums, _NO_ENDS)
         return self.link(sums) if self.link else sums
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
@@ -193,9 +221,9 @@ class Predictor:
             merits[:, positive] = np.where(
                 scores[:, positive] >= self.threshold.least, np.inf, -np.inf
             )
-        if not margin:
-            return merits.argmax(axis=1)
-        return (merits >= merits.max(axis=1, keepdims=True) - margin).argmax(axis=1)
+        chosen = np.empty(len(merits), np.int64)
+        _first_best(np.ascontiguousarray(merits, float), float(margin), chosen)
+        return chosen
 
     @cached_property
     def _segments(self) -> np.ndarray:
@@ -237,6 +265,22 @@ class Predictor:
 
     def __dask_tokenize__(self) -> str:
         return self.token
+
+
+def is_whole(feature: Feature) -> bool:
+    """Whether it was fitted on integers, and takes floats too."""
+    return feature.kind in ("integer", "boolean") and not feature.unit
+
+
+@kernel
+def _first_best(merits: np.ndarray, margin: float, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        own, best, first = merits[row], -np.inf, 0
+        for merit in own:
+            best = max(best, merit)
+        for i in range(len(own) - 1, -1, -1):
+            first = choose(own[i] >= best - margin, i, first)
+        out[row] = first
 
 
 def _conformed(column: Column, feature: Feature) -> np.ndarray:

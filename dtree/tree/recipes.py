@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from dtree.native.jit import kernel
+from dtree.native.machine import choose, peek, unsigned
 from dtree.tree.formulas import OPERATORS, Formula, Source, chain, evaluate
 
 MISSING_32 = int(np.iinfo(np.int32).min)
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_DAYS = 146_097  # In 400 years, which are whole weeks.
 # Each part's levels, if it has names for its values, and its number of values.
 DATE_PARTS = {"weekday": (_WEEKDAYS, 7), "month": (_MONTHS, 12), "day": ((), 31), "hour": ((), 24)}
 
@@ -64,7 +67,7 @@ class Lookup(Recipe):
         )
 
     def values(self, columns: Sequence[np.ndarray]) -> np.ndarray:
-        return self.table.take(np.maximum(columns[0], -1))
+        return _look_up(self.table[:-1], columns[0], 1)
 
     def suits(self, feature: Any, sources: Sequence[Any]) -> bool:
         (source,) = sources
@@ -91,11 +94,15 @@ class DatePart(Recipe):
             return chain(days, ("+", 3), ("%", 7))
         # The day of the century, and then of a year that starts in March, by Neri and Schneider's
         # "Euclidean affine functions". From March on, every five months have 153 days.
-        days = chain(days, ("*", 4), ("+", 4 * 719_468 + 3), ("%", 146_097), ("//", 4))
+        days = chain(days, ("*", 4), ("+", 4 * 719_468 + 3), ("%", _DAYS), ("//", 4))
         fifths = chain(days, ("*", 4), ("+", 3), ("%", 1461), ("//", 4), ("*", 5), ("+", 308))
         if self.part == "month":
             return chain(fifths, ("//", 153), ("%", 12))
         return chain(fifths, ("%", 153), ("//", 5), ("+", 1))
+
+    def values(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        ticks = self.ticks // 24 if self.part == "hour" else self.ticks
+        return _look_up(_cycle_of(self.part), columns[0], ticks)
 
     def suits(self, feature: Any, sources: Sequence[Any]) -> bool:
         (source,), (levels, _) = sources, DATE_PARTS[self.part]
@@ -105,6 +112,34 @@ class DatePart(Recipe):
             and self.ticks == ticks_per_day(source)
             and (feature.kind, feature.levels) == ("ordered" if levels else "integer", levels)
         )
+
+
+@cache
+def _cycle_of(part: str) -> np.ndarray:
+    """The part for each hour of a day, or each day of the calendar's 400 years, from 1970 on."""
+    recipe, n = (
+        (DatePart((0,), part, 24), 24) if part == "hour" else (DatePart((0,), part, 1), _DAYS)
+    )
+    return Recipe.values(recipe, [np.arange(n)])
+
+
+def _look_up(cycle: np.ndarray, column: np.ndarray, step: int) -> np.ndarray:
+    """cycle[column // step % len(cycle)], and missing where the column is."""
+    column, out = np.ascontiguousarray(column), np.empty(len(column), np.int32)
+    _take_in_cycle(cycle, column.ctypes.data, column.itemsize, step, out)
+    return out
+
+
+@kernel
+def _take_in_cycle(cycle: np.ndarray, first: int, size: int, step: int, out: np.ndarray) -> None:
+    missing = -(1 << (8 * size - 1))
+    for row in range(len(out)):
+        at = first + size * row
+        value = peek(at, np.int32) if size == 4 else peek(at, np.int64)
+        place = choose(value == missing, 0, value)
+        place = place // step if step > 1 else place
+        place = place if unsigned(place) < unsigned(len(cycle)) else place % len(cycle)
+        out[row] = choose(value == missing, MISSING_32, cycle[unsigned(place)])
 
 
 def ticks_per_day(feature: Any) -> int:

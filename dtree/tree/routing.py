@@ -140,25 +140,33 @@ def build_router(
     return router
 
 
+class Walk:
+    """Some rows and the buffers to route them, for one thread. Their values may be changed."""
+
+    def __init__(self, router: Router, columns: Sequence[np.ndarray]) -> None:
+        pending = len(router.nodes) if router.spreads else 0
+        self.router, self.columns = router, Columns([columns] if columns else [])
+        self.tile = _Tile(
+            keys=np.empty((2 * max(len(columns), 1), TILE), np.int64),
+            at=np.empty(TILE, np.uint32),
+            moving=np.empty(TILE, np.uint32),
+            pending=np.empty(pending, np.int64),
+            shares=np.empty(pending),
+        )
+
+    def __call__(self, sums: np.ndarray, ends: np.ndarray) -> None:
+        """Add the trees' predictions to `sums` or, if it has columns, put their nodes in `ends`."""
+        _route(self.router, self.columns, self.tile, sums, ends)
+
+
 def add_predictions(router: Router, columns: Sequence[np.ndarray], out: np.ndarray) -> None:
     """Add every tree's prediction for each row to `out` (rows, outputs)."""
-    _route(router, *_buffers(router, columns), out, np.empty((len(out), 0), np.int64))
+    Walk(router, columns)(out, np.empty((len(out), 0), np.int64))
 
 
 def find_nodes(router: Router, columns: Sequence[np.ndarray], out: np.ndarray) -> None:
     """Fill `out` (rows, trees) with the node where each row ends, by the heaviest branches."""
-    _route(router, *_buffers(router, columns), np.empty((len(out), 0)), out)
-
-
-def _buffers(router: Router, columns: Sequence[np.ndarray]) -> tuple[Columns, _Tile]:
-    pending = len(router.nodes) if router.spreads else 0
-    return Columns([columns] if columns else []), _Tile(
-        keys=np.empty((2 * max(len(columns), 1), TILE), np.int64),
-        at=np.empty(TILE, np.uint32),
-        moving=np.empty(TILE, np.uint32),
-        pending=np.empty(pending, np.int64),
-        shares=np.empty(pending),
-    )
+    Walk(router, columns)(np.empty((len(out), 0)), out)
 
 
 @kernel

@@ -28,7 +28,7 @@ def test_quick_steps_follow_the_general_rule(n_levels):
     forest = dtree.RandomForestRegressor(n_estimators=3, max_exact_levels=None)
     forest.fit(train, rng.normal(size=len(train)))
     quick = forest.apply(test)
-    (router,) = forest._predictor._routers.values()
+    router = forest._predictor.router(())
     assert (router.needs == routing._LOOK_UPS).all()
     assert (router.splits["size"] == 0).any()
     router.needs[:] = routing._RULES

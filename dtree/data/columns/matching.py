@@ -61,7 +61,7 @@ def match_levels(column: Column, feature: Feature) -> np.ndarray | None:
         )
         if spelled_once or places.min() >= 0:
             return places
-    if not own and not other and all(map(_ISO_DATE.fullmatch, feature.levels)):
+    if not own and not other and spells_dates(feature):
         if (dates := _as_times(dictionary)) is not None:
             return level_indices(dates, levels)
     if not own and not other:
@@ -80,6 +80,11 @@ def match_levels(column: Column, feature: Feature) -> np.ndarray | None:
         found[key] = MISSING_32 if key in found else place
     found[None] = MISSING_32
     return np.where(places >= 0, places, [found.get(key, MISSING_32) for key in given])
+
+
+def spells_dates(feature: Feature) -> bool:
+    """Whether its levels are dates, which text may spell in other ways."""
+    return all(isinstance(own, str) and _ISO_DATE.fullmatch(own) for own in feature.levels)
 
 
 def _as_times(text: pa.Array) -> pa.Array | None:

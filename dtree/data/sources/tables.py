@@ -32,6 +32,8 @@ def as_array(name: str, values: Any) -> Any:
     if is_instance(values, "polars", "Series"):
         return values.to_arrow()
     if is_instance(values, "pandas", "Series", "Index", "Categorical"):
+        if values.dtype.name == "category":
+            return _from_categorical(name, getattr(values, "array", values))
         plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
         return values.to_numpy() if plain else to_arrow(name, values)
     if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
@@ -39,6 +41,13 @@ def as_array(name: str, values: Any) -> Any:
     if isinstance(values, np.ma.MaskedArray) or values.__class__ is list:
         return to_arrow(name, values)
     return as_array(name, np.asarray(values))
+
+
+def _from_categorical(name: str, values: Any) -> pa.DictionaryArray:
+    """Arrow's own conversion visits the rows one by one."""
+    codes, empty = np.ascontiguousarray(values.codes), to_arrow(name, values[:0])
+    buffers = [pa.py_buffer(np.packbits(codes >= 0, bitorder="little")), pa.py_buffer(codes)]
+    return pa.DictionaryArray.from_buffers(empty.type, len(codes), buffers, empty.dictionary)
 
 
 class TablePiece(Piece):
