@@ -3,7 +3,7 @@
 Histograms stay on the workers. Only windows and splits pass through the driver.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -30,6 +30,7 @@ from dtree.grow.nodes import NODE
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import decode
 from dtree.splits.threshold.collecting import found_capacity
+from dtree.tree.tree import offsets
 
 _SMALLEST_BATCH = MEGABYTE  # Of histograms. Fewer are not worth a thread of their own.
 _REFINED_ROWS = 100_000  # So many are, however few their nodes, if it must look inside bins.
@@ -66,35 +67,46 @@ class Families(NamedTuple):
     smaller_sibling: np.ndarray  # The node that it is the rest of its parent to, or -1.
 
 
-def _slots_read(batch: Batch, question: Question) -> np.ndarray:
-    return np.isin(batch.nodes, question.nodes[np.unique(question.windows["slot"])])
+def _cut(nodes: np.ndarray, n_parts: int) -> list[np.ndarray]:
+    return [nodes[start:stop] for start, stop in even_runs(len(nodes), n_parts)]
+
+
+def _joined(answers: Sequence[Answer]) -> Answer:
+    fields = zip(*answers, strict=True)
+    joined = Answer(*(np.concatenate(own, dtype=own[0].dtype) for own in fields))
+    firsts = offsets(np.array([len(answer.parts) for answer in answers]))[:-1]
+    joined.splits["first"] += np.repeat(firsts, [len(answer.splits) for answer in answers])
+    return joined
 
 
 class LevelSearch:
     def __init__(self, frontier: Frontier, plan: Plan) -> None:
         self.frontier, self.runner, self.plan = frontier, frontier.runner, plan
         self.kept: list[Kept] = []
+        self._node_rows = np.empty(0)  # By place in the frontier.
 
     def primaries(
         self, wanted: np.ndarray, families: Families, totals: np.ndarray, items: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Answer]]:
         """Yield frontier nodes and their splits, until all in the mask `wanted` are done."""
         above, self.kept = self.kept, []
+        self._node_rows = decode(self.plan.layout, totals)[0]
         size = self._histogram_bytes(self.plan.primary.layout.bin_stats)
         batches = list(self._batches(wanted, families, above, size, totals, items))
         keep = size * sum(len(batch.nodes) for batch, _ in batches) <= self._pass_bytes
         del above
         for wave in self._waves(batches, size):
-            for kept, batch, answer in self._search(wave, size, None):
-                if keep:
-                    self.kept.append(kept)
-                yield batch.nodes[batch.wanted], answer
+            kept, searched, answers = zip(*self._search(wave, size, None), strict=True)
+            self.kept += kept * keep
+            del kept
+            yield np.concatenate([own.nodes[own.wanted] for own in searched]), _joined(answers)
 
     def surrogates(self, primaries: Moves) -> Iterator[tuple[np.ndarray, Answer]]:
         """Yield the nodes that have a primary split, and their candidate surrogates."""
         assert self.plan.surrogate is not None
         wanted = primaries.first_split >= 0
         nobody = np.full(len(wanted), -1)
+        self._node_rows = np.ones(len(wanted))  # All are taken to be alike.
         size = self._histogram_bytes(self.plan.surrogate.layout.bin_stats)
         items = np.zeros(len(wanted), NODE)
         batches = list(self._batches(wanted, Families(nobody, nobody), [], size, None, items))
@@ -136,34 +148,35 @@ class LevelSearch:
         shares = self._n_searchers(n_wanted * size) * self.frontier.n_lanes
         fewest = _SMALLEST_BATCH // size
         if self.plan.settings.exact and totals is not None and self.frontier.n_lanes > 2:
-            n_rows = int(decode(self.plan.layout, totals[wanted])[0].sum())
+            n_rows = int(self._node_rows[wanted].sum())
             fewest = min(fewest, _REFINED_ROWS * n_wanted // max(n_rows, 1))
         most = max(-(-n_wanted // shares), fewest)
         most = max(min(most, self._wave_bytes // size), 2)
-        left = wanted.copy()
 
         def batch(counted: np.ndarray, derived: np.ndarray, parent_slots: np.ndarray) -> Batch:
             nodes = np.concatenate([counted, derived])
-            slots, own = np.flatnonzero(wanted[nodes]), None if totals is None else totals[nodes]
-            return Batch(nodes, len(counted), parent_slots, slots, own, items[nodes])
+            slots, own = wanted[nodes].nonzero()[0], None if totals is None else totals[nodes]
+            return Batch(nodes, len(counted), parent_slots, slots, own, items.take(nodes))
 
-        for kept in above:
-            mine = np.isin(families.parent, kept.nodes) & wanted
-            derived = np.flatnonzero(mine & (families.smaller_sibling >= 0))
-            left[derived] = left[families.smaller_sibling[derived]] = False
-            others = np.flatnonzero(mine & left)
-            left[others] = False
-            order = np.argsort(kept.nodes)
+        # For each node, the batch above that has its parent, or -1, and the parent's slot there.
+        parents = np.full(
+            (2, max([families.parent.max(), *(k.nodes.max() for k in above)]) + 2), -1
+        )
+        for i, kept in enumerate(above):
+            parents[0, kept.nodes], parents[1, kept.nodes] = i, np.arange(len(kept.nodes))
+        owners, parent_slots = parents[:, families.parent]
+        has_parent, sibling = wanted & (owners >= 0), families.smaller_sibling
+        is_derived = has_parent & (sibling >= 0)
+        is_lone = has_parent & ~is_derived
+        is_lone[sibling[is_derived]] = False
+        for i, kept in enumerate(above):
+            derived, others = (((owners == i) & own).nonzero()[0] for own in (is_derived, is_lone))
             n_parts = max(round((2 * len(derived) + len(others)) / most + 0.25), 1)
-            parts = zip(
-                np.array_split(derived, n_parts), np.array_split(others, n_parts), strict=True
-            )
-            for some, lone in parts:
-                slots = order[np.searchsorted(kept.nodes, families.parent[some], sorter=order)]
-                counted = np.concatenate([families.smaller_sibling[some], lone])
+            for some, lone in zip(_cut(derived, n_parts), _cut(others, n_parts), strict=True):
+                counted = np.concatenate([sibling[some], lone])
                 if len(counted):
-                    yield batch(counted, some, slots), kept
-        rest = np.flatnonzero(left)
+                    yield batch(counted, some, parent_slots[some]), kept
+        rest = np.flatnonzero(wanted & ~has_parent)
         for start in range(0, len(rest), most):
             yield batch(rest[start : start + most], rest[:0], rest[:0]), None
 
@@ -192,13 +205,13 @@ class LevelSearch:
                     for own in searchers
                 ]
             )
-            questions: list[tuple[Batch, Question]] = []
+            questions: list[Question] = []
             for own, found in zip(searchers, reports, strict=True):
                 asked, own.asking = own.asking, []
                 for i, report in zip(asked, found, strict=True):
                     if isinstance(report, Question):
                         own.asking.append(i)
-                        questions.append((own.batches[i], report))
+                        questions.append(report)
                     else:
                         answers.append((own, i, report))
             if searchers := [own for own in searchers if own.asking]:
@@ -213,12 +226,10 @@ class LevelSearch:
     ) -> list[_Searcher]:  # fmt: skip
         n_searchers = self._n_searchers(size * sum(len(batch.nodes) for batch, _ in wave))
         groups = [slice(*run) for run in even_runs(len(wave), min(n_searchers, len(wave)))]
-        counts = self.frontier.sum_items(
-            Summing(count_batches, merge_counts, (primaries,)),
-            [batch.nodes[: batch.n_counted] for batch, _ in wave],
-            np.array([self._rows(batch, slice(batch.n_counted)) for batch, _ in wave]),
-            groups,
-        )
+        counted = [batch.nodes[: batch.n_counted] for batch, _ in wave]
+        rows = np.array([self._node_rows[nodes].sum() for nodes in counted])
+        summing = Summing(count_batches, merge_counts, (primaries,))
+        counts = self.frontier.sum_items(summing, counted, rows, groups)
         searchers, workers = [], self._place([wave[group][0][1] for group in groups])
         for group, parts, worker in zip(groups, counts, workers, strict=True):
             above: list[Handle] = []
@@ -235,25 +246,22 @@ class LevelSearch:
             searchers.append(_Searcher(worker, batches, handle, list(range(len(batches)))))
         return searchers
 
-    def _refine(
-        self, searchers: list[_Searcher], questions: list[tuple[Batch, Question]], capacity: int
-    ) -> None:
+    def _refine(self, searchers: list[_Searcher], questions: list[Question], capacity: int) -> None:
         ends = accumulate((len(own.asking) for own in searchers), initial=0)
         found = self.frontier.sum_items(
             Summing(look_inside, merge_groups, kind=Groups),
-            [question for _, question in questions],
-            np.array([self._rows(batch, _slots_read(batch, q)) for batch, q in questions]),
+            questions,
+            np.array([self._rows_read(question) for question in questions]),
             [slice(*run) for run in pairwise(ends)],
         )
         for own, parts in zip(searchers, found, strict=True):
             arguments = parts, own.handle, self.frontier.shared, own.batches, capacity
             own.handle = self.runner.submit(refine_batches, *arguments, worker=own.worker)
 
-    def _rows(self, batch: Batch, slots: slice | np.ndarray) -> int:
-        """The rows in some slots. A search for surrogates takes all nodes to be alike."""
-        if batch.totals is None:
-            return len(batch.nodes[slots])
-        return int(decode(self.plan.layout, batch.totals[slots])[0].sum())
+    def _rows_read(self, question: Question) -> int:
+        is_read = np.zeros(len(question.nodes), bool)
+        is_read[question.windows["slot"]] = True
+        return int(self._node_rows[question.nodes[is_read]].sum())
 
     def _place(self, parents: list[Kept | None]) -> list[str | None]:
         """A worker for each group of batches: its parents', unless that has a group already."""
