@@ -2,9 +2,14 @@ import json
 import os
 from pathlib import Path
 
+import dask
 import pyarrow.parquet as pq
 import pytest
 from browsers import browser, opened  # noqa: F401
+
+# The tests' files are small, and a test that has a client means to use it. So do its subprocesses.
+os.environ["DASK_DTREE__LOCAL_ROWS"] = "0"
+dask.config.set({"dtree.local-rows": 0})
 
 
 @pytest.fixture(scope="session")

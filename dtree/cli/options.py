@@ -171,6 +171,7 @@ def reads_data(function: Callable[..., None]) -> Callable[..., None]:
                     )
                 )
                 stack.enter_context(Client(cluster))
+                stack.enter_context(dask.config.set({"dtree.local-rows": 0}))  # It was asked for.
             try:
                 function(**given)
             except KeyboardInterrupt:

@@ -15,8 +15,7 @@ from dtree.cli.options import (
 )
 from dtree.cli.outputs import check_destination
 from dtree.data.files.credentials import without_secrets
-from dtree.data.sources.inputs import open_source
-from dtree.engine.choosing import choose_runner
+from dtree.engine.choosing import open_input
 from dtree.engine.progress import reporting
 from dtree.predict.exposure import with_exposure
 from dtree.predict.inputs import match_columns
@@ -60,12 +59,12 @@ def command(
 ) -> None:
     """Predict each row of DATA with MODEL, in order."""
     check_destination(output, "predictions", [*data, model], storage_options)
-    loaded, runner = dtree.load(model), choose_runner(True, None)
+    loaded = dtree.load(model)
     if proba and loaded._predictor.classes is None:
         raise click.UsageError("--proba needs a classifier.")
     if label is not None and not (reasons or shap):
         raise click.UsageError("--label needs --reasons or --shap.")
-    source = open_source(paths(data), runner.map, storage_options)
+    source, runner = open_input(paths(data), None, storage_options)
     predictor = match_columns(source, loaded)
     # Where the prediction is one constant, only the probabilities tell the rows apart.
     proba = proba or loaded._never_predicted() is not None

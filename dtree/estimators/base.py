@@ -18,7 +18,7 @@ from dtree.data.files.paths import is_path
 from dtree.data.levels import MAX_LEVELS
 from dtree.data.objective import Objective
 from dtree.data.request import Request
-from dtree.data.sources.inputs import is_lazy, open_source
+from dtree.data.sources.inputs import open_source
 from dtree.data.sources.roles import Roles
 from dtree.data.sources.source import Source
 from dtree.data.sources.tables import TableSource
@@ -26,11 +26,11 @@ from dtree.derive.codes import find_codes
 from dtree.derive.idle import idle_features
 from dtree.derive.leaks import giveaways
 from dtree.derive.selecting import blanked
-from dtree.engine.choosing import choose_runner
+from dtree.engine.choosing import open_input
 from dtree.engine.dataset import Dataset
 from dtree.engine.loading import load
 from dtree.engine.progress import Progress, reporting
-from dtree.engine.runner import Runner
+from dtree.engine.runner import Runner, ThreadRunner
 from dtree.estimators.arguments.by_class import class_priors
 from dtree.estimators.arguments.constraints import check_constraints, read_constraints
 from dtree.estimators.arguments.labels import as_column, assign_labels, class_labels
@@ -175,7 +175,7 @@ class Model(BaseEstimator, metaclass=Declared):
         X
             A parquet, CSV, Excel or SAS file, folder, glob, list or URL; a Dask DataFrame or Array;
             a pandas, Polars or Arrow table; or a NumPy array. Paths and Dask collections run on the
-            active `distributed.Client` if there is one; everything else runs on threads.
+            active `distributed.Client` if there is one; small local files and all else, on threads.
         y, sample_weight
             A column's name or, unless X is a path, its values.
         groups
@@ -193,9 +193,9 @@ class Model(BaseEstimator, metaclass=Declared):
         fitted = type(self)(**self.get_params(deep=False))
         with reporting(self.verbose) as progress:
             for attempts_left in reversed(range(_ATTEMPTS)):
-                runner = choose_runner(is_lazy(X), self.n_jobs)
+                source, runner = open_input(X, self.n_jobs, storage_options, self._trees_at_once)
                 try:
-                    fitted._fit_once(X, y, sample_weight, groups, storage_options, runner, progress)
+                    fitted._fit_once(source, y, sample_weight, groups, runner, progress)
                     break
                 except BaseException as error:
                     runner.release()
@@ -497,17 +497,20 @@ class Model(BaseEstimator, metaclass=Declared):
                 draft.write_bytes(page.encode())
         return page
 
+    @property
+    def _trees_at_once(self) -> int:
+        """How many a cluster could grow side by side."""
+        return 1
+
     def _fit_once(
         self,
-        X: Any,
+        source: Source,
         y: Any,
         sample_weight: Any,
         groups: Any,
-        storage_options: StorageOptions,
         runner: Runner,
         progress: Progress,
     ) -> None:
-        source = open_source(X, runner.map, storage_options)
         roles = Roles(source)
         y = as_column(roles.name_of(y))
         if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
@@ -696,8 +699,11 @@ class Model(BaseEstimator, metaclass=Declared):
         return predictor
 
     def _open(self, X: Any, storage_options: StorageOptions) -> tuple[Source, Runner, Predictor]:
-        runner = choose_runner(is_path(X), self.n_jobs)
-        source = open_source(X, runner.map, storage_options)
+        if is_path(X):
+            source, runner = open_input(X, self.n_jobs, storage_options)
+        else:  # A collection's results stay lazy, so no workers are needed yet.
+            runner = ThreadRunner(self.n_jobs)
+            source = open_source(X, runner.map)
         return source, runner, match_columns(source, self)
 
     def _open_labelled(
@@ -709,8 +715,7 @@ class Model(BaseEstimator, metaclass=Declared):
         every_feature: bool = False,
     ) -> tuple[Source, str, str | None, Runner]:
         """The source, the names of its target and weights, and where to work on it."""
-        runner = choose_runner(is_lazy(X), self.n_jobs)
-        source = open_source(X, runner.map, storage_options)
+        source, runner = open_input(X, self.n_jobs, storage_options)
         sample_weight = default_weights(sample_weight, getattr(self, "weight_name_", None), source)
         target, weight = assign_labels(Roles(source), y, sample_weight)
         match_columns(source, self, every_feature)

@@ -5,13 +5,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dtree.data.sources.inputs import is_lazy
 from dtree.derive.stage import Derived
-from dtree.engine.choosing import choose_runner
 from dtree.ensemble.permutation import Lottery, default_scoring, score_drops
 from dtree.estimators.arguments.parameters import fixed, integer, one_of
 from dtree.estimators.base import Model, StorageOptions
 from dtree.predict.inputs import by_input, feature_positions
+from dtree.predict.labelled import summarise_rows
 from dtree.tree.tree import Tree
 
 AUTO = one_of("auto")
@@ -73,8 +72,10 @@ class Ensemble(Model):
         predictor, lottery = self._predictor, Lottery(max_rows, random_state)
         known = ["r2"] if predictor.classes is None else ["accuracy", "roc_auc"]
         one_of(*known, None).check("scoring", scoring)
-        rows = self._summarise(X, y, sample_weight, storage_options, lottery.draw, lottery.merge)
-        runner = choose_runner(is_lazy(X), self.n_jobs)
+        source, target, weight, runner = self._open_labelled(X, y, sample_weight, storage_options)
+        rows = summarise_rows(
+            predictor, source, target, weight, runner, lottery.draw, lottery.merge
+        )
         scoring = scoring or default_scoring(predictor, rows)
         drops = score_drops(predictor, rows, scoring, n_repeats, random_state, runner)
         names = pd.Index([feature.name for feature in predictor.features], name="feature")

@@ -103,6 +103,10 @@ class Forest(Ensemble):
     )
     max_bins: int | None = 256
 
+    @property
+    def _trees_at_once(self) -> int:
+        return self.n_estimators
+
     tree_states_: list[dict[str, Any]] = fixed()  # Each tree's fitted state, but for the tree.
 
     def _new_member(self) -> SingleTree:

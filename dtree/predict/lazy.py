@@ -15,7 +15,8 @@ from dtree.data.files.parquet import ParquetSource
 from dtree.data.sources.collections import CollectionSource, is_frame
 from dtree.data.sources.source import Piece, Source, add_receipts
 from dtree.data.sources.tables import TableSource
-from dtree.engine.memory import Budget
+from dtree.engine.choosing import active_client
+from dtree.engine.memory import MEGABYTE, Budget
 from dtree.engine.runner import Runner, task_key
 from dtree.predict.eager import run_piece, run_table
 from dtree.predict.predictor import Predictor
@@ -27,6 +28,7 @@ from dtree.predict.sizing import (
     rows_to_share,
 )
 
+_MOST_SENT = 8 * MEGABYTE  # Dask warns of a larger graph.
 # Gives a method's results for some rows of the files, and their stored index if they have one.
 _Part = Callable[[Predictor, str], tuple[np.ndarray, Any]]
 
@@ -50,7 +52,14 @@ def run_lazily(predictor: Predictor, method: str, source: Source, runner: Runner
     # A piece is cut only if it is far too large, since its parts each read it from the start.
     most = min(2 * rows_to_score(predictor, [method], budget), rows_to_share(predictor))
     pieces = list(cut_pieces(source.pieces(max_rows, len(runner.threads())), most))
-    return _over_files(predictor, method, source, pieces, max_rows)
+    results = _over_files(predictor, method, source, pieces, max_rows)
+    if runner.is_local and active_client() is not None:
+        # These are small files that were kept from the cluster. Their results may weigh less than
+        # the model, and need no worker to see the files.
+        n_rows = sum(piece.n_rows or 0 for piece in pieces)
+        if n_rows <= min(rows_to_share(predictor), _MOST_SENT // result_bytes(predictor, method)):
+            return results.persist(scheduler="threads")
+    return results
 
 
 def shared(predictor: Predictor) -> Any:

@@ -9,18 +9,14 @@ from dtree.data.csv.source import CsvSource
 from dtree.data.files.credentials import without_secrets
 from dtree.data.files.excel import read_sheet
 from dtree.data.files.parquet import ParquetSource
-from dtree.data.files.paths import WORKBOOK, find_files, is_path, text_format
+from dtree.data.files.paths import WORKBOOK, File, find_files, is_path, text_format
 from dtree.data.files.sas import SAS, open_sas
 from dtree.data.sources.collections import CollectionSource
 from dtree.data.sources.ranges import RangeSource
-from dtree.data.sources.source import MapFiles, Source
+from dtree.data.sources.source import FileSource, MapFiles, Source
 from dtree.data.sources.tables import TableSource
 
 _FEW_FILES = 8  # Their footers are read sooner than a task could be sent.
-
-
-def is_lazy(data: Any) -> bool:
-    return is_path(data) or dask.is_dask_collection(data)
 
 
 def open_source(
@@ -30,7 +26,11 @@ def open_source(
         return CollectionSource(data)
     if not is_path(data):
         return TableSource(data)
-    files = find_files(data, storage_options)
+    return open_files(find_files(data, storage_options), data, map_files)
+
+
+def open_files(files: list[File], data: Any, map_files: MapFiles) -> FileSource:
+    """`data` is what they were found by."""
     origin = "the files" if isinstance(data, list | tuple) else without_secrets(data)
     if all(text_format(file.origin) for file in files):
         return CsvSource(files, origin, map_files)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dtree.data.sources.inputs import is_lazy, open_source
 from dtree.data.sources.roles import Roles
 from dtree.data.sources.source import Source
-from dtree.engine.choosing import choose_runner
+from dtree.engine.choosing import open_input
 from dtree.engine.merging import add_up
 from dtree.engine.runner import Runner
 from dtree.estimators.arguments.labels import as_column
@@ -42,8 +41,8 @@ def open_rows(
     """As `_open_labelled`, for rows that may have no target."""
     if y is not None:
         return model._open_labelled(X, y, sample_weight, storage_options, every_feature)
-    runner = choose_runner(is_lazy(X), model.n_jobs)
-    roles = Roles(source := open_source(X, runner.map, storage_options))
+    source, runner = open_input(X, model.n_jobs, storage_options)
+    roles = Roles(source)
     weights = default_weights(sample_weight, getattr(model, "weight_name_", None), source)
     weight = roles.assign("weight", as_column(roles.name_of(weights)))
     match_columns(source, model, every_feature)

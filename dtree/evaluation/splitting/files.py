@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 
 from dtree.data.columns.column import is_text
 from dtree.data.files.parquet import ParquetSource
-from dtree.data.sources.inputs import open_source
 from dtree.data.sources.source import Piece
-from dtree.engine.choosing import choose_runner
+from dtree.engine.choosing import open_input
 from dtree.engine.scanning import chunk_rows
 from dtree.evaluation.splitting.stratified import (
     Dealer,
@@ -31,8 +30,7 @@ def split_files(
 ) -> list[Any]:
     import dask.dataframe as dd
 
-    runner = choose_runner(True, None)
-    source = open_source(path, runner.map, storage_options)
+    source, runner = open_input(path, None, storage_options)
     source.require([] if stratify is None else [stratify], "stratify")
     source.require(source.names, "data")
     max_rows = chunk_rows(source, source.names, runner.budget)
