@@ -42,6 +42,7 @@ from dtree.engine.runner import Handle, Runner, task_key
 
 _MAX_CHUNK_ROWS = 2**20
 _MAX_CHUNK_BYTES = 512 * MEGABYTE
+_ALWAYS_KEPT = 256 * MEGABYTE  # About what a second reading would have in hand at once.
 _MOST_MERGED = 32  # Results that lie on one worker, in one task.
 # Raw values are stored first but read least, so they leave room for the codes.
 RAW_SHARE = 0.65
@@ -104,16 +105,23 @@ def _plan_reading(
 ) -> Reading:
     sizes = [piece.n_rows if isinstance(piece, Piece) else None for piece in pieces]
     n_rows = None if None in sizes else sum(filter(None, sizes))
+    raw_budget = None if source.in_memory else RAW_SHARE * runner.budget.resident
     reread = (
         source.cheap_to_reread
         and request.max_bins is not None
         and not request.keep_raw
         and len(pieces) >= 2 * len(runner.threads())
         and max(filter(None, sizes)) <= 4 * max_rows
+        and not _worth_keeping(source, request, n_rows or 0, raw_budget or 0)
     )
-    raw_budget = None if source.in_memory else RAW_SHARE * runner.budget.resident
     verify = reread or not runner.is_local
     return Reading(request, max_rows, not reread, verify, raw_budget, n_rows)
+
+
+def _worth_keeping(source: Source, request: Request, n_rows: int, room: float) -> bool:
+    """Whether values that only encoding needs should wait for it in memory."""
+    n_bytes = n_rows * source.row_bytes(request.names)
+    return n_bytes < room / 2 and (n_bytes < _ALWAYS_KEPT or not source.is_plain)
 
 
 def scan_source(

@@ -22,6 +22,7 @@ from dtree.data.store import DiskFullError
 from dtree.tree.features import Feature
 
 _FEWEST_ROWS = 50_000
+_BARELY_PACKED = 0.85  # A file's size, over that of its values.
 
 
 class Footer(NamedTuple):
@@ -128,8 +129,12 @@ class ParquetPiece(Piece):
             if streaming:
                 batches = stream_groups(parquet, max_rows, span.groups, inside, self.threaded)
                 tables: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in batches)
-            else:  # Column after column, so that only one's pages are in memory.
+            elif (
+                span.n_rows < _FEWEST_ROWS or self.threaded or not span.file.is_local or not inside
+            ):
                 tables = iter([parquet.read_row_groups(span.groups, inside, self.threaded)])
+            else:
+                tables = iter([_column_by_column(parquet, span.groups, inside)])
             for table in tables:
                 for name in span.types.casts.keys() & inside:
                     table = _replaced(table, name, span.types.restore(name, table[name]))
@@ -139,6 +144,14 @@ class ParquetPiece(Piece):
                     if name in names and name not in stored:
                         table = table.append_column(name, pa.repeat(value, len(table)))
                 yield table
+
+
+def _column_by_column(parquet: pq.ParquetFile, groups: list[int], names: list[str]) -> pa.Table:
+    """Within one call, Arrow keeps every column's page and dictionary until the last is read."""
+    parts = [parquet.read_row_groups(groups, [name], use_threads=False) for name in names]
+    fields = [field for part in parts for field in part.schema]
+    columns = [column for part in parts for column in part.columns]
+    return pa.table(columns, schema=pa.schema(fields, parts[0].schema.metadata))
 
 
 def _replaced(table: pa.Table, name: str, column: Any) -> pa.Table:
@@ -211,6 +224,13 @@ class ParquetSource(FileSource):
         return long + sum(
             4 if kind == pa.float32() else 24 if is_text(kind) else 8 for kind in kinds
         )
+
+    @property
+    def is_plain(self) -> bool:
+        groups = [n_rows for _, footer in self.files for n_rows in footer.group_rows]
+        stored = sum(footer.stamp[1] for _, footer in self.files)
+        unpacked = sum(groups) * self.row_bytes(self.names)
+        return sum(groups) >= _FEWEST_ROWS * len(groups) and stored >= _BARELY_PACKED * unpacked
 
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
         groups = [

@@ -60,7 +60,12 @@ class Source(ABC):
     named = True  # False for arrays, whose columns are matched by position.
     labels: list[Any] | None = None  # Those of a pandas or Dask frame, of any type.
     in_memory = False
-    cheap_to_reread = False
+    cheap_to_reread = False  # Cheaper than a trip to the spill file.
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether reading is little more than copying, and so as cheap as new pages of memory."""
+        return False
 
     @abstractmethod
     def pieces(self, max_rows: int, min_pieces: int) -> Sequence[Any]:
