@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dtree.data.bins import encode_rows
+from dtree.data.coding import encode_rows
 from dtree.data.columns.column import Column, is_missing
 from dtree.data.columns.conforming import conform
 from dtree.data.groups import group_codes

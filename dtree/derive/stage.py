@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtree.data.bins import Bins, encode_rows, make_bins
+from dtree.data.bins import Bins, make_bins
 from dtree.data.blocks import Block, Encoded, RawRun
+from dtree.data.coding import encode_rows
 from dtree.data.schema import Schema
 from dtree.data.store import Stored
 from dtree.engine.dataset import Dataset, Shard

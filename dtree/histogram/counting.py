@@ -11,7 +11,7 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import add_words, address_of, peek, prefetch, signed, unsigned
 from dtree.native.struct import Ints2D, Struct
 
-AHEAD = 24  # Rows between asking for a row's codes and needing them.
+AHEAD = 48  # Rows between asking for a row's codes and needing them.
 _SWEEP = 32  # Features counted in one sweep over a tile, whose bins then stay in the cache.
 _STEP = 4  # Adjacent one-byte features, which are counted without a branch.
 _WORTH_PACKING = 2048  # Rows.

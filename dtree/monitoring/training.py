@@ -80,7 +80,7 @@ def feature_totals(
             cells.apart[place] = np.outer([missing, 1 - missing], [len(weights), weights.sum()])
         elif place in schema.fills or schema.features[place].pooled_rows:
             _part_missing(schema, place, cells, len(weights) / schema.n_used)
-    rows = float(effective_rows(weights.sum(), weights @ weights))
+    rows = float(effective_rows(weights.sum(), np.square(weights).sum()))
     return FeatureTotals.of(features, cells, rows)
 
 
@@ -145,7 +145,7 @@ def applied_weights(
         return None
     tree = predictor.trees[0]
     ended = np.bincount(predictor.apply(chunk, len(weights)), weights, tree.n_nodes)
-    rows = float(effective_rows(weights.sum(), weights @ weights))
+    rows = float(effective_rows(weights.sum(), np.square(weights).sum()))
     return {"shares": tree.over_subtrees(np.add, ended) / weights.sum(), "rows": rows}
 
 

@@ -11,7 +11,7 @@ from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
 from dtree.native.numerics import copy_to, zero
 from dtree.native.struct import Floats, Indices, Ints, Shorts, Struct
-from dtree.native.vectors import WIDTH, compress, count_of, load, store
+from dtree.native.vectors import WIDTH, any_of, compress, count_of, load, store
 from dtree.splits.search import Splits
 from dtree.tree.keys import LARGEST, MISSING, count_at_most, gather_keys
 from dtree.tree.tree import STAY, SURROGATE
@@ -50,6 +50,21 @@ class Partitioner(Struct):
         self.allocate(np.empty, max_rows, "branch")
         self.allocate(np.empty, max_rows + 1, "spare_indices")
         self.allocate(np.empty, (max_rows + 1) * with_shares, "spare_shares")
+
+
+@inline
+def _find_codes(codes: np.ndarray, low: int, high: int, places: np.ndarray) -> int:
+    """List the places of two codes, which are rare, and count them. Either may be -1."""
+    n, least, most = unsigned(0), low if low >= 0 else high, high if high >= 0 else low
+    for start in range(0, len(codes), WIDTH):
+        if start + WIDTH <= len(codes):
+            some = load(address_of(codes) + 2 * start, np.uint16)
+            if not any_of((some >= min(least, most)) & (some <= max(least, most))):
+                continue
+        for i in range(unsigned(start), unsigned(min(start + WIDTH, len(codes)))):
+            places[n] = i
+            n += unsigned((codes[i] == low) | (codes[i] == high))
+    return n
 
 
 @subroutine
@@ -93,22 +108,26 @@ def assign_branches(
     for index in indices[:_AHEAD]:
         prefetch(codes + index * row_bytes)
     for start in range(0, len(indices), 8 * TILE):
-        tile, branch, n = indices[start : start + 8 * TILE], out[start:], unsigned(0)
-        ahead = indices[start + _AHEAD :]
+        tile, n = indices[start : start + 8 * TILE], unsigned(0)
+        branch, ahead = out[start:][: len(tile)], indices[start + _AHEAD :][: len(tile)]
+        # Fetching is a loop of its own, which leaves the rest to be vectorised.
+        found = branch.view(np.uint16)
+        for i in range(len(ahead)):
+            prefetch(codes + ahead[i] * row_bytes)
+            found[i] = peek(codes + tile[i] * row_bytes, np.uint16) & mask
+        for i in range(unsigned(len(ahead)), unsigned(len(tile))):
+            found[i] = peek(codes + tile[i] * row_bytes, np.uint16) & mask
         if one_cut:
+            if max(unsure_below, unsure_above) >= 0:
+                n = _find_codes(found, unsure_below, unsure_above, places)
             for i in range(len(tile)):
-                if i < len(ahead):
-                    prefetch(codes + ahead[i] * row_bytes)
-                code = peek(codes + tile[i] * row_bytes, np.uint16) & mask
-                branch[i], places[n] = choose(code == 0, missing, (code >= cut_code) ^ flip), i
-                n += unsigned((code == unsure_above) | (code == unsure_below))
+                side = np.int16((np.int32(found[i]) >= np.int32(cut_code)) ^ flip)
+                branch[i] = choose(found[i] == 0, np.int16(missing), side)
         else:
             for i in range(len(tile)):
-                if i < len(ahead):
-                    prefetch(codes + ahead[i] * row_bytes)
-                found = by_code[unsigned(peek(codes + tile[i] * row_bytes, np.uint16) & mask)]
-                branch[i], places[n] = choose(found == STAY, missing, found), i
-                n += unsigned(found == _UNSURE)
+                side = by_code[found[i]]
+                branch[i], places[n] = choose(side == STAY, missing, side), i
+                n += unsigned(side == _UNSURE)
         if n:
             _look_at_values(partitioner, rows, tile, feature, signed(n), cuts, flip, branch)
     if nominal:

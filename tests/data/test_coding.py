@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from dtree.data.bins import encode_rows, keys_of, make_bins
+from dtree.data.bins import keys_of, make_bins
+from dtree.data.coding import encode_rows
 from dtree.data.columns.column import is_missing, missing_value
 from dtree.tree.features import Feature
 from dtree.tree.keys import LARGEST, MISSING

@@ -7,7 +7,6 @@ import pytest
 from helpers import assert_same_tree
 
 import dtree
-from dtree.data.blocks import DataChangedError
 from dtree.data.files.parquet import ParquetPiece
 
 N_FILES, N_ROWS = 4, 50_000
@@ -47,8 +46,9 @@ def test_only_plain_files_are_read_again(tmp_path, readings, digits, times):
     assert len(readings) == times * N_FILES
 
 
-def test_values_that_change_between_readings_are_refused(tmp_path, readings, monkeypatch):
+def test_values_that_change_between_readings_start_the_fit_again(tmp_path, readings, monkeypatch):
     write(tmp_path, 15)
-    monkeypatch.setattr("dtree.engine.loading.complete_survey", lambda *_: write(tmp_path, 15, 1))
-    with pytest.raises(DataChangedError, match="different when read again"):
-        fit(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr("dtree.engine.loading.complete_survey", lambda *_: write(tmp_path, 15, 1))
+        model = fit(tmp_path)
+    assert_same_tree(model, fit(pq.read_table(tmp_path)))

@@ -248,23 +248,28 @@ def _make_children(
     # With two children that share out all the rows, the larger is the parent less the smaller.
     pair = n_branches == 2 and starts[2] == stop - start
     larger = signed(2 * starts[1] < starts[2]) if pair else -1
+    larger_slot = smaller_slot = SCRATCH_SLOT
+    subtracts = pair and nodes.items[node].depth + 1 < nodes.settings.max_depth
+    if subtracts and slot and state.n_free and stop - start > 2 * TILE:
+        begin, end = starts[1 - larger], starts[2 - larger]
+        smaller_slot = _take_slot(state, search, indices[begin:end], shares[begin:end])
+        larger_slot = slot
+        subtract(search.histograms[slot], search.histograms[smaller_slot])
     for branch in range(n_branches):
         own = indices[starts[branch] : starts[branch + 1]]
         low, high = target_range(rows, own)
         totals = nodes.totals[add_child(nodes, node, branch, low, high)]
         zero(totals)
-        if branch != larger:
+        if branch != larger and smaller_slot and nodes.layout.bin_stats == len(totals):
+            for at in range(search.bins.start[1]):  # Every row is in one bin of the first feature.
+                for stat in range(len(totals)):
+                    totals[stat] += search.histograms[smaller_slot, at, stat]
+        elif branch != larger:
             portions = shares[starts[branch] : starts[branch + 1]]
             tally(nodes.layout, rows, own, portions, state.workspace.counter.row_stats, totals)
-    larger_slot = smaller_slot = SCRATCH_SLOT
     if pair:
         copy_to(nodes.totals[first + larger], nodes.totals[node])
         subtract(nodes.totals[first + larger], nodes.totals[first + 1 - larger])
-        if slot and state.n_free and stop - start > 2 * TILE and can_split(nodes, first + larger):
-            begin, end = starts[1 - larger], starts[2 - larger]
-            smaller_slot = _take_slot(state, search, indices[begin:end], shares[begin:end])
-            larger_slot = slot
-            subtract(search.histograms[slot], search.histograms[smaller_slot])
     limit_children(nodes, node)
     if larger_slot == SCRATCH_SLOT:
         _free_slot(state, slot)
