@@ -53,6 +53,7 @@ def _serve(inbox: SimpleQueue[Any]) -> None:
     while True:
         future, call = inbox.get()
         _busy.add(inbox)
+        finish: Callable[..., None]
         try:
             finish, outcome = Future.set_result, call()
         except BaseException as error:

@@ -76,8 +76,7 @@ class Outbox:
 
     def free_soon(self, future: distributed.Future) -> None:
         self._freed.append(future)
-        if len(self._freed) == 1 and self.client.status == "running":
-            loop = self.client.loop
+        if len(self._freed) == 1 and self.client.status == "running" and (loop := self.client.loop):
             loop.add_callback(loop.call_later, _FREED_WITHIN, self._free)
 
     def _free(self) -> None:
