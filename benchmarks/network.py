@@ -76,7 +76,9 @@ def _fit_with_cut(model: str, urls: list[str], victim: Machine) -> tuple[float, 
     return timed
 
 
-def _lead(models: Sequence[str], folder: Path, head: Machine, others: list[Machine]) -> None:
+def _lead(
+    models: Sequence[str], folder: Path, scratch: Path, head: Machine, others: list[Machine]
+) -> None:
     from distributed import Client, LocalCluster
 
     from benchmarks.work import fit
@@ -89,7 +91,6 @@ def _lead(models: Sequence[str], folder: Path, head: Machine, others: list[Machi
         expected[model] = fit(model, folder).predict_proba(held_out)
 
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cluster = LocalCluster(
             n_workers=0,
             host=head.address,
@@ -103,7 +104,7 @@ def _lead(models: Sequence[str], folder: Path, head: Machine, others: list[Machi
             command = ["-m", "distributed.cli.dask_worker", cluster.scheduler_address]
             command += ["--host", machine.address, "--nthreads", 1, "--memory-limit", "3GB"]
             command += ["--no-nanny", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-            settings = {"TMPDIR": str(scratch), "DASK_LOGGING__DISTRIBUTED": "critical"}
+            settings = {"DASK_LOGGING__DISTRIBUTED": "critical"}
             private = [folder, scratch]
             return stack.enter_context(
                 machine.running(*command, private=private, env=os.environ | settings)
@@ -124,6 +125,8 @@ def _lead(models: Sequence[str], folder: Path, head: Machine, others: list[Machi
                 )
                 n_left = len(client.nthreads())
                 yield [model, f"{1e3 * delay:.1f}", f"{whole:.1f}", f"{with_cut:.1f}", n_left, same]
+                if not same:
+                    raise RuntimeError(f"Across the network, {model} gave another model.")
                 process.kill()
                 victim.set_link(True)
 
@@ -144,10 +147,11 @@ def main() -> None:
     folder = shapes.parquet("dense", given.rows, _N_FILES)
     if given.inside:
         head, *others = (Machine(*own.split("=")) for own in given.inside)
-        return _lead(given.models, folder, head, others)
-    with machines(1 + _N_WORKERS, _DELAY) as made:
+        return _lead(given.models, folder, Path(tempfile.gettempdir()), head, others)
+    with tempfile.TemporaryDirectory() as scratch, machines(1 + _N_WORKERS, _DELAY) as made:
         arguments = "-m", __spec__.name, *sys.argv[1:], "--inside", *map("=".join, made)
-        with made[0].running(*arguments) as lead:
+        folders = {"TMPDIR": scratch, "DTREE_BENCH_DIR": str(shapes.FOLDER)}
+        with made[0].running(*arguments, env=os.environ | folders) as lead:
             sys.exit(lead.wait())
 
 
