@@ -85,12 +85,12 @@ class GeneralGrower:
             other = plan.surrogate.start(schema, np.zeros((1, *shape), np.int64))
             relabelled = SurrogateRows(rows, plan.class_weights, max_rows, plan.with_shares)
             self.surrogates = SurrogateSearch(
-                relabelled=relabelled, search=other, workspace=NodeWorkspace(other)
+                relabelled=relabelled, search=other, workspace=NodeWorkspace(other, max_rows)
             )
             most_splits += other.settings.n_ranked
         self.state = _Grower(
             rows=rows,
-            workspace=NodeWorkspace(search),
+            workspace=NodeWorkspace(search, max_rows),
             partitioner=plan.partitioner(max_rows),
             stack=np.empty((64 + search.most_branches, 4), np.int64),
             free_slots=np.arange(n_slots, dtype=np.int64)[::-1].copy(),

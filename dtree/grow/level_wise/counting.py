@@ -20,7 +20,7 @@ from dtree.splits.partition import (
 )
 from dtree.splits.search import Windows
 from dtree.splits.surrogates import SurrogateRows, relabel
-from dtree.splits.threshold.collecting import Found, clear, collect, pack
+from dtree.splits.threshold.collecting import Collector, Found, clear, collect, pack
 from dtree.tree.tree import STAY
 
 _LOW, _HIGH = 1, 2  # Columns of packed groups, after the window's.
@@ -110,8 +110,7 @@ class Question(NamedTuple):
     def open(self, plan: Plan) -> tuple[Windows, Found]:
         asked = Windows(0, 0)
         asked.items, asked.n = self.windows, len(self.windows)
-        shape = len(plan.schema.bins.low), plan.primary.layout.bin_stats
-        found = Found(self.n_groups, asked.n, shape)
+        found = Found(self.n_groups, asked.n, plan.primary.layout.bin_stats)
         clear(asked, found)
         return asked, found
 
@@ -144,19 +143,24 @@ def look_inside(
     questions: Sequence[Question],
 ) -> list[np.ndarray]:
     """For each question, the groups that the thread's rows make inside its windows."""
-    counter = Counter(plan.schema.bins, plan.primary.layout)
+    collector = Collector(Counter(plan.schema.bins, plan.primary.layout))
     opened = [question.open(plan) for question in questions]
     for shard, state in zip(shards, planted[0], strict=True):
         rows, members = shard.block.open(), state.open()
         for question, (asked, found) in zip(questions, opened, strict=True):
-            _collect_nodes(counter, rows, members, np.array(question.nodes), asked, found)
+            _collect_nodes(collector, rows, members, np.array(question.nodes), asked, found)
         del rows, members
     return [packed(asked, found) for asked, found in opened]
 
 
 @kernel
 def _collect_nodes(
-    counter: Counter, rows: Rows, members: Members, nodes: np.ndarray, asked: Windows, found: Found
+    collector: Collector,
+    rows: Rows,
+    members: Members,
+    nodes: np.ndarray,
+    asked: Windows,
+    found: Found,
 ) -> None:
     first = signed(0)
     for stop in range(1, asked.n + 1):
@@ -164,5 +168,5 @@ def _collect_nodes(
         if stop == asked.n or asked.items[stop].slot != slot:
             begin, end = members.bounds[nodes[slot]], members.bounds[nodes[slot] + 1]
             indices, shares = members.indices[begin:end], members.shares[begin:end]
-            collect(counter, rows, indices, shares, asked, first, stop, found)
+            collect(collector, rows, indices, shares, asked, first, stop, found)
             first = stop

@@ -96,7 +96,7 @@ def inherit(search: Search, heirs: list[Heir], found: Found) -> dict[int, FinerB
 def _resolve_heir(search: Search, heir: Heir, siblings: np.ndarray) -> FinerBins:
     """The windows that its parent lacked return to the search, out of order."""
     parent, own = heir.parent, heir.windows
-    found = Found(len(siblings), own.n, search.histogram_shape)
+    found = Found(len(siblings), own.n, search.layout.bin_stats)
     found.filled[:] = 0
     np.subtract(parent.groups, siblings, out=found.groups)
     found.groups[:, LOW:] = parent.groups[:, LOW:]

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from dtree.data.bins import Bins
 from dtree.data.blocks import Rows
 from dtree.histogram.counting import Counter
 from dtree.histogram.row_stats import TILE, load_row_stats
@@ -52,6 +51,16 @@ class Found(Struct):
 
     groups: Ints2D  # [stats..., low, high] together, so that a row changes one line of the cache.
     filled: Ints  # By window: the rows met so far, if it takes a group per row.
+
+    def __init__(self, capacity: int, n_windows: int, n_stats: int) -> None:
+        width = n_stats + 2
+        words = np.empty(capacity * width + 8, np.int64)
+        groups = words[-words.ctypes.data % 64 // 8 :][: capacity * width].reshape(-1, width)
+        super().__init__(groups=groups, filled=np.empty(n_windows, np.int64))
+
+
+class Collector(Struct):
+    counter: Counter
     # `collect` adds the rows that may be in the windows, while there is room.
     met: Indices
     met_shares: Floats
@@ -79,19 +88,16 @@ class Found(Struct):
     keys: Ints
     addresses: Ints
 
-    def __init__(self, capacity: int, n_windows: int, histogram_shape: tuple[int, int]) -> None:
-        n_bins, width = histogram_shape[0], histogram_shape[1] + 2
-        words = np.empty(capacity * width + 8, np.int64)
-        groups = words[-words.ctypes.data % 64 // 8 :][: capacity * width].reshape(-1, width)
-        super().__init__(groups=groups, every_place=np.arange(_RUN + WIDTH, dtype=np.uint32))
-        self.allocate(np.empty, n_windows, "filled")
-        self.allocate(np.empty, width, "nowhere")
+    def __init__(self, counter: Counter) -> None:
+        n_bins, n_bytes = len(counter.bins.low), counter.bins.row_bytes
+        super().__init__(counter=counter, every_place=np.arange(_RUN, dtype=np.uint32))
+        self.allocate(np.empty, counter.layout.bin_stats + 2, "nowhere")
         self.allocate(np.zeros, n_bins, "open_bins", "stop_window")
-        # A feature has at least a bin for each byte of its code.
-        self.allocate(np.empty, n_bins + SPAN, "features", "firsts", "widths", "is_sparse")
-        self.allocate(np.zeros, n_bins // SPAN + 1, "wanted")
-        self.allocate(np.empty, _RUN + WIDTH, "bits", "any_bits", "places", "picked", "has_window")
-        self.allocate(np.empty, _RUN, "shares")
+        self.allocate(np.empty, n_bytes + SPAN, "features", "firsts", "widths", "is_sparse")
+        self.allocate(np.zeros, n_bytes // SPAN + 1, "wanted")
+        self.allocate(
+            np.empty, _RUN, "bits", "any_bits", "places", "picked", "has_window", "shares"
+        )
         self.allocate(np.empty, TILE, "keys", "addresses")
 
 
@@ -129,34 +135,44 @@ def _place(window: Any, filled: np.ndarray, i: int, key: int) -> int:
 
 
 @subroutine
-def _search(asked: Windows, found: Found, at: int, key: int) -> int:
+def _search(collector: Collector, asked: Windows, found: Found, at: int, key: int) -> int:
     """The address of the group that takes a key of a bin."""
-    windows, i = asked.items, signed(found.open_bins[unsigned(at)].first) - 1
+    windows, i = asked.items, signed(collector.open_bins[unsigned(at)].first) - 1
     if i < 0:
-        return address_of(found.nowhere)
-    n = signed(found.stop_window[unsigned(at)]) - i
+        return address_of(collector.nowhere)
+    n = signed(collector.stop_window[unsigned(at)]) - i
     while n > 1:  # A mask, since LLVM would turn a choice back into a branch.
         is_below = windows[unsigned(i + (n >> 1) - 1)].high < key
         i, n = i + (n >> 1 & -signed(is_below)), n - (n >> 1)
     window = windows[unsigned(i)]
     if (key < window.low) | (window.high < key):
-        return address_of(found.nowhere)
+        return address_of(collector.nowhere)
     return address_of(found.groups[unsigned(_place(window, found.filled, unsigned(i), key))])
 
 
 @subroutine
 def _find_groups(
-    bins: Bins, rows: Rows, indices: np.ndarray, feature: int, asked: Windows, found: Found
+    collector: Collector,
+    rows: Rows,
+    indices: np.ndarray,
+    feature: int,
+    asked: Windows,
+    found: Found,
 ) -> None:
     """Fill the `addresses` of the groups that take the `keys`, and send for those groups."""
+    bins = collector.counter.bins
     codes, row_bytes = address_of(rows.codes) + bins.byte[feature], rows.codes.shape[1]
     first, mask, keys, addresses = (
         bins.start[feature],
         bins.mask[feature],
-        found.keys,
-        found.addresses,
+        collector.keys,
+        collector.addresses,
     )
-    groups, size, own = address_of(found.groups), 8 * found.groups.shape[1], found.open_bins[first:]
+    groups, size, own = (
+        address_of(found.groups),
+        8 * found.groups.shape[1],
+        collector.open_bins[first:],
+    )
     j = 0
     while True:
         code = 0
@@ -171,15 +187,20 @@ def _find_groups(
             addresses[unsigned(j)], j = at, j + 1
         if j == len(indices):
             return
-        at = _search(asked, found, first + code, keys[unsigned(j)])
+        at = _search(collector, asked, found, first + code, keys[unsigned(j)])
         prefetch(at)
         addresses[unsigned(j)], j = at, j + 1
 
 
 @inline
-def _add_to_groups(counter: Counter, found: Found, n: int, stride: int, width: int) -> None:
-    keys, addresses, to_low = found.keys[:n], found.addresses, 8 * (found.groups.shape[1] + LOW)
-    stat, words = counter.row_stats.stat, address_of(counter.row_stats.words)
+def _add_to_groups(collector: Collector, found: Found, n: int, stride: int, width: int) -> None:
+    keys, addresses, to_low = (
+        collector.keys[:n],
+        collector.addresses,
+        8 * (found.groups.shape[1] + LOW),
+    )
+    row_stats = collector.counter.row_stats
+    stat, words = row_stats.stat, address_of(row_stats.words)
     for j in range(len(keys)):
         at, key = addresses[j], keys[j]
         add_words(at + 8 * stat[j], words + j * stride, width)
@@ -188,21 +209,22 @@ def _add_to_groups(counter: Counter, found: Found, n: int, stride: int, width: i
 
 @subroutine
 def _deposit(
-    counter: Counter, rows: Rows, indices: np.ndarray, shares: np.ndarray, feature: int,
+    collector: Collector, rows: Rows, indices: np.ndarray, shares: np.ndarray, feature: int,
     asked: Windows, found: Found,
 ) -> None:  # fmt: skip
     """Add rows, at most TILE, to the groups of the windows that hold them.
 
     Each step has a loop of its own, since a load waits for any earlier store whose address is late.
     """
-    gather_keys(rows.raw, feature, indices, found.keys)
-    _find_groups(counter.bins, rows, indices, feature, asked, found)
+    counter = collector.counter
+    gather_keys(rows.raw, feature, indices, collector.keys)
+    _find_groups(collector, rows, indices, feature, asked, found)
     stride = load_row_stats(counter.layout, rows, indices, shares, counter.row_stats)
     # A constant width makes each addition one instruction.
     if counter.layout.bin_width == 1:
-        _add_to_groups(counter, found, len(indices), stride, signed(1))
+        _add_to_groups(collector, found, len(indices), stride, signed(1))
     else:
-        _add_to_groups(counter, found, len(indices), stride, counter.layout.bin_width)
+        _add_to_groups(collector, found, len(indices), stride, counter.layout.bin_width)
 
 
 @subroutine
@@ -222,49 +244,53 @@ def _select(source: np.ndarray, flags: np.ndarray, mask: int, out: np.ndarray) -
 
 @subroutine
 def _select_rows(
-    indices: np.ndarray, shares: np.ndarray, flags: np.ndarray, mask: int, found: Found,
+    indices: np.ndarray, shares: np.ndarray, flags: np.ndarray, mask: int, collector: Collector,
     out: np.ndarray, out_shares: np.ndarray,
 ) -> int:  # fmt: skip
     """As `_select`, for rows and any shares of theirs. It may be done in place."""
-    n_shares, places = 0, found.places
+    n_shares, places = 0, collector.places
     if len(shares):
-        n_shares = _select(found.every_place[: len(indices)], flags, mask, places)
+        n_shares = _select(collector.every_place[: len(indices)], flags, mask, places)
     for j in range(n_shares):
         out_shares[j] = shares[places[j]]
     return _select(indices, flags, mask, out)
 
 
 @inline
-def _open_bins(bins: Bins, windows: np.ndarray, first: int, stop: int, found: Found) -> None:
+def _open_bins(collector: Collector, windows: np.ndarray, first: int, stop: int) -> None:
     """Note one feature's windows, and the shortest range of codes that has them all.
 
     It may wrap round, since a feature that tells little has windows at both ends.
     """
+    bins = collector.counter.bins
     feature, begin, n_bins = windows[first].feature, windows[first].bin, 0
     gap, byte = 256 - (windows[stop - 1].bin - begin), bins.byte[feature]
     for i in range(first, stop):
         window, step = windows[i], windows[i].bin - windows[max(i - 1, first)].bin
         if step > gap:
             begin, gap = window.bin, step
-        found.stop_window[window.bin] = i + 1
+        collector.stop_window[window.bin] = i + 1
         if step or i == first:
-            own, reach = found.open_bins[window.bin], unsigned(window.high) - unsigned(window.low)
+            own, reach = (
+                collector.open_bins[window.bin],
+                unsigned(window.high) - unsigned(window.low),
+            )
             own.first, own.low, own.scale, own.start = i + 1, window.low, window.scale, window.start
             is_even = window.n_bins > 0 and not window.by_value and reach < unsigned(LARGEST)
             own.n_keys, n_bins = choose(is_even, signed(reach) + 1, 0), n_bins + 1
     width = 256 - gap if bins.mask[feature] == 0xFF else 0xFF
-    found.features[byte], found.firsts[byte] = feature, (begin - bins.start[feature]) & 0xFF
-    found.widths[byte] = width
-    found.is_sparse[byte] = n_bins < 0.9 * (width + 1) or bins.mask[feature] > 0xFF
-    found.wanted[byte // SPAN] |= 1 << byte % SPAN
+    collector.features[byte], collector.firsts[byte] = feature, (begin - bins.start[feature]) & 0xFF
+    collector.widths[byte] = width
+    collector.is_sparse[byte] = n_bins < 0.9 * (width + 1) or bins.mask[feature] > 0xFF
+    collector.wanted[byte // SPAN] |= 1 << byte % SPAN
 
 
 @subroutine
-def _test_codes(rows: Rows, indices: np.ndarray, n: int, span: int, found: Found) -> None:
+def _test_codes(rows: Rows, indices: np.ndarray, n: int, span: int, collector: Collector) -> None:
     """Fill the `bits` of the first n indices, for one span of their bytes."""
     codes, row_bytes, byte = address_of(rows.codes), rows.codes.shape[1], span * SPAN
-    firsts, widths = address_of(found.firsts) + byte, address_of(found.widths) + byte
-    bits, wanted, ahead = found.bits, found.wanted[span], indices[_AHEAD:]
+    firsts, widths = address_of(collector.firsts) + byte, address_of(collector.widths) + byte
+    bits, wanted, ahead = collector.bits, collector.wanted[span], indices[_AHEAD:]
     start, last = codes + byte, codes + rows.codes.size - SPAN
     for i in range(n):
         if i < len(ahead):
@@ -277,40 +303,42 @@ def _test_codes(rows: Rows, indices: np.ndarray, n: int, span: int, found: Found
 
 @subroutine
 def _collect_feature(
-    counter: Counter, rows: Rows, run: np.ndarray, shares: np.ndarray, byte: int, asked: Windows,
-    found: Found,
+    collector: Collector, rows: Rows, run: np.ndarray, shares: np.ndarray, byte: int,
+    asked: Windows, found: Found,
 ) -> None:  # fmt: skip
     """Deposit the rows of a run that have this byte's bit."""
-    bins, feature, picked = counter.bins, found.features[byte], found.picked
-    portions = found.shares[: len(shares)]
-    n = _select_rows(run, shares, found.bits, 1 << byte % SPAN, found, picked, portions)
-    if found.is_sparse[byte]:
+    bins, feature, picked = collector.counter.bins, collector.features[byte], collector.picked
+    portions = collector.shares[: len(shares)]
+    n = _select_rows(run, shares, collector.bits, 1 << byte % SPAN, collector, picked, portions)
+    if collector.is_sparse[byte]:
         codes, row_bytes = address_of(rows.codes) + byte, rows.codes.shape[1]
         own, mask, flags = (
-            found.open_bins[bins.start[feature] :],
+            collector.open_bins[bins.start[feature] :],
             bins.mask[feature],
-            found.has_window,
+            collector.has_window,
         )
         for j in range(n):
             flags[j] = own[unsigned(peek(codes + picked[j] * row_bytes, np.uint16) & mask)].first
-        n = _select_rows(picked[:n], portions, flags, signed(_ANY), found, picked, portions)
+        n = _select_rows(picked[:n], portions, flags, signed(_ANY), collector, picked, portions)
     for start in range(0, n, TILE):
         stop = min(start + TILE, n)
-        _deposit(counter, rows, picked[start:stop], portions[start:stop], feature, asked, found)
+        _deposit(collector, rows, picked[start:stop], portions[start:stop], feature, asked, found)
 
 
 @inline
-def _note_met(found: Found, run: np.ndarray, shares: np.ndarray) -> None:
-    if found.n_met + len(run) >= len(found.met):
-        found.n_met = len(found.met)
+def _note_met(collector: Collector, run: np.ndarray, shares: np.ndarray) -> None:
+    if collector.n_met + len(run) >= len(collector.met):
+        collector.n_met = len(collector.met)
         return
-    met, portions = found.met[found.n_met :], found.met_shares[found.n_met :]
-    found.n_met += _select_rows(run, shares, found.any_bits, signed(_ANY), found, met, portions)
+    met, portions = collector.met[collector.n_met :], collector.met_shares[collector.n_met :]
+    collector.n_met += _select_rows(
+        run, shares, collector.any_bits, signed(_ANY), collector, met, portions
+    )
 
 
 @subroutine
 def collect(
-    counter: Counter,
+    collector: Collector,
     rows: Rows,
     indices: np.ndarray,
     shares: np.ndarray,
@@ -320,12 +348,12 @@ def collect(
     found: Found,
 ) -> None:
     """Add a node's rows to the groups of its windows, which are asked[first:stop]."""
-    bins, windows, begin = counter.bins, asked.items, first
+    windows, begin = asked.items, first
     for i in range(first, stop):
         if i + 1 == stop or windows[i + 1].feature != windows[i].feature:
-            _open_bins(bins, windows, begin, i + 1, found)
+            _open_bins(collector, windows, begin, i + 1)
             begin = i + 1
-    wanted, bits, any_bits = found.wanted[: bins.byte[-1] // SPAN + 1], found.bits, found.any_bits
+    wanted, bits, any_bits = collector.wanted, collector.bits, collector.any_bits
     for index in indices[:_AHEAD]:
         prefetch(address_of(rows.codes) + index * rows.codes.shape[1])
     for start in range(0, len(indices), _RUN):
@@ -334,16 +362,16 @@ def collect(
         for span in range(len(wanted)):
             left = signed(wanted[span])
             if left:
-                _test_codes(rows, indices[start:], len(run), span, found)
+                _test_codes(rows, indices[start:], len(run), span, collector)
                 for i in range(len(run)):
                     any_bits[i] |= bits[i]
             while left:
                 byte, left = span * SPAN + lowest_bit(left), left & (left - 1)
-                _collect_feature(counter, rows, run, portions, byte, asked, found)
-        _note_met(found, run, portions)
+                _collect_feature(collector, rows, run, portions, byte, asked, found)
+        _note_met(collector, run, portions)
     zero(wanted)
     for i in range(first, stop):
-        own = found.open_bins[windows[i].bin]
+        own = collector.open_bins[windows[i].bin]
         own.first = own.n_keys = 0
 
 

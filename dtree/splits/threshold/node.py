@@ -10,12 +10,13 @@ from dtree.native.machine import address_of, lowest_bit, nonzero_bits, signed, u
 from dtree.native.numerics import zero
 from dtree.native.struct import Struct
 from dtree.splits.search import Search, Splits, Windows, can_draw, draw_features, start_node
-from dtree.splits.threshold.collecting import Found, clear, collect, found_capacity
+from dtree.splits.threshold.collecting import Collector, Found, clear, collect, found_capacity
 from dtree.splits.threshold.refinement import RESERVE, ask, resolve
 from dtree.splits.threshold.screening import Screen, screen_features, worth_screening
 
 SCRATCH_SLOT = 0  # Its histogram is counted as features are drawn, and left empty again.
-_FOUND_BYTES = 8 * 2**20
+_FOUND_BYTES = 4 * 2**20
+_FEWEST_GROUPS, _MOST_MET = 2**15, 2**19
 _FEW_ROWS = 2048  # Whose values cost about as much as a round on the rows met.
 
 
@@ -23,22 +24,28 @@ class NodeWorkspace(Struct):
     """What a search needs in order to look at rows."""
 
     counter: Counter
+    collector: Collector
     asked: Windows
     found: Found
     screen: Screen
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, max_rows: int) -> None:
+        """Its buffers follow the rows, since the first use of a large one costs more than a small
+        node does."""
         n_bins, n_stats = search.histogram_shape
-        capacity = found_capacity(_FOUND_BYTES, n_stats)
-        n_windows = (n_bins + capacity // 4 + 2 * RESERVE) * search.settings.exact
-        search.windows = Windows(n_windows, n_stats)
+        exact, counter = search.settings.exact, Counter(search.bins, search.layout)
+        capacity = min(found_capacity(_FOUND_BYTES, n_stats), max(max_rows // 2, _FEWEST_GROUPS))
+        n_asked = (n_bins + capacity // 8) * exact
+        search.windows = Windows((n_bins + capacity + 2 * RESERVE) * exact, n_stats)
         super().__init__(
-            counter=Counter(search.bins, search.layout),
-            asked=Windows(n_windows, n_stats),
-            found=Found(capacity, n_windows, search.histogram_shape),
+            counter=counter,
+            collector=Collector(counter),
+            asked=Windows(n_asked, n_stats),
+            found=Found(capacity * exact, n_asked, n_stats),
             screen=Screen(search),
         )
-        self.found.allocate(np.empty, capacity * search.settings.exact, "met", "met_shares")
+        n_met = min(max_rows + 1, _MOST_MET) * exact
+        self.collector.allocate(np.empty, n_met, "met", "met_shares")
 
 
 @subroutine
@@ -66,16 +73,16 @@ def _empty_scratch(search: Search) -> None:
 def _refine(
     search: Search, workspace: NodeWorkspace, rows: Rows, indices: np.ndarray, shares: np.ndarray
 ) -> None:
-    asked, found = workspace.asked, workspace.found
+    asked, found, collector = workspace.asked, workspace.found, workspace.collector
     while search.windows.n:
         if ask(search, asked, len(found.groups), len(search.windows.items), signed(_FEW_ROWS)):
             clear(asked, found)
             # If no window is left waiting, any later one lies within these, and so do its rows.
-            found.n_met = len(found.met) if search.windows.n else 0
-            collect(workspace.counter, rows, indices, shares, asked, signed(0), asked.n, found)
-            if found.n_met < len(found.met):
-                indices = found.met[: found.n_met]
-                shares = found.met_shares[: found.n_met if len(shares) else 0]
+            collector.n_met = len(collector.met) if search.windows.n else 0
+            collect(collector, rows, indices, shares, asked, signed(0), asked.n, found)
+            if collector.n_met < len(collector.met):
+                indices = collector.met[: collector.n_met]
+                shares = collector.met_shares[: collector.n_met if len(shares) else 0]
             resolve(search, asked, found)
 
 
