@@ -10,14 +10,17 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import dask.config
 import numpy as np
 
 _ALIGNMENT = 64
+_HUGE_PAGE = 2**21
+_MOST_BUFFERS = 1024  # In one write.
 
 
 class DiskFullError(OSError):
@@ -114,28 +117,40 @@ class _SpillFile:
     """Hands out extents whose sizes are powers of two. Their unwritten ends take no disk."""
 
     def __init__(self) -> None:
-        self.stream = tempfile.TemporaryFile(prefix="dtree-", dir=spill_directory(), buffering=0)
+        self.directory = spill_directory()
+        self.stream = tempfile.TemporaryFile(prefix="dtree-", dir=self.directory, buffering=0)
         weakref.finalize(self, self.stream.close)
         self.end = 0
         self.free: dict[int, list[int]] = defaultdict(list)
         self.lock = threading.Lock()
 
-    def write(self, arrays: Iterable[tuple[int, np.ndarray]], length: int, extent: int) -> int:
-        """Put each array at its place in a new extent, and return where that starts."""
+    def write(self, arrays: Iterable[np.ndarray], extent: int) -> int:
+        """Put the arrays end to end in a new extent, and return where that starts."""
         with self.lock:
-            start = self.free[extent].pop() if self.free[extent] else self.end
-            self.end = max(self.end, start + extent)
+            if not self.free[extent]:
+                self.end += -self.end % min(extent, _HUGE_PAGE) + extent
+                self.free[extent].append(self.end - extent)
+            start = self.free[extent].pop()
             try:
-                for place, array in arrays:
-                    self.stream.seek(start + place)
-                    rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-                    while rest:
-                        rest = rest[self.stream.write(rest) :]
-                self.stream.seek(start + length - 1)
-                self.stream.write(b"\0")
+                self.stream.seek(start)
+                self._write(
+                    deque(np.ascontiguousarray(own).reshape(-1).view(np.uint8) for own in arrays)
+                )
             except OSError as error:
                 raise _explained(error) from None
         return start
+
+    def _write(self, buffers: deque[Any]) -> None:
+        """In few calls, so that the system caches them in huge pages, which are quick to map."""
+        while buffers:
+            if hasattr(os, "writev"):
+                written = os.writev(self.stream.fileno(), list(islice(buffers, _MOST_BUFFERS)))
+            else:
+                written = self.stream.write(buffers[0])
+            while buffers and len(buffers[0]) <= written:
+                written -= len(buffers.popleft())
+            if written:
+                buffers[0] = buffers[0][written:]
 
     def release(self, start: int, extent: int) -> None:
         self.free[extent].append(start)
@@ -179,13 +194,12 @@ class Stored:
         self._layout, placed, end = [], [], 0
         for parts in zip(*runs, strict=True):
             self._layout.append(((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype, end))
-            for part in parts:
-                placed.append((end, part))
-                end += part.nbytes
-            end += -end % _ALIGNMENT
+            n_bytes = sum(part.nbytes for part in parts)
+            placed += [*parts, np.zeros(-n_bytes % _ALIGNMENT, np.uint8)]
+            end += n_bytes + len(placed[-1])
         extent = max(1 << end.bit_length(), mmap.ALLOCATIONGRANULARITY)
         self._file, self._length = LEDGER.spill_file(), end + 1
-        self._start = self._file.write(placed, self._length, extent)
+        self._start = self._file.write([*placed, np.zeros(1, np.uint8)], extent)
         weakref.finalize(self, self._file.release, self._start, extent)
 
     def arrays(self) -> list[np.ndarray]:
