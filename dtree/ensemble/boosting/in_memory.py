@@ -128,13 +128,15 @@ class InMemory:
         self.job.first_values(self.shard, self.arrays, run)
         transpose(self.hands[run].rows, run)
 
-    def grow(self, order: Order) -> Outcome:
+    def grow(self, order: Order, meanwhile: Callable[[], None]) -> Outcome:
         if self.is_cancelled:
             raise CancelledError
         shared, search = self.shared, self.search
         for name, value in order._asdict().items():
             setattr(shared, name, value)
         shared.step = _BEGIN
+        work(self.hands[LEADER], 0)
+        meanwhile()
         work(self.hands[LEADER], -1)
         validation, grown = shared.validation[0], search.grown()
         if self.job.validation is not None:

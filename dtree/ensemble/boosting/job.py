@@ -131,4 +131,5 @@ class Grower(Protocol):
     def run(self, rounds: Callable[[], _Result]) -> _Result:
         """Call the function that calls `grow`."""
 
-    def grow(self, order: Order) -> Outcome: ...
+    def grow(self, order: Order, meanwhile: Callable[[], None]) -> Outcome:
+        """`meanwhile` is called once, if it can be while others work."""

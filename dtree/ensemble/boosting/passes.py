@@ -96,7 +96,8 @@ class InPasses(Passes):
             _start_search, self.shared, runner.budget.n_threads, worker=self.teams[0].worker
         )
 
-    def grow(self, order: Order) -> Outcome:
+    def grow(self, order: Order, meanwhile: Callable[[], None]) -> Outcome:
+        meanwhile()
         for _ in range(_MOST_ATTEMPTS):
             try:
                 outcome = self.dataset.with_recovery(partial(self._grow, order))

@@ -16,7 +16,9 @@ from dtree.ensemble.boosting.job import Grower, Job, Order, Outcome
 from dtree.ensemble.boosting.passes import InPasses
 from dtree.ensemble.boosting.rows import Steps
 from dtree.ensemble.boosting.units import choose_units
-from dtree.grow.assembly import assemble
+from dtree.grow.assembly import as_tree
+from dtree.grow.nodes import Grown
+from dtree.grow.packing import Packer
 from dtree.grow.plan import Plan, Sample, Searcher
 from dtree.grow.planning import Settings, make_plan, weigh
 from dtree.histogram.layout import SUM, WEIGHT, decode, scaled_error
@@ -25,6 +27,7 @@ from dtree.native.numerics import hashes
 from dtree.pruning.folds import Fold, Training
 from dtree.pruning.sums import read_sums
 from dtree.tree.monotonic import value_limits
+from dtree.tree.packed import unpacked
 from dtree.tree.tree import Tree
 
 
@@ -86,7 +89,9 @@ class _Booster:
         )
         kind = InMemory if fits_in_memory(dataset, job) else InPasses
         self.grower: Grower = kind(dataset, job)
-        self.last = Steps()
+        self.last, self.packer = Steps(), Packer(self.reported)
+        self.trees: list[Tree] = []
+        self.unassembled: Grown | None = None
 
     def _first_scores(self, settings: Settings) -> np.ndarray:
         """The log of the classes' odds or shares, or of the mean."""
@@ -101,7 +106,8 @@ class _Booster:
 
     def _best_constant(self) -> np.ndarray:
         """Take one whole step with a tree that is only a root, on all the rows."""
-        found = self.grower.grow(Order(self.last, 0, 1.0, False, self.options.loss.uses_medians))
+        order = Order(self.last, 0, 1.0, False, self.options.loss.uses_medians)
+        found = self.grower.grow(order, self._assemble)
         totals, stump = decode(self.plan.layout, found.grown.totals)[1], found.steps
         _require_rows(totals[0, WEIGHT], "fit")
         means = totals[:, SUM] / totals[:, WEIGHT]
@@ -111,7 +117,6 @@ class _Booster:
     def rounds(self, progress: Progress) -> Boosted:
         options, loss = self.options, self.options.loss
         base = self.base if loss.link else self._best_constant()
-        trees: list[Tree] = []
         losses, best = [], 0
         seeds = hashes(options.seed, np.arange(options.n_rounds + 1)).tolist()
         for number, seed in enumerate(seeds):
@@ -119,17 +124,19 @@ class _Booster:
             if not grows and options.validation is None:
                 break
             order = Order(self.last, seed, options.subsample, grows, grows and loss.uses_medians)
-            found = self.grower.grow(order)
+            found = self.grower.grow(order, self._assemble)
             if options.validation is not None:
                 losses.append(self._held_out_loss(found.validation))
                 best = number if losses[-1] < losses[best] * (1 - options.tolerance) else best
                 if number - best == options.patience:
                     break
-            trees += self._take_steps(found) if grows else []
+            if grows:
+                self._take_steps(found)
             progress.advance()
+        self._assemble()
         if options.validation is not None and options.patience is not None:
-            del trees[max(best, 1) * len(base) :]
-        return Boosted(base, trees, np.array(losses))
+            del self.trees[max(best, 1) * len(base) :]
+        return Boosted(base, self.trees, np.array(losses))
 
     def _held_out_loss(self, sums: np.ndarray) -> float:
         total, weight = read_sums(sums)
@@ -138,7 +145,7 @@ class _Booster:
             return scaled_error.py_func(total / weight, 1 / self.scale, power)
         return total / weight / self.scale / self.scale ** (self.options.loss.degree - 1)
 
-    def _take_steps(self, found: Outcome) -> list[Tree]:
+    def _take_steps(self, found: Outcome) -> None:
         """Give a round's nodes their values."""
         options, steps, grown, values = self.options, found.steps, found.grown, found.quantiles
         totals = decode(self.plan.layout, grown.totals)[1]
@@ -156,7 +163,13 @@ class _Booster:
         self.last = steps
         # Assembly gives each node its constant as its value.
         grown.nodes["constant"] = steps.values / self.step_scale
-        return assemble(self.reported, grown, len(self.base))
+        self.unassembled = grown
+
+    def _assemble(self) -> None:
+        """Make the last round's trees, which the next round need not wait for."""
+        if self.unassembled is not None:
+            packed, self.unassembled = self.packer.pack(self.unassembled, len(self.base)), None
+            self.trees += [unpacked(as_tree(self.reported, own)) for own in packed]
 
 
 def _round_sizes(plan: Plan, n_outputs: int, runner: Runner) -> tuple[int, int]:
