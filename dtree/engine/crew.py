@@ -14,7 +14,7 @@ import numpy as np
 
 from dtree.engine.spreading import spread
 from dtree.native import atomics
-from dtree.native.atomics import acquire, add, read, release, swap, swap_if
+from dtree.native.atomics import acquire, add, pause, read, release, swap, swap_if
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import address_of, signed
 from dtree.native.struct import Ints, Ints2D, Struct
@@ -25,7 +25,7 @@ LEADER = 0
 # Items are counted from the first step on: those taken, those opened and those finished.
 _TAKEN, _OPENED, _FINISHED, _IS_PAUSED, _IS_DISMISSED = range(5)
 _LINE = 16  # Words. Threads slow each other if they change words that are closer.
-_LOOKS = 20_000  # For an item, before a thread sleeps. They take about as long as waking it.
+_LOOKS = 3000  # For an item, before a thread sleeps. They take about as long as waking it.
 _WAKES = 2  # By each thread that is woken, so that no one thread spends long on it.
 
 
@@ -112,6 +112,7 @@ def take_item(crew: Crew, thread: int) -> int:
                     return taken - crew.first
             elif read(leave):
                 return -1
+            pause()
         # One that makes work looks at the flags afterwards, so one of the two sees the other.
         swap(flag, 1)
         if not ((_has_items(crew) or read(leave) > 0) and swap(flag, 0) > 0):

@@ -44,7 +44,8 @@ class Loss(Interface):
         _: Floats2D,
         out: Pairs,
     ) -> None:
-        """For some rows from `start` on in `scores` (outputs, rows), given two rows of scratch."""
+        """For some rows from `start` on in `scores` (outputs, rows), given 2 + outputs rows of
+        scratch."""
         own, pairs = scores[0][start:], out[0]
         for i in range(len(targets)):
             gradient, curvature = loss.derivatives(loss, targets[i], own[i])

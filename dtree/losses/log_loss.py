@@ -60,15 +60,16 @@ class Softmax(Loss):
             for i in range(n):
                 top[i] = choose(own[i] > top[i], own[i], top[i])
         for k in range(n_classes):
-            own = scores[k][start:]
+            own, odds = scores[k][start:], spare[2 + k]
             for i in range(n):
-                total[i] += exp(own[i] - top[i])
+                odds[i] = exp(own[i] - top[i])
+                total[i] += odds[i]
         # The classes' steps are taken together, so each is damped by (classes - 1) / classes.
         damping = n_classes / (n_classes - 1)
         for k in range(n_classes):
-            own, pairs = scores[k][start:], out[k]
+            odds, pairs = spare[2 + k], out[k]
             for i in range(n):
-                p = exp(own[i] - top[i]) / total[i]
+                p = odds[i] / total[i]
                 pairs[2 * i] = weights[i] * (damping * p * (1 - p))
                 pairs[2 * i + 1] = weights[i] * ((targets[i] == k) - p)
 

@@ -6,10 +6,10 @@ All threads see these operations in one order, and with them whatever was writte
 import ctypes
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import types
 
-from dtree.native.machine import instruction
+from dtree.native.machine import call_llvm, instruction
 
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
 _ORDER = "seq_cst"
@@ -43,6 +43,15 @@ def swap_if(builder: Any, address: Any, expected: Any, value: Any) -> Any:
     """Write a word if the expected one is there, and say whether it was."""
     found = builder.cmpxchg(_word_at(builder, address), expected, value, _ORDER, _ORDER)
     return builder.extract_value(found, 1)
+
+
+@instruction(lambda: types.void())
+def pause(builder: Any) -> None:
+    """In a loop that waits, leave the core to the thread that shares it."""
+    if binding.get_process_triple().startswith("x86"):
+        call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+    elif binding.get_process_triple().startswith(("aarch64", "arm64")):
+        call_llvm(builder, "llvm.aarch64.isb", ir.VoidType(), [_INT(15)])
 
 
 # Python's own locks exist on every platform, and a thread can use them without the interpreter.

@@ -12,12 +12,15 @@ from helpers import assert_same_tree, awkward_table
 
 from dtree import GradientBoostingClassifier as Classifier
 from dtree import GradientBoostingRegressor as Regressor
+from dtree.data.blocks import Rows
 from dtree.engine import keeping, pool
-from dtree.ensemble.boosting import rounds, search
+from dtree.ensemble.boosting import rounds
 from dtree.ensemble.boosting.passes import InPasses
-from dtree.grow.nodes import can_split
+from dtree.ensemble.boosting.screening import open_screened
+from dtree.ensemble.boosting.search import RoundSearch
 from dtree.native.jit import kernel
-from dtree.splits.search import open_counted
+from dtree.native.machine import signed
+from dtree.splits.search import Splits, open_counted
 
 
 def in_passes():
@@ -68,29 +71,40 @@ def test_a_crew_of_any_size_grows_the_model_of_passes(seed):
 
 
 @kernel
-def open_plainly(state, search):
-    """Score every feature again, in the nodes that the search has just screened."""
-    for node in range(state.n_searched, state.nodes.n):
-        if state.splits_roots and can_split(state.nodes, node):
-            seed = state.nodes.items[node].seed
-            open_counted(search, state.slots[node], state.nodes.totals[node], seed)
+def choose(search, totals, seed, is_screened, rows, indices, out):
+    search.screened = False
+    if is_screened:
+        open_screened(search, signed(0), totals, seed)
+    else:
+        open_counted(search, signed(0), totals, seed)
+    return search.commit(search, signed(0), rows, indices, search.bars[:0], out)
 
 
 @pytest.mark.parametrize("seed", range(16))
 def test_screening_rules_out_no_best_feature(seed):
     model, *args = random_fit(seed)
-    split_nodes, were_screened = search.split_nodes, []
+    go_on, n_screened = RoundSearch.go_on, []
 
-    def split_plainly(state, own):
-        were_screened.append(own.screened)
-        own.screened = False
-        open_plainly(state, own)
-        split_nodes(state, own)
+    def checking(self, counted):
+        search = self.splitters[0].search
+        first, limits = search.histograms[0].copy(), search.limits[0].copy()
+        for number, histogram in enumerate(counted):
+            search.histograms[0], totals = histogram, np.zeros(search.layout.n_stats, int)
+            totals[: histogram.shape[1]] = histogram[: search.bins.start[1]].sum(axis=0)
+            found = [Splits(1, search.most_bins) for _ in range(2)]
+            for is_screened, out in enumerate(found):
+                choose(search, totals, number, is_screened, Rows(), np.empty(0, "u4"), out)
+            plain, screened = (
+                (own.items.tolist(), own.parts[: own.n_parts].tolist()) for own in found
+            )
+            assert screened == plain
+            n_screened.append(search.screened)
+        search.histograms[0], search.limits[0] = first, limits
+        go_on(self, counted)
 
-    expected = outcome(model.set_params(n_jobs=1), *args)
-    with in_passes(), mock.patch.object(search, "split_nodes", split_plainly):
-        assert_same(outcome(model, *args), expected)
-    assert any(were_screened) or all(tree.n_nodes == 1 for tree in expected[2])
+    with in_passes(), mock.patch.object(RoundSearch, "go_on", checking):
+        model.fit(*args)
+    assert any(n_screened)
 
 
 @pytest.mark.parametrize("lost", [0, 1, 4, 9])

@@ -1,8 +1,8 @@
 """Grows each round in one call of a kernel, when the table is in this process's memory.
 
 A level is a step of a `Crew`. Its items are cells: a move in some of the runs. A large move has
-several cells, and a small one is a single thread's, so that a level clears and fills little more
-than one histogram for each move. The thread that finishes a move's last cell also searches it.
+several cells, and the thread that finishes the last also searches it. A small move is one cell,
+whose thread goes on to the leaves, depth first, while the rows and histograms are in its cache.
 """
 
 from collections.abc import Callable
@@ -34,21 +34,28 @@ from dtree.ensemble.boosting.rows import (
     make_move,
     transpose,
 )
-from dtree.ensemble.boosting.search import Round, begin_roots, open_move, split_nodes
+from dtree.ensemble.boosting.search import (
+    Round,
+    Splitter,
+    begin_roots,
+    end_level,
+    follow_move,
+    hand_on,
+)
 from dtree.histogram.layout import rows_of
 from dtree.native.atomics import add
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import address_of, signed
-from dtree.native.numerics import sort_order, zero
+from dtree.native.numerics import copy_to, sort_order, zero
 from dtree.native.struct import Ints, Ints2D, Ints3D, Struct
 from dtree.pruning.sums import merge_sums
-from dtree.splits.search import Search
 
 _Result = TypeVar("_Result")
 
 _BEGIN, _ROOTS, _LEVEL, _WEIGH, _PICK = range(5)  # Steps.
 _MOVE, _FIRST_RUN, _STOP_RUN, _SPARE = range(4)  # Of a cell.
 _CELLS_A_THREAD = 2  # Threads end a level together only if no cell is a thread's whole share.
+_SUBTREES_A_THREAD = 3
 _VISITS = 8  # A crew takes up an item this many times sooner than a lane starts.
 _COUNTING = 6  # A row takes this many times as long to count as to send down a branch.
 
@@ -58,6 +65,7 @@ class _Shared(Struct):
     round: Round
     quantiles: Quantiles
     step: int
+    most_alone: int  # Rows of a node that one thread takes to the leaves.
     # The `Order`.
     last: Steps
     seed: int
@@ -80,7 +88,8 @@ class _Hand(Struct):
     shared: _Shared
     thread: int
     rows: BoostedRows
-    search: Search
+    splitter: Splitter
+    first_slot: int  # Of its own, one for each depth.
 
 
 def fits_in_memory(dataset: Dataset, job: Job) -> bool:
@@ -94,12 +103,14 @@ class InMemory:
         self.runner, self.job, n_rows = dataset.runner, job, dataset.schema.n_rows
         self.shard, self.is_cancelled = Shard(dataset.whole, 0, n_rows), False
         n_threads = dataset.count_lanes(n_rows, len(self.runner.threads()), _VISITS * len(job.base))
-        self.search = job.new_search(n_threads)
+        n_own = min(job.plan.settings.max_depth, job.most_nodes // 2)
+        self.search = job.new_search(n_threads, n_own * n_threads)
         self.arrays = job.new_arrays(self.shard, n_threads, True)
         n_spare, n_ranked = _CELLS_A_THREAD * n_threads, n_rows * job.loss.uses_medians
         shared = self.shared = _Shared(
             crew=Crew(n_threads),
             round=self.search.round,
+            most_alone=n_rows * len(job.base) // (_SUBTREES_A_THREAD * (n_threads - 1) + 1),
             quantiles=Quantiles(
                 job.loss.quantile, job.most_weight, n_ranked, n_threads, job.most_nodes
             ),
@@ -110,8 +121,14 @@ class InMemory:
         )
         shared.allocate(np.empty, 2 * job.most_slots, "n_waiting", "keys", "order")
         self.hands = [
-            _Hand(shared=shared, thread=i, rows=job.open(self.shard, self.arrays), search=search)
-            for i, search in enumerate(self.search.searches)
+            _Hand(
+                shared=shared,
+                thread=thread,
+                rows=job.open(self.shard, self.arrays),
+                splitter=splitter,
+                first_slot=job.most_slots + n_own * thread,
+            )
+            for thread, splitter in enumerate(self.search.splitters)
         ]
 
     def run(self, rounds: Callable[[], _Result]) -> _Result:
@@ -146,27 +163,42 @@ class InMemory:
 
 
 @inline
-def _cost(state: Round, move: int) -> int:
-    nodes, node, branch = state.nodes, state.moves[move, 0], state.moves[move, 1]
-    if branch == ROOT:
-        return 1
-    counted = rows_of(nodes.layout, nodes.totals[state.steps.nodes[node].child + branch])
-    return 1 + rows_of(nodes.layout, nodes.totals[node]) + _COUNTING * counted
+def _n_rows(hand: _Hand, node: int, branch: int) -> int:
+    nodes = hand.splitter.nodes
+    return len(hand.rows.weights) if branch == ROOT else rows_of(nodes.layout, nodes.totals[node])
+
+
+@inline
+def _is_small(hand: _Hand, move: int) -> bool:
+    moves = hand.shared.round.moves
+    return _n_rows(hand, moves[move, 0], moves[move, 1]) <= hand.shared.most_alone
+
+
+@inline
+def _cost(hand: _Hand, move: int) -> int:
+    state, nodes = hand.shared.round, hand.splitter.nodes
+    node, branch = state.moves[move, 0], state.moves[move, 1]
+    n_rows = _n_rows(hand, node, branch)
+    counted = _n_rows(hand, state.steps.nodes[node].child + max(branch, 0), branch)
+    n_later = nodes.settings.max_depth - nodes.items[node].depth - 1 - (branch != ROOT)
+    later = n_later * n_rows * (1 + _COUNTING // 3) * _is_small(hand, move)
+    return 1 + n_rows + _COUNTING * counted + later
 
 
 @subroutine
-def _plan_cells(shared: _Shared, n_runs: int) -> int:
+def _plan_cells(hand: _Hand, n_runs: int) -> int:
     """List the cells, those of the largest moves first, and return how many there are."""
+    shared = hand.shared
     n_moves, keys, total = shared.round.n_moves, shared.keys, 0
     for move in range(n_moves):
-        keys[move] = -_cost(shared.round, move)
+        keys[move] = -_cost(hand, move)
         total -= keys[move]
     sort_order(keys, shared.order, n_moves)
     n_cells = 0
     for turn in range(n_moves):
         move, n_spare = shared.order[turn], n_cells - turn
         n = min(1 + (-keys[turn] * len(shared.spare) - 1) // total, n_runs)
-        shared.n_waiting[move] = n
+        n = shared.n_waiting[move] = 1 if _is_small(hand, move) else n
         shared.spares[move, 0], shared.spares[move, 1] = n_spare, n_spare + n - 1
         for i in range(n):
             cell = shared.cells[n_cells + i]
@@ -177,10 +209,25 @@ def _plan_cells(shared: _Shared, n_runs: int) -> int:
 
 
 @subroutine
+def _grow_subtree(hand: _Hand, move: int) -> None:
+    splitter, state, n_runs = hand.splitter, hand.shared.round, len(hand.rows.cuts) - 1
+    copy_to(splitter.moves[0], state.moves[move])
+    splitter.n_moves = 1
+    while splitter.n_moves:
+        splitter.n_moves -= 1
+        own = splitter.moves[splitter.n_moves]
+        slot = hand.first_slot + splitter.nodes.items[own[0]].depth + (own[1] != ROOT)
+        histogram = splitter.search.histograms[slot]
+        zero(histogram)
+        make_move(hand.rows, signed(0), n_runs, state.steps, own, histogram)
+        follow_move(splitter, own[0], own[1], slot)
+
+
+@subroutine
 def _count_cell(hand: _Hand, number: int) -> None:
     shared, state, cell = hand.shared, hand.shared.round, hand.shared.cells[number]
     move, first, stop = cell[_MOVE], cell[_FIRST_RUN], cell[_STOP_RUN]
-    whole = hand.search.histograms[state.n_slots + move]
+    whole = hand.splitter.search.histograms[state.n_slots + move]
     histogram = shared.spare[cell[_SPARE]] if first else whole
     zero(histogram)
     make_move(hand.rows, first, stop, state.steps, state.moves[move], histogram)
@@ -190,7 +237,8 @@ def _count_cell(hand: _Hand, number: int) -> None:
             part = shared.spare[spare].reshape(whole.size)
             for i in range(len(total)):
                 total[i] += part[i]
-        open_move(state, hand.search, move)
+        follow_move(hand.splitter, state.moves[move, 0], state.moves[move, 1], state.n_slots + move)
+        hand_on(hand.splitter)
 
 
 @inline
@@ -200,6 +248,8 @@ def _do_item(hand: _Hand, item: int) -> None:
         add_trees(rows, item, shared.last)
         zero(shared.validation[item])
         fill_roots(rows, item, shared.subsample, shared.seed, shared.validation[item])
+    elif shared.step == _LEVEL and _is_small(hand, shared.cells[item, _MOVE]):
+        _grow_subtree(hand, shared.cells[item, _MOVE])
     elif shared.step == _LEVEL:
         _count_cell(hand, item)
     elif shared.step == _WEIGH:
@@ -221,10 +271,10 @@ def _next_step(hand: _Hand) -> int:
         return 0
     else:
         if shared.step == _LEVEL:
-            split_nodes(state, hand.search)
+            end_level(state)
         shared.step = _LEVEL
         if state.n_moves or not shared.with_quantiles:
-            return _plan_cells(shared, n_runs)
+            return _plan_cells(hand, n_runs)
         space_cells(shared.quantiles, hand.rows)
     shared.step += 1
     return n_runs

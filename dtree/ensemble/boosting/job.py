@@ -54,8 +54,9 @@ class Job:
         row_bytes = self.row_bytes + 2 * self.plan.schema.bins.row_bytes + more_bytes
         return n_rows * row_bytes <= self.budget
 
-    def new_search(self, n_threads: int) -> RoundSearch:
-        return RoundSearch(self.plan, len(self.base), self.most_nodes, self.most_slots, n_threads)
+    def new_search(self, n_threads: int, more_slots: int = 0) -> RoundSearch:
+        n_slots = self.most_slots + more_slots
+        return RoundSearch(self.plan, len(self.base), self.most_nodes, n_slots, n_threads)
 
     def new_arrays(self, shard: Shard, n_runs: int, by_column: bool) -> Arrays:
         """Each run then needs `first_values`."""
@@ -102,7 +103,7 @@ class Job:
             counter=Counter(plan.schema.bins, plan.layout),
             features=np.arange(len(plan.schema.features)),
             at=np.empty(TILE, np.uint32),
-            spare=np.empty((2, TILE)),
+            spare=np.empty((2 + len(self.base), TILE)),
             pairs=np.empty((len(self.base), 2 * TILE), np.float32),
             spare_indices=np.empty(sizes.max() + 1, np.uint32),
             gathered=np.empty(_MOST_GATHERED * (len(sizes) > 1), np.uint32),

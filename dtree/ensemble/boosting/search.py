@@ -1,4 +1,8 @@
-"""Chooses a boosting round's splits, a level at a time, from histograms summed over all rows."""
+"""Chooses a boosting round's splits, from histograms summed over all rows.
+
+Threads split nodes side by side, so nodes are numbered in no fixed order. Nothing in a tree depends
+on those numbers.
+"""
 
 import copy
 from functools import partial
@@ -21,29 +25,42 @@ from dtree.grow.nodes import (
 )
 from dtree.grow.plan import Plan
 from dtree.histogram.layout import rows_of
+from dtree.native.atomics import add
 from dtree.native.jit import inline, kernel, subroutine
-from dtree.native.machine import signed
-from dtree.native.numerics import mix, subtract
+from dtree.native.machine import address_of, signed
+from dtree.native.numerics import copy_to, mix, subtract
 from dtree.native.struct import Indices, Ints, Ints2D, Struct
-from dtree.splits.search import Search
+from dtree.splits.search import Search, Splits
 from dtree.tree.tree import HEAVIEST
 
 _BINS_IN_A_PART = 200_000  # Fewer are searched sooner than a thread wakes.
+_NODES, _PARTS, _BRANCHES, _NEXT_MOVES = range(4)
 
 
 class Round(Struct):
-    nodes: Nodes
+    nodes: Nodes  # Its counts are brought up to date after each level.
     n_roots: int
     splits_roots: bool  # If not, the round only finds their totals.
     steps: Steps
-    n_branches: int  # Used of steps.branches.
+    used: Ints  # Of the nodes, their splits' parts, the steps' branches and the next moves.
     slots: Ints  # Each node's histogram.
     n_slots: int  # In use. The moves are counted into the next ones.
-    n_searched: int
     moves: Ints2D  # [node, the branch to count] for each split whose children may split.
     n_moves: int
+    next_moves: Ints2D
     no_rows: Rows
     no_indices: Indices
+
+
+class Splitter(Struct):
+    """What one thread searches with. It shares the slots and the nodes, and has its own scratch."""
+
+    round: Round
+    search: Search
+    nodes: Nodes
+    chosen: Splits
+    moves: Ints2D  # Those that it has found, and has neither made nor handed on.
+    n_moves: int
 
 
 class RoundSearch:
@@ -55,10 +72,6 @@ class RoundSearch:
         shape = most_slots, *plan.primary.describe(plan.schema).histogram_shape
         words = np.empty(np.prod(shape) + SPARE_WORDS, np.int64)
         search = plan.primary.start(plan.schema, words[:-SPARE_WORDS].reshape(shape))
-        # Each thread's search shares the slots, and has its own scratch.
-        self.searches = [search, *(copy.copy(search) for _ in range(1, n_threads))]
-        for own in self.searches[1:]:
-            own.add_scratch()
         most_codes = (most_nodes // 2 + 1) * search.most_bins
         nodes = Nodes(plan.settings, plan.layout, plan.layout)
         nodes.reserve(most_nodes, most_nodes, most_codes)
@@ -69,33 +82,59 @@ class RoundSearch:
             nodes=nodes,
             n_roots=n_outputs,
             steps=Steps(nodes=np.zeros(most_nodes, STEP), branches=np.zeros(most_codes, np.uint8)),
+            used=np.zeros(4, np.int64),
             slots=np.empty(most_nodes, np.int64),
-            moves=np.empty((most_nodes, 2), np.int64),
             no_rows=Rows(),
         )
+        self.round.allocate(np.empty, (most_nodes, 2), "moves", "next_moves")
+        self.splitters = [
+            Splitter(
+                round=self.round,
+                search=_with_own_scratch(search) if thread else search,
+                nodes=nodes.replace(values=nodes.values.copy()),
+                chosen=Splits(1, search.most_bins),
+                moves=np.empty((plan.settings.max_depth + 2, 2), np.int64),
+            )
+            for thread in range(n_threads)
+        ]
 
     def go_on(self, counted: np.ndarray) -> None:
         """Split the nodes that the moves made, given the histograms of the counted ones."""
-        state, (n_moves, n_bins, _) = self.round, counted.shape
-        self.searches[0].histograms[state.n_slots :][:n_moves] = counted
-        n_parts = min(len(self.searches), n_moves, 1 + n_moves * n_bins // _BINS_IN_A_PART)
-        spread(partial(_open_moves, state, self.searches[i], i, n_parts) for i in range(n_parts))
-        split_nodes(state, self.searches[0])
+        splitters, (n_moves, n_bins, _) = self.splitters, counted.shape
+        splitters[0].search.histograms[self.round.n_slots :][:n_moves] = counted
+        n_parts = min(len(splitters), n_moves, 1 + n_moves * n_bins // _BINS_IN_A_PART)
+        spread(partial(_follow_moves, splitters[i], i, n_parts) for i in range(n_parts))
+        end_level(self.round)
 
     def moves(self) -> np.ndarray:
         return self.round.moves[: self.round.n_moves].copy()
 
     def steps(self) -> Steps:
         state, steps = self.round, self.round.steps
-        nodes, branches = steps.nodes[: state.nodes.n], steps.branches[: state.n_branches]
-        return Steps(nodes=nodes.copy(), branches=branches.copy(), depth=steps.depth)
+        nodes, branches = steps.nodes[: state.nodes.n], steps.branches[: state.used[_BRANCHES]]
+        return Steps(nodes=_copied(nodes), branches=branches.copy(), depth=steps.depth)
 
     def grown(self) -> Grown:
-        # As bytes, since NumPy copies records a field at a time.
         found = self.round.nodes.grown()
-        arrays = found.nodes, found.totals, found.splits, found.parts
-        nodes, totals, splits, parts = (own.view(np.uint8).copy().view(own.dtype) for own in arrays)
-        return Grown(nodes, totals, splits, parts)
+        nodes, splits = _copied(found.nodes), _copied(found.splits)
+        return Grown(nodes, found.totals.copy(), splits, found.parts.copy())
+
+
+def _with_own_scratch(search: Search) -> Search:
+    search = copy.copy(search)
+    search.add_scratch()
+    return search
+
+
+def _copied(records: np.ndarray) -> np.ndarray:
+    """As bytes, since NumPy copies records a field at a time."""
+    return records.view(np.uint8).copy().view(records.dtype)
+
+
+@inline
+def _take(state: Round, kind: int, n: int) -> int:
+    """The first of n places that no other thread gets."""
+    return add(address_of(state.used) + 8 * kind, n) - n
 
 
 @inline
@@ -107,9 +146,9 @@ def _make_leaf(state: Round, node: int) -> None:
 @kernel
 def begin_roots(state: Round, seed: int, splits_roots: bool) -> None:
     nodes, state.splits_roots = state.nodes, splits_roots
-    nodes.n = state.n_moves = state.n_roots
-    nodes.splits.n = nodes.splits.n_parts = state.n_slots = state.n_searched = 0
-    state.steps.depth, state.n_branches = 0, 1
+    nodes.n = state.n_moves = state.used[_NODES] = state.n_roots
+    state.n_slots = state.steps.depth = state.used[_PARTS] = state.used[_NEXT_MOVES] = 0
+    state.used[_BRANCHES] = 1
     for root in range(state.n_roots):
         nodes.items[root].seed, nodes.items[root].n_splits = mix(seed, -1 - root), 0
         state.moves[root, 0], state.moves[root, 1] = root, ROOT
@@ -117,13 +156,20 @@ def begin_roots(state: Round, seed: int, splits_roots: bool) -> None:
 
 
 @subroutine
-def _add_split(state: Round, search: Search, node: int) -> None:
+def _add_split(splitter: Splitter, node: int) -> None:
     """Make the children of a node, and the table that sends each code to one of them."""
-    nodes, bins, item = state.nodes, search.bins, state.nodes.items[node]
+    state, search, nodes, chosen = splitter.round, splitter.search, splitter.nodes, splitter.chosen
+    bins, item, nodes.n = search.bins, nodes.items[node], _take(state, _NODES, signed(2))
+    item.first_split = (nodes.n - state.n_roots) // 2
+    nodes.splits.items[item.first_split] = chosen.items[0]
     split, step = nodes.splits.items[item.first_split], state.steps.nodes[node]
+    split.first = _take(state, _PARTS, signed(split.size))
     parts, feature = nodes.splits.parts[split.first :][: split.size], signed(split.feature)
+    for i in range(len(parts)):
+        copy_to(parts[i], chosen.parts[i])
     first, stop = bins.start[feature], bins.start[feature + 1]
-    branches = state.steps.branches[state.n_branches : state.n_branches + stop - first]
+    table = _take(state, _BRANCHES, stop - first)
+    branches = state.steps.branches[table : table + stop - first]
     cut = stop
     if split.size and not bins.nominal[feature]:
         # On an edge, the cut sends a row that was not drawn the same way by code as by value.
@@ -155,61 +201,72 @@ def _add_split(state: Round, search: Search, node: int) -> None:
     for code in range(len(branches)):
         branches[code] = split.missing if branches[code] == unknown else branches[code]
     step.byte, step.mask = bins.byte[feature], bins.mask[feature]
-    step.table, step.child = state.n_branches, left
-    state.n_branches += len(branches)
+    step.table, step.child = table, left
     if can_split(nodes, left) or can_split(nodes, right):
         smaller = rows_of(layout, nodes.totals[right]) < rows_of(layout, nodes.totals[left])
-        state.moves[state.n_moves, 0], state.moves[state.n_moves, 1] = node, smaller
-        state.n_moves += 1
+        splitter.moves[splitter.n_moves, 0], splitter.moves[splitter.n_moves, 1] = node, smaller
+        splitter.n_moves += 1
 
 
 @subroutine
-def _open_node(state: Round, search: Search, node: int, slot: int) -> None:
-    nodes, state.slots[node] = state.nodes, slot
+def _split_node(splitter: Splitter, node: int, slot: int) -> None:
+    state, search, nodes, chosen = splitter.round, splitter.search, splitter.nodes, splitter.chosen
+    item, state.slots[node], chosen.n, chosen.n_parts = nodes.items[node], slot, 0, 0
     if state.splits_roots and can_split(nodes, node):
-        item = nodes.items[node]
         search.limits[slot, 0], search.limits[slot, 1] = item.lowest, item.highest
         open_screened(search, slot, nodes.totals[node], item.seed)
+        item.n_splits = search.commit(
+            search, slot, state.no_rows, state.no_indices, search.bars[:0], chosen
+        )
+        if item.n_splits:
+            _add_split(splitter, node)
 
 
 @subroutine
-def open_move(state: Round, search: Search, move: int) -> None:
-    """Once a move is counted into its slot, score the cuts of that node and of its sibling."""
-    node, counted, slot = state.moves[move, 0], state.moves[move, 1], state.n_slots + move
+def follow_move(splitter: Splitter, node: int, counted: int, slot: int) -> None:
+    """Once a move is counted into a slot, split the node that was counted, and its sibling."""
+    state, search, nodes = splitter.round, splitter.search, splitter.nodes
     histogram = search.histograms[slot]
     if counted == ROOT:
         for stat in range(histogram.shape[1]):
             total = 0
             for code in range(search.bins.start[1]):
                 total += histogram[code, stat]
-            state.nodes.totals[node, stat] = total
-        _open_node(state, search, node, slot)
+            nodes.totals[node, stat] = total
+        _split_node(splitter, node, slot)
         return
     child = signed(state.steps.nodes[node].child)
-    _open_node(state, search, child + counted, slot)
-    subtract(search.histograms[state.slots[node]], histogram)
-    _open_node(state, search, child + 1 - counted, state.slots[node])
+    if can_split(nodes, child + 1 - counted):
+        subtract(search.histograms[state.slots[node]], histogram)
+        _split_node(splitter, child + 1 - counted, state.slots[node])
+    _split_node(splitter, child + counted, slot)
+
+
+@subroutine
+def hand_on(splitter: Splitter) -> None:
+    """Leave the moves that it has found to the next level."""
+    first = _take(splitter.round, _NEXT_MOVES, splitter.n_moves)
+    for i in range(splitter.n_moves):
+        copy_to(splitter.round.next_moves[first + i], splitter.moves[i])
+    splitter.n_moves = 0
 
 
 @kernel
-def _open_moves(state: Round, search: Search, part: int, n_parts: int) -> None:
+def _follow_moves(splitter: Splitter, part: int, n_parts: int) -> None:
+    state = splitter.round
     for move in range(part, state.n_moves, n_parts):
-        open_move(state, search, move)
+        follow_move(splitter, state.moves[move, 0], state.moves[move, 1], state.n_slots + move)
+        hand_on(splitter)
 
 
 @kernel
-def split_nodes(state: Round, search: Search) -> None:
-    """Split the nodes that are open, and list the next moves."""
-    nodes, first = state.nodes, state.n_searched
-    state.n_slots, state.n_searched, state.n_moves = state.n_slots + state.n_moves, nodes.n, 0
-    state.steps.depth += 1
-    for node in range(first, nodes.n):
-        if state.splits_roots and can_split(nodes, node):
-            item = nodes.items[node]
-            item.first_split = nodes.splits.n
-            item.n_splits = search.commit(
-                search, state.slots[node], state.no_rows, state.no_indices, search.bars[:0],
-                nodes.splits,
-            )  # fmt: skip
-            if item.n_splits:
-                _add_split(state, search, node)
+def end_level(state: Round) -> None:
+    nodes, steps, used = state.nodes, state.steps, state.used
+    state.n_slots, state.n_moves = state.n_slots + state.n_moves, used[_NEXT_MOVES]
+    for move in range(state.n_moves):
+        copy_to(state.moves[move], state.next_moves[move])
+    steps.depth, used[_NEXT_MOVES] = steps.depth + 1, 0
+    for node in range(nodes.n, used[_NODES]):
+        steps.depth = max(steps.depth, nodes.items[node].depth)
+    nodes.n, nodes.splits.n_parts = used[_NODES], used[_PARTS]
+    nodes.splits.n = (nodes.n - state.n_roots) // 2
