@@ -53,12 +53,15 @@ def lightgbm(
     names: list[str],
     rounds: int,
     depth: int,
+    weights: np.ndarray | None = None,
     **options: Any,
 ) -> Any:
     import lightgbm
 
     parameters = {"max_depth": depth, "num_leaves": 2**depth, "num_threads": N_CORES, "verbose": -1}
-    data = lightgbm.Dataset(X, y, feature_name=names, categorical_feature=categories)
+    data = lightgbm.Dataset(
+        X, y, weight=weights, feature_name=names, categorical_feature=categories
+    )
     return lightgbm.train(parameters | options, data, rounds)
 
 
@@ -69,13 +72,14 @@ def xgboost(
     names: list[str],
     rounds: int,
     depth: int,
+    weights: np.ndarray | None = None,
     **options: Any,
 ) -> Any:
     import xgboost
 
     kinds = ["c" if name in categories else "q" for name in names]
     data = xgboost.QuantileDMatrix(
-        X, y, feature_types=kinds, enable_categorical=True, nthread=N_CORES
+        X, y, weight=weights, feature_types=kinds, enable_categorical=True, nthread=N_CORES
     )
     return xgboost.train({"max_depth": depth, "nthread": N_CORES} | options, data, rounds)
 

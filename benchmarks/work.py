@@ -26,6 +26,8 @@ from benchmarks.clusters import workers
 from benchmarks.harness import print_table
 from dtree.engine import pool
 from dtree.engine.cluster import ClusterRunner
+from dtree.engine.crew import Crew
+from dtree.ensemble.boosting import in_memory
 
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "exact": ("DecisionTreeClassifier", {"max_depth": 10}),
@@ -112,7 +114,27 @@ def tracing() -> Iterator[Trace]:
                 [partial(timed, *own) for own in enumerate(calls)], *args, **options
             )
 
+    def traced_work(hand: Any, most: int) -> None:
+        """A crew's threads share out items as they come, so one does them all and times each."""
+        crew, seconds, has_more = hand.shared.crew, {}, work(hand, 0) and most != 0
+        while has_more:
+            step, started = crew.first, time.thread_time()
+            has_more = work(hand, 1)
+            seconds[len(seconds)] = time.thread_time() - started
+            if crew.first != step:
+                if len(seconds) > 1:
+                    trace.stages.append(Stage(seconds, {key: set() for key in seconds}, 0))
+                seconds = {}
+
+    run_crew, work = Crew.run, in_memory.work
+
+    def alone(crew: Crew, lead: Callable[[], Any], _: Any) -> Any:
+        run_crew(Crew(len(crew.locks)), int, int)  # For the cost of starting its threads.
+        return lead()
+
     with (
+        mock.patch.object(Crew, "run", alone),
+        mock.patch.object(in_memory, "work", traced_work),
         mock.patch("dask.threaded.get", traced_get),
         mock.patch.object(pool, "side_by_side", traced_calls),
     ):
