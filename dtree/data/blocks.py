@@ -79,6 +79,8 @@ class Block:
     n_rows: int
     stored: Stored
     raw: list[RawRun]
+    # For an exact fit's bins, the range of its keys in each. No task is needed to part the two.
+    key_ranges: Stored | None = None
 
     def __post_init__(self) -> None:
         stores = {id(store): store for run in self.raw for store, _ in run}
@@ -122,7 +124,7 @@ class Block:
         return Block(-1, len(rows), Stored(encoded, budget), raw)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Block, (self.start, self.n_rows, self.stored, self.raw)
+        return Block, (self.start, self.n_rows, self.stored, self.raw, self.key_ranges)
 
     def __sizeof__(self) -> int:
         return sum(store.__sizeof__() for store in self._stores)

@@ -1,7 +1,6 @@
 """Scans and encodes a source into shards that stay on the workers."""
 
 from itertools import chain, groupby
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -102,15 +101,12 @@ def _encode_apart(
     # After a loss, Dask may run a task wherever one of its inputs is, and fetch spilled chunks
     # all at once, since they look small. With its own schema, a task can only follow its chunks.
     copied = not resident and len(groups) * schema.bins.__sizeof__() <= _MOST_COPIED
-    shared, shards, ranges = schema if copied else runner.share(schema), [], []
+    shared, shards = schema if copied else runner.share(schema), []
     workers = [group[0].worker for group in groups]
     for group in groups:
-        start, n_rows, worker = group[0].start, sum(f.n_rows for f in group), group[0].worker
+        start, n_rows = group[0].start, sum(feed.n_rows for feed in group)
         budgets = runner.budget.resident, reading.raw_budget
         task = submit_feeds(runner, _encode_block, group, reading, shared, start, n_rows, *budgets)
-        if schema.is_exact:
-            ranges.append(task)
-            task = runner.submit(getitem, task, 0, worker=worker)
         shards.append(task)
     sizes = np.array([sum(feed.n_rows for feed in group) for group in groups])
     # Each chunk is freed as soon as its block is made.
@@ -118,8 +114,9 @@ def _encode_apart(
     groups.clear()
     feeds.clear()
     # Ranges are as large as a histogram, so they are merged as they come.
-    if ranges:
-        ranges = merge_in_place(runner, _ranges_of, ranges, workers, not is_spilled)
+    ranges = []
+    if schema.is_exact:
+        ranges = merge_in_place(runner, _ranges_of, shards, workers, not is_spilled)
         ranges = runner.reduce(merge_ranges, ranges)
     progress.stage("Encoding", len(shards) + len(ranges))
     runner.wait(shards + ranges, progress.advance)
@@ -129,17 +126,18 @@ def _encode_apart(
 
 def _encode_block(
     chunks: Any, schema: Schema, start: int, n_rows: int, budget: float, raw_budget: float | None
-) -> Shard | tuple[Shard, np.ndarray]:
-    """A shard and, if the fit is exact, the range of keys in each of its bins."""
+) -> Shard:
     encoded = Encoded.allocate(schema, n_rows)
     raw, ranges = encode_chunks(chunks, schema, encoded, raw_budget)
     block = Block(start, n_rows, Stored(encoded, 0.85 * budget), raw)
-    shard = Shard(block, 0, n_rows)
-    return (shard, ranges) if schema.is_exact else shard
+    if schema.is_exact:
+        block.key_ranges = Stored([ranges], 0.85 * budget)
+    return Shard(block, 0, n_rows)
 
 
-def _ranges_of(encoded: list[tuple[Shard, np.ndarray]]) -> np.ndarray:
-    return merge_ranges([ranges for _, ranges in encoded])
+def _ranges_of(shards: list[Shard]) -> np.ndarray:
+    stores = (shard.block.key_ranges for shard in shards)
+    return merge_ranges([np.array(own.arrays()[0]) for own in stores if own is not None])
 
 
 def _groups(feeds: list[Feed], n_rows: int) -> list[list[Feed]]:
