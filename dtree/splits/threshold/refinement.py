@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dtree.histogram.layout import rows_of
 from dtree.histogram.table import MAX_WINDOW_GROUPS, accumulate, set_feature, set_node
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import signed, unsigned
@@ -25,6 +26,7 @@ from dtree.splits.threshold.collecting import HIGH, LOW, Found, distance
 
 _FEWEST_BINS, _MOST_BINS = 8, 1024
 _MOST_NEED = 32.0
+_CROWDED = 1 / 8  # Of a node's rows.
 _CACHED_BINS = 2**17  # Past this many finer bins in a round, each row would miss the cache.
 # Room for windows that lets the last one be divided, again and again, down to single values.
 RESERVE = 1024
@@ -37,11 +39,16 @@ def _move_window(source: Windows, i: int, target: Windows, j: int) -> None:
 
 
 @inline
-def _space_bins(window: Any, is_float: bool) -> None:
+def _space_bins(search: Search, window: Any) -> None:
     """Even steps in key are the quickest, and narrow any window, however skewed. Floats that span
-    several powers of two, as around zero, take even steps in value in every other round."""
+    several powers of two, as around zero, take even steps in value in every other round.
+
+    A crowded window that has zero is mostly zeros, which one step in key parts from the rest.
+    """
     is_wide = unsigned(window.high) - unsigned(window.low) > unsigned(2**53)
-    window.by_value = is_float and is_wide and window.round % 2 == 0
+    is_crowded = window.rows > _CROWDED * rows_of(search.layout, search.totals[window.slot])
+    window.by_value = search.bins.is_float[window.feature] > 0 and is_wide and window.round % 2 == 0
+    window.by_value = window.by_value and not (is_crowded and window.low <= 0 <= window.high)
     window.by_value = window.by_value and 1e-290 < distance(window, window.high) < 1e290
     window.scale = window.n_bins * (1 - 1e-9) / distance(window, window.high)
 
@@ -86,7 +93,7 @@ def ask(search: Search, asked: Windows, capacity: int, max_windows: int, few_row
         if first < n and (n_groups + size > capacity or (window.n_bins and spare < 0)):
             break
         window.start = n_groups
-        _space_bins(window, search.bins.is_float[window.feature] > 0)
+        _space_bins(search, window)
         first, n_groups = first - 1, n_groups + size
     for i in range(first, n):
         _move_window(windows, i, asked, i - first)
