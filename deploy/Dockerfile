@@ -13,7 +13,7 @@ ENV NUMBA_CPU_NAME=$CPU \
 
 RUN --mount=target=/source \
     pip install --no-cache-dir --constraint /source/constraints.txt "/source[s3]" \
-    && python /source/deploy/compile_kernels.py \
+    && dtree compile \
     && useradd --uid 10001 --create-home dtree
 
 USER 10001

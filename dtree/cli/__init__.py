@@ -28,6 +28,7 @@ _COMMANDS = {
     "decide": "Give a model a threshold, or its leaves names and actions.",
     "report": "Write a model's report as one HTML file.",
     "export": "Write a model as SQL, Python, PMML, ONNX, rules, DOT or SVG.",
+    "compile": "Fill the kernel cache, for an image or a read-only install.",
 }
 
 

@@ -1,133 +1,52 @@
 """All that dtree needs of numba's internals. Each new series of numba needs testing here.
 
-Caching: numba's own cache numbers a function's files through an index that it does not lock, so
-workers that start together can leave one signature pointing at another's code. It also ignores a
-folder that it cannot write to, and a change to the kernels that a kernel calls. Here a file is
-named by a digest of all that its code depends on, and ends in a checksum.
-
-Linking: numba optimises a function again within every function above it in the chain of calls,
-which would triple the wait before a first fit. These libraries optimise a function with only its
-inlined helpers, and make machine code only for the kernels that Python calls.
+numba optimises a function again within every function above it in the chain of calls, which would
+triple the wait before a first fit. These libraries optimise a routine once, with its inlined
+helpers.
 """
 
+import ctypes
 import functools
 import hashlib
-import os
+import inspect
 import pickle
-import re
-import sys
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, get_args
 
 import numba
-from numba.core.caching import NullCache
+from llvmlite import binding, ir
+from numba.core import cgutils, event, sigutils, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock as compiler_lock
+from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
-from numba.misc.appdirs import user_cache_dir
+from numba.extending import intrinsic
 
-from dtree import __version__
+from dtree.native.lowering import Typing, short_pipeline
 
-_FOLDER = Path(numba.config.CACHE_DIR or user_cache_dir("dtree"), __version__)  # type: ignore[attr-defined]
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+__all__ = ["compiler_lock", "dumps"]
 
-
-@functools.cache
-def _read_module(name: str) -> tuple[bytes, list[str]]:
-    """A digest of a module's source and the modules that it imports, if it can affect a kernel."""
-    if (path := getattr(sys.modules[name], "__file__", None)) is None:
-        return uuid.uuid4().bytes, []  # In a notebook, nothing tells whether it has changed.
-    source = Path(path).read_text("utf-8")
-    imported = re.findall(r"^from (dtree[\w.]*) import", source, re.MULTILINE)
-    if not any(other.startswith("dtree.native") for other in [name, *imported]):
-        return b"", []
-    return hashlib.sha256(source.encode()).digest(), imported
-
-
-def _source_digest(modules: set[str]) -> bytes:
-    """Of these modules, and of all that they import."""
-    while more := {other for name in modules for other in _read_module(name)[1]} - modules:
-        modules |= more
-    return b"".join(_read_module(name)[0] for name in sorted(modules))
-
-
-class _KernelCache(NullCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        function = self.function
-        cells = [dumps(cell.cell_contents) for cell in function.__closure__ or ()]
-        place = function.__module__, function.__qualname__, function.__code__.co_firstlineno
-        tools = numba.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK  # type: ignore[attr-defined]
-        # A struct's methods are compiled into the kernel that it is passed to.
-        structs = {kind.owner.__module__ for kind in signature if hasattr(kind, "owner")}
-        digest = hashlib.sha256(_source_digest({function.__module__, *structs}))
-        digest.update(repr((place, cells, signature, codegen.magic_tuple(), tools)).encode())
-        return _FOLDER / f"{function.__name__}-{digest.hexdigest()[:32]}"
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Unlike numba's, this does not refresh the context, which imports all of its compiler.
-
-        Kernels do not use its runtime, so their machine code needs nothing from there.
-        """
-        with suppress(OSError):
-            stored = self._path(sig, target_context.codegen()).read_bytes()
-            code, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
-            if hashlib.sha256(code).digest() == checksum:
-                return CompileResult._rebuild(target_context, *pickle.loads(code))
-        return None
-
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        """On a full or read-only disk, the next process compiles again."""
-        if cres.library.has_dynamic_globals:
-            return
-        code, unfinished = dumps(cres._reduce()), _FOLDER / f"{uuid.uuid4().hex}.tmp"
-        with suppress(OSError):
-            _FOLDER.mkdir(parents=True, exist_ok=True)
-            try:
-                unfinished.write_bytes(code + hashlib.sha256(code).digest())
-                os.replace(unfinished, self._path(sig, cres.codegen))
-            finally:
-                unfinished.unlink(missing_ok=True)
+_WORD, _LINKER = ir.IntType(64), "dtree_link"
+_RESULTS = {None: types.none, int: types.int64, float: types.float64, bool: types.boolean}
+_requests: dict[str, bytes] = {}  # By the name of the pointer that each is for.
 
 
 class _Library(JITCodeLibrary):
-    is_inlined = False
-
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def finalize(self) -> None:
-        needed = dict.fromkeys(self._linking_libraries)
-        inlined = [library for library in needed if getattr(library, "is_inlined", True)]
-        called = [library for library in needed if library not in inlined]
-        called += [other for library in needed for other in getattr(library, "called", ())]
-        self.called = list(dict.fromkeys(called))
-        self._linking_libraries = inlined
-        super().finalize()
-
     def _optimize_final_module(self) -> None:
-        if not self.is_inlined:
-            passes, builder = self._codegen._module_pass_manager()
-            passes.run(self._final_module, builder)
-
-
-class _KernelLibrary(_Library):
-    def _finalize_final_module(self) -> None:
-        for library in self.called:
-            self._final_module.link_in(library._get_module_for_linking(), preserve=True)
-        super()._finalize_final_module()
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
 
 
 class _SubroutineLibrary(_Library):
     """Never reaches the execution engine, so it has no addresses to give or set."""
 
     def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
         self._finalized = True
 
     def get_pointer_to_function(self, name: str) -> int:
@@ -140,30 +59,159 @@ class _SubroutineLibrary(_Library):
 
 
 class _InlineLibrary(_SubroutineLibrary):
-    is_inlined = True
+    def _optimize_final_module(self) -> None:
+        pass
 
 
-def compile_as(role: str, function: Callable[..., Any]) -> Any:
-    """A dispatcher for a "kernel", "subroutine" or "inline" function, which cannot allocate."""
-    library = {"kernel": _KernelLibrary, "subroutine": _SubroutineLibrary}.get(role, _InlineLibrary)
-
+@functools.cache
+def _pipeline(library: Any) -> Any:
     class Pipeline(Compiler):
         def compile_extra(self, function: Any) -> Any:
             self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
             self.state.library.enable_object_caching()
+            self.state.typingctx = Typing(self.state.typingctx)
             return super().compile_extra(function)
 
-    options: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": Pipeline}
-    if role != "kernel":
-        options |= {
-            "no_cpython_wrapper": True,
-            "no_rewrites": True,
-            "forceinline": role == "inline",
-        }
-    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    if role == "kernel":
-        dispatcher._cache = _KernelCache(function)
+        def define_pipelines(self) -> Any:
+            return [short_pipeline(super().define_pipelines()[0])]
+
+    return Pipeline
+
+
+def _dispatcher(function: Callable[..., Any], library: Any, **options: Any) -> Any:
+    options |= {"_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": _pipeline(library)}
+    return numba.njit(nogil=True, error_model="numpy", **options)(function)
+
+
+def kernel_dispatcher(function: Callable[..., Any], ready: Callable[..., Any]) -> Any:
+    """What Python calls. `ready` compiles it for a tuple of types, and must `add_overload`."""
+    dispatcher = _dispatcher(function, _Library)
+    dispatcher.compile = lambda given: ready(sigutils.normalize_signature(given)[0]).entry_point
     return dispatcher
+
+
+def inner_dispatcher(function: Callable[..., Any], is_inlined: bool) -> Any:
+    library = _InlineLibrary if is_inlined else _SubroutineLibrary
+    return _dispatcher(
+        function, library, no_cpython_wrapper=True, no_rewrites=True, forceinline=is_inlined
+    )
+
+
+def compile_with(dispatcher: Any, arguments: tuple[Any, ...], result: Any = None) -> Any:
+    details = {"dispatcher": dispatcher, "args": arguments, "return_type": result}
+    with event.trigger_event("numba:compile", data=details):
+        return dispatcher._compiler.compile(arguments, result)
+
+
+def add_overload(dispatcher: Any, compiled: Any) -> Any:
+    if compiled.entry_point not in dispatcher.targetctx._defns:
+        insert = dispatcher.targetctx.insert_user_function
+        insert(compiled.entry_point, compiled.fndesc, [compiled.library])
+    dispatcher.add_overload(compiled)
+    return compiled
+
+
+def can_be_stored(compiled: Any) -> bool:
+    return not compiled.library.has_dynamic_globals
+
+
+def reduce_kernel(compiled: Any) -> bytes:
+    return dumps(compiled._reduce()) if can_be_stored(compiled) else b""
+
+
+def rebuild_kernel(code: bytes) -> Any:
+    """Unlike numba's cache, this does not refresh the context, which imports all of its compiler.
+
+    Kernels do not use its runtime, so their machine code needs nothing from there.
+    """
+    return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code))
+
+
+def _codegen() -> Any:
+    return cpu_target.target_context.codegen()
+
+
+def processor() -> tuple[str, str, str]:
+    """The system, name and features that code is compiled for."""
+    return _codegen().magic_tuple()
+
+
+def object_code(compiled: Any, symbol: str) -> tuple[bytes, str]:
+    """A subroutine's machine code, which defines only this symbol."""
+    module = compiled.library._final_module
+    entry = module.get_function(compiled.fndesc.llvm_func_name)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration:
+            value.linkage = "internal"
+    entry.name, entry.linkage = symbol, "external"
+    return _codegen()._tm.emit_object(module), symbol
+
+
+def load_object_code(code: bytes, symbol: str) -> int:
+    engine = _codegen()._engine._ee
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(symbol)
+
+
+def annotated_result(function: Callable[..., Any]) -> Any:
+    hint = function.__annotations__["return"]
+    parts = [_RESULTS[own] for own in get_args(hint)]
+    return types.BaseTuple.from_types(parts) if parts else _RESULTS[hint]
+
+
+def callable_in_kernels(function: Callable[..., Any], result: Callable[[], Any], call: Any) -> Any:
+    """A name for the code that `call` emits, which takes the function's arguments."""
+
+    def typing(_: Any, *arguments: Any) -> Any:
+        return result()(*map(types.unliteral, arguments)), call
+
+    own = inspect.Parameter("typing", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = [own, *inspect.signature(function).parameters.values()]
+    functools.update_wrapper(typing, function).__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return intrinsic(typing)
+
+
+def set_linker(link: Any) -> None:
+    """`link(request, its size, a pointer)` is to store the address of what `request` names."""
+    binding.add_symbol(_LINKER, ctypes.cast(link, ctypes.c_void_p).value)
+
+
+def call_lazily(
+    context: Any, builder: Any, request: bytes, failure: type, signature: Any, values: Any
+) -> Any:
+    """Call through a pointer, which leads to a stub until the linker has set it."""
+    module, name = builder.module, f"dtree.callee.{hashlib.sha256(request).hexdigest()[:24]}"
+    if (pointer := module.globals.get(name)) is None:
+        _requests[name], calls = request, context.call_conv
+        kind = calls.get_function_type(signature.return_type, signature.args)
+        stub, pointer = ir.Function(module, kind, f"{name}.stub"), _private(module, name, _WORD(0))
+        stub.linkage, pointer.initializer = "linkonce_odr", stub.ptrtoint(_WORD)
+        stub.attributes.add("noinline")
+        stub.attributes.add("optnone")
+        own = ir.IRBuilder(stub.append_basic_block())
+        text = _private(module, f"{name}.request", cgutils.make_bytearray(request))
+        found = cgutils.alloca_once_value(own, _WORD(0))
+        given = [own.ptrtoint(text, _WORD), _WORD(len(request)), own.ptrtoint(found, _WORD)]
+        link = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
+        own.call(cgutils.get_or_insert_function(module, link, _LINKER), given)
+        with own.if_then(cgutils.is_null(own, address := own.load(found))):
+            calls.return_user_exc(own, failure)
+        own.store_atomic(address, pointer, "release", 8)
+        own.ret(own.call(own.inttoptr(address, kind.as_pointer()), stub.args))
+    return call_address(context, builder, builder.load(pointer, align=8), signature, values)
+
+
+def _private(module: Any, name: str, value: Any) -> Any:
+    variable = ir.GlobalVariable(module, value.type, name)
+    variable.linkage, variable.initializer = "linkonce_odr", value
+    return variable
+
+
+def calls_of(compiled: Any) -> list[bytes]:
+    """The requests of `call_lazily` that are left in its code."""
+    names = (variable.name for variable in compiled.library._final_module.global_variables)
+    return [_requests[name] for name in names if name in _requests]
 
 
 def address_of_kernel(kernel: Any, result: Any, arguments: tuple[Any, ...]) -> int:
@@ -178,12 +226,15 @@ def address_of_kernel(kernel: Any, result: Any, arguments: tuple[Any, ...]) -> i
 def call_address(context: Any, builder: Any, address: Any, signature: Any, values: Any) -> Any:
     result, arguments, calls = signature.return_type, signature.args, context.call_conv
     function = builder.inttoptr(address, calls.get_function_type(result, arguments).as_pointer())
-    return calls.call_function(builder, function, result, arguments, values)[1]
+    status, found = calls.call_function(builder, function, result, arguments, values)
+    with cgutils.if_unlikely(builder, status.is_error):
+        calls.return_status_propagate(builder, status)
+    return found
 
 
-def permuted_lanes(context: Any) -> int:
+def permuted_lanes() -> int:
     """How many float32s the processor being compiled for can shuffle by a vector of places."""
-    _, name, features = context.codegen().magic_tuple()
+    _, name, features = processor()
     if "+avx512f" in features or name == "x86-64-v4":
         return 16
     return 8 if "+avx2" in features or name == "x86-64-v3" else 1

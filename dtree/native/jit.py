@@ -7,19 +7,21 @@ the work itself in a node of a few rows. Python makes every buffer and keeps it 
 from collections.abc import Callable
 from typing import Any
 
-from dtree.native.compat import compile_as
+from dtree.native.compat import callable_in_kernels, inner_dispatcher
+from dtree.native.routines import Kernel, Subroutine
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    return compile_as("kernel", function)
+    return Kernel(function).dispatcher
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. Calling it from Python crashes."""
-    return compile_as("subroutine", function)
+    """Compile a function that only kernels call, when one first does. Annotate its result."""
+    routine = Subroutine(function)
+    return callable_in_kernels(function, lambda: routine.result, routine.call)
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """As `subroutine`, for a small function in a hot loop."""
-    return compile_as("inline", function)
+    """Compile a small function into each of its callers. Calling it from Python crashes."""
+    return inner_dispatcher(function, is_inlined=True)

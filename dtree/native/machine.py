@@ -9,6 +9,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic as numba_intrinsic
 
+from dtree.native.lowering import array_part
+
 intrinsic: Any = numba_intrinsic
 # Casts. An unsigned index spares numba's check for a negative one, and a cast constant spares
 # the compiling of a subroutine for that literal.
@@ -55,7 +57,7 @@ def address_of(typing: Any, array: Any) -> Any:
     """Where an array's first element is."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _WORD)
+        return builder.ptrtoint(array_part(context, builder, array, args[0], "data"), _WORD)
 
     return types.int64(array), build
 

@@ -17,6 +17,7 @@ from numba.core.typing.templates import AttributeTemplate
 from numba.extending import NativeValue, infer_getattr, models, register_model, unbox
 
 from dtree.native.compat import address_of_kernel, call_address
+from dtree.native.lowering import make_array
 from dtree.native.machine import intrinsic
 
 Bytes = Annotated[np.ndarray, np.uint8, 1]
@@ -203,7 +204,7 @@ class _Attributes(AttributeTemplate):
             return found.type
         if name in struct.owner._methods:
             return self.context.resolve_value_type(struct.owner._methods[name].call)
-        return types.Dispatcher(found) if found else None
+        return self.context.resolve_value_type(found) if found else None
 
 
 def _word_pointer(builder: Any, struct: Any, word: int, kind: Any = _WORD) -> Any:
@@ -223,18 +224,12 @@ def _read_field(context: Any, builder: Any, struct_type: StructType, struct: Any
     if field.size == 1:
         kind = context.get_value_type(field.type)
         return builder.load(_word_pointer(builder, struct, field.word, kind))
-    array = context.make_array(field.type)(context, builder)
     shape = [
         builder.load(_word_pointer(builder, struct, field.word + i)) for i in range(1, field.size)
     ]
-    strides = [_WORD(field.dtype.itemsize)]
-    for extent in shape[:0:-1]:
-        strides.insert(0, builder.mul(strides[0], extent))
-    data = builder.load(_word_pointer(builder, struct, field.word, array.data.type))
-    context.populate_array(
-        array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
-    )
-    return array._getvalue()
+    pointer = context.get_data_type(field.type.dtype).as_pointer()
+    data = builder.load(_word_pointer(builder, struct, field.word, pointer))
+    return make_array(context, builder, field.type, data, shape)
 
 
 @imputils.lower_setattr_generic(StructType)

@@ -141,7 +141,7 @@ def pick(typing: Any, table: Any, places: Any, size: Any) -> Any:
         def load_from(place: Any, kind: Any) -> Any:
             return load_at(builder, builder.add(args[0], builder.mul(place, _WORD(4))), kind)
 
-        found, step = ir.VectorType(single, width)(ir.Undefined), permuted_lanes(context)
+        found, step = ir.VectorType(single, width)(ir.Undefined), permuted_lanes()
         for first in range(0, width, step):
             own = _lanes(builder, args[1], range(first, first + step))
             if step == 1:

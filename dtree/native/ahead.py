@@ -1,0 +1,110 @@
+"""Has other processes compile what this one is about to need.
+
+`usual.txt` lists the routines of some default fits, in the order of first use, each after a mask
+of the fits that ran it. A routine's companions are those that every such fit also ran.
+"""
+
+import atexit
+import functools
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from dtree.native import cache
+from dtree.native.spelling import spell
+
+USUAL = Path(__file__).with_name("usual.txt")
+_MOST_HELPERS = 6  # On a machine.
+_BYTES_A_HELPER = 2**30  # Of free memory. Each takes about a quarter of that.
+_helpers: dict[int, subprocess.Popen[bytes]] = {}
+_asked: set[str] = set()
+
+
+@functools.cache
+def _masks() -> dict[str, int]:
+    pairs = (line.split(" ", 1) for line in USUAL.read_text().splitlines())
+    return {line: int(mask, 16) for mask, line in pairs}
+
+
+def expect_companions(name: str, arguments: tuple[Any, ...]) -> None:
+    if fits := _masks().get(own := spell(name, arguments)):
+        _ask(line for line, mask in _masks().items() if mask & fits == fits and line != own)
+
+
+def expect_any_fit() -> None:
+    """On a machine that has never run dtree, start on what every fit needs."""
+    if not cache.FOLDER.exists():
+        every = max(_masks().values())
+        _ask(line for line, mask in _masks().items() if mask == every)
+
+
+def expect_usual() -> None:
+    _ask(_masks())
+
+
+def expect(routines: Iterable[tuple[str, tuple[Any, ...]]]) -> None:
+    _ask(spell(*routine) for routine in routines)
+
+
+@functools.cache
+def _count_helpers() -> int:
+    if getattr(sys, "frozen", False) or not sys.executable or "DTREE_HELPER" in os.environ:
+        return 0
+    from dask.system import CPU_COUNT
+
+    return min(CPU_COUNT - 1, _MOST_HELPERS, psutil.virtual_memory().available // _BYTES_A_HELPER)
+
+
+def _ask(lines: Iterable[str]) -> None:
+    if not (new := [line for line in lines if line not in _asked]):
+        return
+    _asked.update(new)
+    for seat in range(_count_helpers()):
+        with suppress(OSError):  # Without a helper, compiling only takes longer.
+            if helper := _helper_at(seat):
+                assert helper.stdin
+                helper.stdin.write("".join(f"{line}\n" for line in new).encode())
+
+
+def _helper_at(seat: int) -> subprocess.Popen[bytes] | None:
+    """None if another process has a helper there, or if the cache cannot be written."""
+    if (helper := _helpers.get(seat)) and helper.poll() is None:
+        return helper
+    with cache.locked(name := f"helper-{seat}", 0) as is_free:
+        if not is_free:
+            return None
+    settings = {
+        "DTREE_HELPER": name,
+        "NUMBA_CACHE_DIR": str(cache.FOLDER.parent),
+        "OPENBLAS_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(USUAL.parents[2]), *sys.path])),
+    }
+    helper = _helpers[seat] = subprocess.Popen(
+        [sys.executable, "-P", "-m", "dtree.native.helper"],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | settings,
+    )
+    threading.Thread(target=helper.wait, daemon=True).start()
+    return helper
+
+
+@atexit.register
+def _dismiss() -> None:
+    for helper in _helpers.values():
+        helper.kill()
+        with suppress(OSError):
+            helper.stdin.close()  # type: ignore[union-attr]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.clear)
