@@ -102,6 +102,7 @@ def _helper_at(seat: int) -> subprocess.Popen[bytes] | None:
 def _dismiss() -> None:
     for helper in _helpers.values():
         helper.kill()
+        helper.wait()
         with suppress(OSError):
             helper.stdin.close()  # type: ignore[union-attr]
 

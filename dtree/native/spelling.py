@@ -44,6 +44,6 @@ def _parse_type(word: str) -> Any:
     if shape:
         return types.Array(_parse_type(element), int(shape[0]), shape[1], readonly="r" in shape)
     if ":" not in word:
-        return numba.from_dtype(np.dtype(word))
+        return types.none if word == "none" else numba.from_dtype(np.dtype(word))
     found = pkgutil.resolve_name(word)
     return numba.from_dtype(found) if isinstance(found, np.dtype) else found._numba_type_
