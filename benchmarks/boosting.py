@@ -153,7 +153,8 @@ def compare(case: Case, programs: Sequence[str]) -> Iterator[list[str]]:
         name: measure(CONTENDERS[name], case, warm_up=[small], score=_judge) for name in programs
     }
     title, ours = f"{case.shape}{', weighted' * case.weighted}, {case.n_rows:,}", found["dtree"]
-    for name, (seconds, _, (in_rounds, loss)) in found.items():
+    for name, measured in found.items():
+        seconds, (in_rounds, loss) = measured.seconds, measured.score
         ratios = (
             "" if name == "dtree" else f"{own / base:.1f}x"
             for own, base in ((seconds, ours.seconds), (in_rounds, ours.score[0]))

@@ -96,7 +96,12 @@ class _Booster:
     def _first_scores(self, settings: Settings) -> np.ndarray:
         """The log of the classes' odds or shares, or of the mean."""
         fold, power = self.options.validation, self.options.loss.power
-        weights = weigh(self.dataset, Sample() if fold is None else Training(fold=fold), power)
+        schema = self.dataset.schema
+        is_unweighted = schema.smallest_weight == schema.largest_weight == 1
+        if fold is None and is_unweighted and schema.class_rows.sum() == schema.n_used:
+            weights = schema.class_rows.astype(float)
+        else:
+            weights = weigh(self.dataset, Sample() if fold is None else Training(fold=fold), power)
         if power:
             _require_rows(weights[2], "fit", " with a target above 0")
             return np.log(weights[2:])
