@@ -16,7 +16,7 @@ from dtree.native.machine import (
     unsigned,
 )
 from dtree.native.numerics import zero
-from dtree.native.ranks import BATCH, N_EDGES, PLACES, TREE_SIZE, can_rank, rank_batch
+from dtree.native.ranks import BATCH, N_EDGES, PLACES, TREE_SIZE, rank_batch, ranks_quickly
 from dtree.native.struct import Codes2D, Floats2D, Indices, Ints, Ints2D, Struct
 from dtree.native.vectors import aligned, store, view
 from dtree.tree.keys import (
@@ -235,7 +235,7 @@ def _put_byte(coder: _Coder, tile: np.ndarray, byte: int, is_high: bool) -> None
 
 @kernel
 def _encode(bins: Bins, coder: _Coder, columns: Columns, out: np.ndarray) -> None:
-    widest_searched = 0xFF if coder.in_registers and can_rank() else 0
+    widest_searched = 0xFF if coder.in_registers and ranks_quickly() else 0
     guessing = len(out) > _TILE  # Fewer rows would not repay the table.
     for feature in range(len(bins.mask)):
         if bins.mask[feature] <= widest_searched:

@@ -13,7 +13,6 @@ from numba.core import imputils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import models, register_model
 
-from dtree.native.compat import permuted_lanes
 from dtree.native.machine import call_llvm, instruction, intrinsic, load_at, store_at
 
 WIDTH = 8
@@ -126,47 +125,6 @@ def load_lanes(typing: Any, address: Any, dtype: Any, width: Any) -> Any:
         return load_at(builder, args[0], context.get_value_type(kind))
 
     return kind(types.int64, dtype, width), build
-
-
-@intrinsic(prefer_literal=True)
-def pick(typing: Any, table: Any, places: Any, size: Any) -> Any:
-    """table[places % size], for int32 places and float32s at an address.
-
-    `size` is a constant power of two, from 16. On x86, shuffling whole registers of the table and
-    choosing among them is several times quicker than a load for each lane.
-    """
-    single, n, width = ir.FloatType(), size.literal_value, places.width
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def load_from(place: Any, kind: Any) -> Any:
-            return load_at(builder, builder.add(args[0], builder.mul(place, _WORD(4))), kind)
-
-        found, step = ir.VectorType(single, width)(ir.Undefined), permuted_lanes()
-        for first in range(0, width, step):
-            own = _lanes(builder, args[1], range(first, first + step))
-            if step == 1:
-                place = builder.zext(builder.extract_element(own, _INDEX(0)), _WORD)
-                value = load_from(builder.and_(place, _WORD(n - 1)), single)
-                found = builder.insert_element(found, value, _INDEX(first))
-                continue
-            kind, bit = ir.VectorType(single, step), step
-            name = "llvm.x86.avx2.permps" if step == 8 else "llvm.x86.avx512.permvar.sf.512"
-            parts = [load_from(_WORD(at), kind) for at in range(0, n, step)]
-            parts = [call_llvm(builder, name, kind, [part, own]) for part in parts]
-            while len(parts) > 1:
-                is_set = builder.icmp_signed("!=", builder.and_(own, own.type(bit)), own.type(None))
-                pairs = zip(parts[1::2], parts[::2], strict=True)
-                parts, bit = [builder.select(is_set, *pair) for pair in pairs], 2 * bit
-            wide = _lanes(builder, parts[0], [lane % step for lane in range(width)])
-            order = [lane + width * (lane // step == first // step) for lane in range(width)]
-            found = builder.shuffle_vector(found, wide, ir.VectorType(_INDEX, width)(order))
-        return found
-
-    return Vector(types.float32, width)(types.int64, places, size), build
-
-
-def _lanes(builder: Any, vector: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
 
 
 @instruction(lambda address, vector: types.void(types.int64, vector))

@@ -12,8 +12,9 @@ import numpy as np
 
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import address_of, choose, peek, prefetch, signed, unsigned
-from dtree.native.struct import Bytes2D, Floats, Floats2D, Ints, Ints2D, Struct
-from dtree.native.vectors import aligned, any_of, convert, load_lanes, pick, store, where
+from dtree.native.ranks import BATCH, N_EDGES, PLACES, TREE_SIZE, rank_batch
+from dtree.native.struct import Bytes2D, Floats, Floats2D, Indices, Ints, Ints2D, Struct
+from dtree.native.vectors import aligned, any_of, convert, load_lanes, store, where
 from dtree.tree.keys import (
     FLOAT32,
     FLOAT64,
@@ -30,9 +31,9 @@ from dtree.tree.keys import (
 from dtree.tree.tree import SPLIT, SURROGATE, Tree, integer_thresholds, offsets, runs
 
 _ROWS = 512
-_RANKED = 64  # Values that descend a search tree side by side.
 _LEAVES = 256
 _CUTS = 254  # In one ranking. The rank 255 is kept for missing values that go right.
+_FEW_CUTS = 12  # These are quicker to compare one by one than to search.
 _LEVELS = 63  # A split takes a test for every eight.
 _WIDEST_FETCHED = 512  # Bytes in a matrix's row.
 _AT_ONCE = 4  # Trees whose values are added in one loop.
@@ -52,7 +53,7 @@ Singles2D = Annotated[np.ndarray, np.float32, 2]
 class Sweeper(Struct):
     rankings: Annotated[np.ndarray, _RANKING, 1]
     cuts: Ints
-    heaps: Singles2D  # (rankings, 256) The cuts, rounded, as binary search trees from place 1.
+    edges: Singles2D  # (rankings, TREE_SIZE) The cuts, rounded, for `rank_batch`.
     # In groups of _AT_ONCE that add to the same outputs, filled up with trees that add nothing.
     trees: Ints  # Their numbers in the model, or -1.
     tests: Annotated[np.ndarray, _TEST, 1]
@@ -65,6 +66,7 @@ class Sweeper(Struct):
 
 class _Tile(Struct):
     numbers: Annotated[np.ndarray, np.float32, 1]
+    counts: Indices
     ranks: Bytes2D  # After the first, two rows a ranking: with missing lowest, and highest.
     stack: Bytes2D
     leaves: Bytes2D
@@ -168,7 +170,7 @@ def _make_tests(
         tests.append(found)
         of_split.append(chosen)
     sweeper.rankings, sweeper.cuts = np.array(rankings, _RANKING), np.concatenate(all_cuts)
-    sweeper.heaps = _heaps(sweeper.rankings, np.concatenate(rounded))
+    sweeper.edges = _search_trees(sweeper.rankings, np.concatenate(rounded))
     return np.concatenate(tests), np.concatenate(of_split)
 
 
@@ -192,22 +194,19 @@ def _level_tests(masks: np.ndarray, first: int) -> np.ndarray:
     return tests
 
 
-def _heaps(rankings: np.ndarray, rounded: np.ndarray) -> np.ndarray:
-    """Place i has its children at 2i and 2i + 1. Spare places hold NaN, which no value reaches."""
-    place, n_cuts = np.arange(256), rankings["n_cuts"][:, None]
-    depth, level = np.frexp(n_cuts)[1], np.frexp(place)[1]
-    rank = ((2 * place + 1 - 2**level) << np.maximum(depth - level, 0)) - 1
-    at = np.where((level <= depth) & (rank < n_cuts), rankings["first_cut"][:, None] + rank, -1)
-    heaps = aligned(at.shape, np.float32)
+def _search_trees(rankings: np.ndarray, rounded: np.ndarray) -> np.ndarray:
+    """Spare places hold NaN, which no value reaches."""
+    rank, trees = np.arange(N_EDGES), aligned((len(rankings), TREE_SIZE), np.float32)
+    at = np.where(rank < rankings["n_cuts"][:, None], rankings["first_cut"][:, None] + rank, -1)
     with np.errstate(over="ignore"):
-        heaps[:] = np.append(rounded, np.nan)[at]
-    return heaps
+        trees[:, PLACES] = np.append(rounded, np.nan)[at]
+    return trees
 
 
 def sweep(sweeper: Sweeper, columns: Sequence[np.ndarray], sums: Any, ends: Any) -> None:
     """Add the trees' predictions to `sums` or, if it has columns, put their nodes in `ends`."""
     tile = _Tile()
-    tile.allocate(aligned, _ROWS, "numbers")
+    tile.allocate(aligned, _ROWS, "numbers", "counts")
     tile.allocate(aligned, (1 + 2 * len(sweeper.rankings), _ROWS), "ranks")
     tile.allocate(aligned, (_LEAVES // 2 + 1, _ROWS), "stack")
     tile.allocate(aligned, (_AT_ONCE, _ROWS), "leaves")
@@ -244,38 +243,30 @@ def _read_rounded(address: int, stride: int, storage: int, out: np.ndarray) -> N
         _round_run(address, stride, storage, out)
 
 
-@inline
-def _descend(state: Any, values: Any, cuts: Any) -> Any:
-    place, tied = state
-    return place + place + convert(cuts <= values, np.int32), tied | (cuts == values)
-
-
 @subroutine
 def _rank(sweeper: Sweeper, tile: _Tile, i: int, n: int, source: tuple[int, int, int]) -> None:
     """Fill a ranking's rows from the rounded values, and read again those that tie with a cut."""
-    heap, numbers = address_of(sweeper.heaps[i]), address_of(tile.numbers)
-    low, high, n_cuts = tile.ranks[2 * i + 1], tile.ranks[2 * i + 2], sweeper.rankings[i].n_cuts
-    cuts = sweeper.cuts[sweeper.rankings[i].first_cut :][:n_cuts]
-    for row in range(0, n, _RANKED):
-        values = load_lanes(numbers + 4 * row, np.float32, _RANKED)
-        never = values < values
-        state, first = (convert(never, np.int32) + 1, never), 1
-        while first <= min(n_cuts, 16):
-            state = _descend(state, values, pick(heap + 4 * (first & 16), state[0], 16))
-            first *= 2
-        if n_cuts >= 32:
-            state, first = _descend(state, values, pick(heap + 4 * 32, state[0], 32)), 64
-        if n_cuts >= 64:
-            state, first = _descend(state, values, pick(heap + 4 * 64, state[0], 64)), 128
-        if n_cuts >= 128:
-            state, first = _descend(state, values, pick(heap + 4 * 128, state[0], 128)), 256
-        ranks = convert(state[0] - first, np.uint8)
-        store(address_of(low) + row, ranks)
-        store(address_of(high) + row, where(values == values, ranks, 255))
-        for own in range(row, min(row + _RANKED, n) if any_of(state[1]) else row):
-            key = read_key(source[0] + own * source[1], source[2])
-            if key != MISSING:
-                low[own] = high[own] = count_at_most(cuts, key)
+    edges, numbers, counts = address_of(sweeper.edges[i]), tile.numbers, tile.counts
+    low, high, ranking = tile.ranks[2 * i + 1], tile.ranks[2 * i + 2], sweeper.rankings[i]
+    cuts = sweeper.cuts[ranking.first_cut :][: ranking.n_cuts]
+    for first in range(0, n, BATCH):
+        batch = address_of(numbers) + 4 * first
+        values = load_lanes(batch, np.float32, BATCH)
+        if len(cuts) > _FEW_CUTS:
+            has_ties = rank_batch(edges, batch, address_of(counts), np.float32)
+            ranks = convert(load_lanes(address_of(counts), np.int32, BATCH), np.uint8)
+        else:
+            ranks = ties = convert(values < values, np.uint8)
+            for cut in range(len(cuts)):
+                edge = sweeper.edges[i, PLACES[cut]]
+                ranks, ties = where(values >= edge, cut + 1, ranks), where(values == edge, 1, ties)
+            has_ties = any_of(ties > 0)
+        store(address_of(low) + first, ranks)
+        store(address_of(high) + first, where(values == values, ranks, 255))
+        for row in range(first, min(first + BATCH, n) if has_ties else first):
+            if low[row] and sweeper.edges[i, PLACES[low[row] - 1]] == numbers[row]:
+                key = read_key(source[0] + row * source[1], source[2])
+                low[row] = high[row] = count_at_most(cuts, key)
 
 
 @subroutine

@@ -1,9 +1,5 @@
 """Sweeping small trees gives the router's nodes and digits."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -55,25 +51,3 @@ def test_any_number_of_cuts_and_levels():
     )
     sweeper = assert_same(forest.fit(table, rng.normal(size=n))._predictor, table)
     assert {1, 16, 32, 254} <= set(sweeper.rankings["n_cuts"])
-
-
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="It compiles for x86 processors.")
-@pytest.mark.parametrize("cpu", ["x86-64", "x86-64-v3"])
-def test_other_processors_pick_the_same(cpu):
-    script = """
-import numpy as np
-from dtree.native.jit import kernel
-from dtree.native.machine import address_of
-from dtree.native.vectors import load_lanes, pick, store
-
-@kernel
-def look(table, places, out):
-    lanes = load_lanes(address_of(places), np.int32, 16)
-    store(address_of(out), pick(address_of(table), lanes, 64))
-
-table, places = np.arange(64, dtype="f4") ** 2, np.arange(16, dtype="i4") * 13
-look(table, places, out := np.ones(16, "f4"))
-assert (out == table[places % 64]).all()
-"""
-    settings = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
-    subprocess.run([sys.executable, "-c", script], env=settings, check=True)
