@@ -55,6 +55,21 @@ def quantile_bins(ordered: np.ndarray, n_bins: int, feature: Feature) -> np.ndar
     return np.concatenate([keys_of(ordered[:1]), edges])
 
 
+def narrow_heavy_bins(lows: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Leave a value with over an eighth of the sample alone in its bin.
+
+    Were some unsampled neighbours to share it, an exact search would read all its rows again at
+    every level, to part those few.
+    """
+    step, lows = len(ordered) // 8 + 1, lows.copy()
+    for key in np.unique(keys_of(ordered[:-step][ordered[:-step] == ordered[step:]])):
+        place = np.searchsorted(lows, key, "right")
+        lows[place - 1] = key
+        if place < len(lows):
+            lows[place] = key + 1
+    return lows
+
+
 def make_bins(
     features: Sequence[Feature], lows: Sequence[np.ndarray], tops: Sequence[int | None]
 ) -> Bins:
