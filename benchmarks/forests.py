@@ -1,11 +1,13 @@
 """Forests against scikit-learn-intelex, YDF and scikit-learn.
 
-python -m benchmarks.forests fit [SHAPE...] | accuracy | predict
+python -m benchmarks.forests fit [SHAPE...] | accuracy | predict | load
 """
 
 import faulthandler
 import os
 import sys
+import tempfile
+import tracemalloc
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ import pyarrow.parquet as pq
 import scipy.stats
 
 from benchmarks import PLAIN_FOREST, peers, shapes
-from benchmarks.harness import N_CORES, best_of, in_new_process, measure, print_table
+from benchmarks.harness import N_CORES, best_of, in_new_process, measure, peak_bytes, print_table
 
 N_TREES = 10
 ROWS = {"dense": 1_000_000, "mixed": 1_000_000, "wide": 100_000, "classes": 1_000_000}
@@ -203,6 +205,46 @@ def compare_predictions(chosen: list[str]) -> None:
     print_table(["table", "forest", *libraries, "lead"], rows())
 
 
+def _save(path: Path, folder: Path, n_trees: int, options: dict[str, Any]) -> None:
+    import dtree
+
+    dtree.RandomForestClassifier(n_estimators=n_trees, **options).fit(folder, "y").save(path)
+
+
+def _time_loading(path: Path, small: Path) -> list[str]:
+    import dtree
+
+    rows = shapes.make("dense", 10_000)
+    dtree.load(small).predict_proba(rows)
+    before = peak_bytes()
+    loading, model = best_of(1, dtree.load, path)
+    predicting, peak = best_of(1, model.predict_proba, rows)[0], peak_bytes() - before
+    n_leaves = sum(tree.n_leaves for tree in model.trees_)
+    tracemalloc.start()
+    (model := dtree.load(path)).predict_proba(rows)
+    sizes = path.stat().st_size, tracemalloc.get_traced_memory()[0], peak
+    each = [f"{size / n_leaves:.0f}" for size in sizes]
+    return [f"{n_leaves:,}", f"{loading:.2f}", f"{predicting:.2f}", *each]
+
+
+def time_loading(given: list[str]) -> None:
+    """Of forests fitted on a million rows, or of the files given."""
+
+    def rows(folder: Path) -> Any:
+        in_new_process(_save, small := folder / "small", shapes.parquet("dense", 20_000), 3, {})
+        paths = list(map(Path, given))
+        for name, options in {} if given else {"default": {}, "plain": PLAIN_FOREST}.items():
+            paths.append(folder / name)
+            in_new_process(_save, paths[-1], shapes.parquet("dense", 1_000_000), 100, options)
+        for path in paths:
+            yield path.name, *in_new_process(_time_loading, path, small)
+
+    header = ["forest", "leaves", "load, s", "first predict, s", "file", "held", "peak"]
+    with tempfile.TemporaryDirectory() as folder:
+        print_table(header, rows(Path(folder)))
+
+
 if __name__ == "__main__":
     jobs = {"fit": compare_fits, "accuracy": compare_accuracy, "predict": compare_predictions}
+    jobs["load"] = time_loading
     jobs[sys.argv[1]](sys.argv[2:])

@@ -11,6 +11,7 @@ from dtree.estimators.arguments.parameters import fixed, integer, one_of
 from dtree.estimators.base import Model, StorageOptions
 from dtree.predict.inputs import by_input, feature_positions
 from dtree.predict.labelled import summarise_rows
+from dtree.tree.packed import unpacked
 from dtree.tree.tree import Tree
 
 AUTO = one_of("auto")
@@ -35,7 +36,7 @@ class Ensemble(Model):
 
     def _tree_gains(self) -> np.ndarray:
         """The impurity that each feature's splits remove, as (trees, features)."""
-        return np.array([tree.sum_by_feature(tree.gains) for tree in self.trees_])
+        return np.array([tree.sum_by_feature(tree.gains) for tree in map(unpacked, self.trees_)])
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -98,7 +99,7 @@ class Ensemble(Model):
         names = pd.Index(
             [feature.name for feature in self.trees_[0].plain_features], name="feature"
         )
-        splits = sum(tree.sum_by_feature() for tree in self.trees_)
+        splits = sum(tree.sum_by_feature() for tree in map(unpacked, self.trees_))
         shares = self.feature_importances_[feature_positions(self)]
         table = pd.DataFrame({"importance": shares, "splits": splits}, names)
         if X is not None:

@@ -40,12 +40,13 @@ from dtree.estimators.tasks import Classifier, Regressor
 from dtree.grow.plan import Sample
 from dtree.grow.planning import weigh
 from dtree.grow.trees import grow_packed
+from dtree.predict.members import MemberValues
 from dtree.predict.predictor import Predictor
 from dtree.sketch.growing import with_all_terms, with_pooled_terms
 from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.level_sets import with_level_sets
-from dtree.tree.packed import unpacked
+from dtree.tree.packed import FEWEST_PACKED, packed_if_large, stump_of, unpacked
 
 _READING = (
     "features", "exclude", "max_exact_levels", "date_parts", "categorical_features", "missing",
@@ -57,6 +58,8 @@ _SHARED_STATE = (
     "target_name_", "weight_name_", "n_features_in_", "feature_names_in_", "classes_",
     "feature_positions_", "class_shares_", "positive_class_", "group_name_", "monotonic_",
 )  # fmt: skip
+# The fitted state of a member that can be checked without its nodes.
+_OF_NO_NODE = {"shrinkage_", "class_weights_", "prior_factors_", "losses_"}
 _TREE_KINDS = {"tree": "DecisionTree", "c45": "C45", "id3": "ID3"}
 # The best of all a category's subsets fits noise so well that it crowds out every other feature.
 # A tree with depth to spare does better to cut a random order of the levels, and cut again later.
@@ -185,7 +188,7 @@ class Forest(Ensemble):
             lambda trial: self._grow(dataset, [trial.at_rate(trial.rate)], progress)[0]["tree_"],
         )
         self.tree_states_ = self._grow(dataset, samples, progress)
-        self.trees_ = [state.pop("tree_") for state in self.tree_states_]
+        self.trees_ = [packed_if_large(state.pop("tree_")) for state in self.tree_states_]
         self._shrink(dataset, samples, progress)
         if self.oob_score:
             progress.stage("Scoring out of bag")
@@ -240,8 +243,9 @@ class Forest(Ensemble):
         kind = type(self._new_member())
         for name in {name for state in self.tree_states_ for name in state}:
             require(name.endswith("_") and name[0] != "_" and not hasattr(kind, name), "state")
-        for member in self._members():
-            member._check_state()
+        for tree, state in zip(self.trees_, self.tree_states_, strict=True):
+            enough = stump_of(tree) if state.keys() <= _OF_NO_NODE else unpacked(tree)
+            self._member(state | {"tree_": enough})._check_state()
         super()._check_state()
 
     @property
@@ -258,17 +262,17 @@ class Forest(Ensemble):
 
     def _member_predictor(self, number: int) -> Predictor:
         """One tree's own. Its arrays last no longer than the result."""
-        state = self.tree_states_[number] | {"tree_": unpacked(self.trees_[number])}
-        return self._member(state)._make_predictor()
+        return self._member(self.tree_states_[number])._rule()(unpacked(self.trees_[number]))
 
     def _make_predictor(self) -> Predictor:
         share = 1 / len(self.trees_)
         while np.full(len(self.trees_), share).cumsum()[-1] > 1:  # No probability may pass 1.
             share = np.nextafter(share, 0)
-        values = []
-        for member in self._members():
-            own = member._make_predictor()
-            values.append(own.values[0] * share)
+        rules = [self._member(state)._rule() for state in self.tree_states_]
+        own = rules[0](stump_of(self.trees_[0]))
+        values: Sequence[np.ndarray] = MemberValues(self.trees_, rules, share, self.n_jobs)
+        if max(tree.n_nodes for tree in self.trees_) < FEWEST_PACKED:
+            values = list(values)
         return Predictor(
             self.trees_, values, own.classes, own.losses, is_ensemble=True, objective=own.objective
         )

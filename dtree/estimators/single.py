@@ -1,7 +1,8 @@
 """A model that is one tree: reading, explaining, pruning and editing it, however it was grown."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from dtree.grow.plan import Sample
 from dtree.predict.classes import factors_to
 from dtree.predict.inputs import by_input
 from dtree.predict.predictor import Predictor
-from dtree.predict.single import Reweighted, class_shares, regression_predictor
+from dtree.predict.single import class_predictor, regression_predictor
 from dtree.pruning.cp_table import cut_by_impurity
 from dtree.pruning.importance import credited_gains, relative_importance
 from dtree.pruning.measures import RANKINGS, RISK, Assessor
@@ -34,8 +35,6 @@ from dtree.splits.settings import Settings
 from dtree.tree.checking import require
 from dtree.tree.labels import plain_labels
 from dtree.tree.leaf_labels import LeafLabels, check_labels, labels_after_pruning, with_label
-from dtree.tree.monotonic import made_monotonic
-from dtree.tree.shrinkage import shrunk
 from dtree.tree.tree import Tree
 
 _PICTURED_LEAVES = 16
@@ -418,20 +417,18 @@ class SingleTree(Model):
 
     def _assess(self, tree: Tree, shrinkage: float | None = None) -> Assessor:
         """How a tree would predict as this model's, and how its mistakes would count."""
+        return Assessor(self._rule(shrinkage)(tree), getattr(self, "prior_factors_", None))
+
+    def _rule(self, shrinkage: float | None = None) -> Callable[[Tree], Predictor]:
+        """From a tree to its predictor. It can travel without the model."""
         state = self._state()
         shrinkage = state.get("shrinkage_", 0.0) if shrinkage is None else shrinkage
+        rules: dict[str, Any] = {"shrinkage": shrinkage, "constraints": self._constraints}
         if "classes_" not in state:
-            rules = self._objective, shrinkage, self._constraints
-            return Assessor(regression_predictor(tree, *rules), None)
-        factors, weights = state.get("prior_factors_"), state.get("class_weights_")
-        shares = shrunk(tree, class_shares(tree, factors), shrinkage)
-        given = (
-            [tree],
-            [made_monotonic(tree, shares, self._constraints)],
-            self.classes_,
-            state.get("losses_"),
-        )
-        return Assessor(Reweighted(*given, class_weights=weights, prior_factors=factors), factors)
+            return partial(regression_predictor, objective=self._objective, **rules)
+        for name in ("classes", "losses", "class_weights", "prior_factors"):
+            rules[name] = state.get(f"{name}_")
+        return partial(class_predictor, **rules)
 
     @property
     def _prunable(self) -> Prunable:

@@ -45,8 +45,7 @@ class ErrorTally(NamedTuple):
 
 def null_scores(predictor: Predictor) -> np.ndarray:
     """What the model would answer with no splits: its training rows' class shares, or mean."""
-    roots = (values[0] for values in predictor.values)
-    scores = np.array([sum(roots) if predictor.base is None else predictor.base])
+    scores = np.array([sum(predictor.root_values) if predictor.base is None else predictor.base])
     return (predictor.link(scores) if predictor.link else scores)[0]
 
 

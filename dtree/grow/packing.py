@@ -14,18 +14,15 @@ from dtree.native.struct import Bytes, Floats, Ints, Ints2D, Shorts, Struct
 from dtree.splits.settings import Settings
 from dtree.tree.keys import place_midpoints, significant_digits
 from dtree.tree.packed import (
-    NODE_NUMBERS,
-    NUMBER_BYTES,
-    PART_NUMBERS,
-    SPLIT_NUMBERS,
     Packed,
+    as_number,
     join_packed,
-    put_float,
+    most_bytes,
+    put_node,
     put_part,
     put_split,
-    put_whole,
 )
-from dtree.tree.tree import HEAVIEST, SPLIT, SPREAD, STAY, SURROGATE
+from dtree.tree.tree import COMPETITOR, HEAVIEST, SPLIT, SPREAD, STAY, SURROGATE
 
 _CHUNK_BYTES = 100_000  # The buffer stays in the cache, and its copies need no pages of their own.
 
@@ -40,8 +37,10 @@ class Packer(Struct):
     # What the buffer holds.
     n_bytes: int
     n_nodes: int
+    n_leaves: int
     n_splits: int
     n_parts: int
+    routed: Bytes
     is_faulty: bool  # Whether a node's rows were not its children's.
     # Of the next node's children.
     n_children: int
@@ -61,6 +60,7 @@ class Packer(Struct):
             nominal=plan.schema.bins.nominal,
             digits=significant_digits(plan.schema.features),
             buffer=np.empty(_CHUNK_BYTES, np.uint8),
+            routed=np.zeros(len(plan.schema.features), np.uint8),
             values=np.empty(len(plan.layout.unit)),
         )
         self.allocate(np.empty, 1, "key", "tag")
@@ -71,8 +71,10 @@ class Packer(Struct):
         if not self.n_bytes:
             self.buffer = np.empty(2 * len(self.buffer), np.uint8)
         chunks = (self.buffer[: self.n_bytes].tobytes(),)
-        taken = Packed(chunks, self.n_nodes, self.n_splits, self.n_parts)
-        self.n_bytes = self.n_nodes = self.n_splits = self.n_parts = 0
+        counts = self.n_nodes, self.n_leaves, self.n_splits, self.n_parts
+        taken = Packed(chunks, *counts, as_number(self.routed))
+        self.n_bytes = self.n_nodes = self.n_leaves = self.n_splits = self.n_parts = 0
+        self.routed[:] = 0
         return taken
 
     def pack(self, grown: Grown, n_roots: int) -> list[Packed]:
@@ -108,9 +110,8 @@ class _Source(Struct):
 
 @inline
 def has_room(packer: Packer, n_splits: int, n_parts: int) -> bool:
-    n_numbers = NODE_NUMBERS + len(packer.values) + SPLIT_NUMBERS * n_splits
-    n_numbers += PART_NUMBERS * n_parts
-    return packer.n_bytes + NUMBER_BYTES * n_numbers <= len(packer.buffer)
+    n_bytes = most_bytes(signed(1), len(packer.values), n_splits, n_parts)
+    return packer.n_bytes + n_bytes <= len(packer.buffer)
 
 
 @inline
@@ -125,7 +126,8 @@ def note_child(packer: Packer, totals: np.ndarray) -> None:
 
 
 @inline
-def _put_statistics(packer: Packer, at: int, totals: np.ndarray, constant: float) -> int:
+def _measure(packer: Packer, totals: np.ndarray, constant: float) -> tuple[float, float]:
+    """A node's weight and impurity. Its value is left in `values`."""
     layout, criterion, values = packer.layout, packer.settings.criterion, packer.values
     for quantity in range(len(values)):
         values[quantity] = value_of(layout, totals, quantity)
@@ -137,11 +139,7 @@ def _put_statistics(packer: Packer, at: int, totals: np.ndarray, constant: float
         mean = values[SUM] / weight if weight > 0 else 0.0
         values[0] = constant if pure else mean * scale + layout.centre
         spread = 0.0 if pure else scaled_error(spread, scale, layout.power)
-    packer.is_faulty |= not weight >= 0
-    at = put_float(put_float(at, weight), spread / weight if weight > 0 else 0.0)
-    for quantity in range(max(layout.n_classes, 1)):
-        at = put_float(at, values[quantity])
-    return at
+    return weight, spread / weight if weight > 0 else 0.0
 
 
 @inline
@@ -161,6 +159,7 @@ def _put_split(packer: Packer, at: int, split: Any, missing: int, parts: np.ndar
             key, tag = packer.key[0], signed(packer.tag[0])
         at = put_part(at, key, tag, is_cut)
     packer.n_parts += split.size
+    packer.routed[unsigned(split.feature)] |= split.role != COMPETITOR
     return at
 
 
@@ -173,9 +172,10 @@ def pack_node(
     A node's rows must be its children's, but for those that it keeps or spreads.
     """
     start, rows = address_of(packer.buffer), rows_of(packer.layout, totals)
-    at = put_whole(put_whole(start + packer.n_bytes, packer.n_children), len(splits))
-    at = _put_statistics(packer, put_whole(at, rows), totals, constant)
-    packer.is_faulty |= rows < 0
+    weight, impurity = _measure(packer, totals, constant)
+    at, value = start + packer.n_bytes, packer.values[: max(packer.layout.n_classes, 1)]
+    at = put_node(at, packer.n_children, len(splits), rows, weight, value, impurity)
+    packer.is_faulty |= rows < 0 or not weight >= 0
     for rank in range(len(splits)):
         missing = signed(splits[rank].missing)
         if missing == HEAVIEST:
@@ -184,6 +184,7 @@ def pack_node(
             packer.is_faulty |= missing != (STAY if packer.rows_below < rows else SPREAD)
         at = _put_split(packer, at, splits[rank], missing, parts)
     packer.n_bytes, packer.n_nodes = at - start, packer.n_nodes + 1
+    packer.n_leaves += len(splits) == 0
     packer.n_splits += len(splits)
     packer.n_children, packer.rows_below, packer.most_weight = 0, 0, 0.0
 

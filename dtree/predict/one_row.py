@@ -85,8 +85,8 @@ class _Row:
             return self._from_held(predictor, [read(values[at]) for at, (_, read) in pairs])
         if (ready := getattr(self.local, "numbers", None)) is None:
             buffer, features = np.empty(row.shape), predictor.trees[0].features
-            router = predictor.router(tuple(i for i in predictor.routed if is_whole(features[i])))
-            walk = Walk(router, [buffer[:, at] for at in self.positions])
+            as_floats = tuple(i for i in predictor.routed if is_whole(features[i]))
+            walk = predictor.walk([buffer[:, at] for at in self.positions], as_floats)
             ready = self.local.numbers = buffer, walk
         ready[0][...] = row
         return ready[1]
@@ -97,7 +97,7 @@ class _Row:
         if (ready := getattr(self.local, "record", None)) is None:
             buffer = np.empty((len(self.record.format), 1), np.int64)
             columns = [own.view(kind) for own, kind in zip(buffer, self.record.format, strict=True)]
-            ready = self.local.record = buffer.data, Walk(predictor.router(()), columns)
+            ready = self.local.record = buffer.data, predictor.walk(columns)
         if self.derived:
             held = [held[i] for i in self.plain] + [derive(held) for derive in self.derived]
         self.record.pack_into(ready[0], 0, *held)

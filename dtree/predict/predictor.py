@@ -1,5 +1,6 @@
 """What a worker needs in order to predict: trees and their values, without scikit-learn."""
 
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,13 +15,17 @@ from dtree.data.columns.conforming import conform
 from dtree.data.columns.text_values import as_values
 from dtree.data.objective import Objective
 from dtree.data.sources.source import Chunk
+from dtree.engine.runner import ThreadRunner
 from dtree.native.jit import kernel
 from dtree.native.machine import choose
+from dtree.predict.descending import DeepTree, Descender, Descent, lay_out
+from dtree.predict.members import MemberValues
 from dtree.predict.thresholds import Threshold
 from dtree.tree.features import Feature
 from dtree.tree.labels import plain_labels, typed_array
 from dtree.tree.leaf_labels import LeafLabels, segment_records
 from dtree.tree.level_sets import with_level_sets
+from dtree.tree.packed import FEWEST_PACKED, PackedTree, stump_of, unpacked
 from dtree.tree.routing import Router, Walk, build_router, used_features
 from dtree.tree.sweeping import build_sweeper, can_sweep, sweep
 from dtree.tree.tree import Tree
@@ -120,8 +125,22 @@ class Predictor:
         return 0
 
     @cached_property
+    def root_values(self) -> list[np.ndarray]:
+        if isinstance(values := self.values, MemberValues):
+            return [values.of(i, stump_of(tree))[0] for i, tree in enumerate(values.trees)]
+        return [own[0] for own in values]
+
+    def member(self, number: int) -> tuple[Tree, np.ndarray]:
+        """A tree and its values, neither of which is kept if it is packed."""
+        if isinstance(values := self.values, MemberValues):
+            own = unpacked(values.trees[number])
+            is_same = self.trees[number] is values.trees[number]
+            return own if is_same else unpacked(self.trees[number]), values.of(number, own)
+        return unpacked(self.trees[number]), values[number]
+
+    @cached_property
     def base_scores(self) -> np.ndarray:
-        return np.zeros(self.values[0].shape[1]) if self.base is None else self.base
+        return np.zeros(len(self.root_values[0])) if self.base is None else self.base
 
     @property
     def first_outputs(self) -> Sequence[int]:
@@ -148,8 +167,36 @@ class Predictor:
             self._layouts[key] = layout
         return layout
 
+    def walk(self, columns: Sequence[np.ndarray], as_floats: tuple[int, ...] = ()) -> Walk:
+        """Of the rows in the columns of `routed`."""
+        kept = vars(self)
+        with kept.setdefault("_laying_out", threading.Lock()):
+            if "_descender" not in kept:
+                kept["_descender"] = self._lay_out_deep()
+        if kept["_descender"] is not None:
+            return Descent(kept["_descender"], columns)
+        return Walk(self.router(as_floats), columns)
+
     def router(self, as_floats: tuple[int, ...]) -> Router:
         return self._laid_out(build_router, as_floats)
+
+    def _lay_out_deep(self) -> Descender | None:
+        if max(tree.n_nodes for tree in self.trees) < FEWEST_PACKED:
+            return None
+        used, whole = self.routed, np.array([is_whole(own) for own in self.trees[0].features])
+
+        def laid_out(number: int) -> DeepTree | None:
+            laid = lay_out(*self.member(number), used, whole)
+            if laid and lazy and isinstance(tree := self.trees[number], PackedTree):
+                tree.compress()
+            return laid
+
+        lazy = self.values if isinstance(self.values, MemberValues) else None
+        runner, laid = ThreadRunner(lazy.n_jobs if lazy else 1), [laid_out(0)]
+        laid += runner.map(laid_out, range(1, len(self.trees) if laid[0] else 0))
+        if not all(laid):
+            return None
+        return Descender(self.trees, list(filter(None, laid)), self.first_outputs, used, whole)
 
     @cached_property
     def _can_sweep(self) -> bool:
@@ -190,15 +237,15 @@ class Predictor:
         return columns, tuple(as_floats)
 
     def _way(self, chunk: Chunk | Walk, n_rows: int) -> Callable[[np.ndarray, np.ndarray], None]:
-        """What sends these rows down the trees. Both ways give the same digits."""
+        """What sends these rows down the trees. All ways give the same digits."""
         if isinstance(chunk, Walk):
             return chunk
         columns, as_floats = self.columns(chunk)
         if n_rows >= max(_FEWEST_SWEPT, _LEAST_SWEPT_WORK / len(self.trees)) and self._can_sweep:
             return partial(sweep, self._laid_out(build_sweeper, as_floats), columns)
-        return Walk(self.router(as_floats), columns)
+        return self.walk(columns, as_floats)
 
-    def apply(self, chunk: Chunk, n_rows: int) -> np.ndarray:
+    def apply(self, chunk: Chunk | Walk, n_rows: int) -> np.ndarray:
         """The node where each row ends; for an ensemble, in each tree."""
         ends = np.empty((n_rows, len(self.trees)), np.int64)
         self._way(chunk, n_rows)(np.empty((n_rows, 0)), ends)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dtree.data.objective import Objective
 from dtree.histogram.deviance import deviances
+from dtree.native.jit import kernel
 from dtree.predict.predictor import Predictor
 from dtree.tree.monotonic import made_monotonic
 from dtree.tree.shrinkage import shrunk
@@ -66,6 +67,15 @@ def regression_predictor(
     )
 
 
+def class_predictor(
+    tree: Tree, classes: np.ndarray, losses: np.ndarray | None, class_weights: np.ndarray | None,
+    prior_factors: np.ndarray | None, shrinkage: float, constraints: Mapping[str, int],
+) -> Predictor:  # fmt: skip
+    shares = shrunk(tree, class_shares(tree, prior_factors), shrinkage)
+    given = [tree], [made_monotonic(tree, shares, constraints)], classes, losses
+    return Reweighted(*given, class_weights=class_weights, prior_factors=prior_factors)
+
+
 def _above_zero(tree: Tree, rates: np.ndarray, power: float) -> np.ndarray:
     """A node of zeros gets its parent's rate over 1 + the events that this rate would have led
     one to expect there. A row's share of an event is about rate^(2 - power) / its deviance."""
@@ -80,5 +90,16 @@ def _above_zero(tree: Tree, rates: np.ndarray, power: float) -> np.ndarray:
 def class_shares(tree: Tree, factors: np.ndarray | None = None) -> np.ndarray:
     """Each node's probabilities, with the classes' weights times these factors."""
     weights = tree.value if factors is None else tree.value * factors
-    totals = weights @ np.ones((weights.shape[1], 1))
-    return _inherit(tree, weights / np.where(totals > 0, totals, 1))
+    shares = np.array(weights, order="C")
+    _divide_by_totals(shares)
+    return _inherit(tree, shares)
+
+
+@kernel
+def _divide_by_totals(weights: np.ndarray) -> None:
+    for own in weights:
+        total = 0.0
+        for weight in own:
+            total += weight
+        for i in range(len(own) * (total > 0)):
+            own[i] /= total

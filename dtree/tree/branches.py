@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtree.tree.features import Feature
+from dtree.tree.packed import unpacked
 from dtree.tree.tree import COMPETITOR, SPREAD, Tree, heaviest, runs
 
 UNKNOWN = -1
@@ -67,7 +68,7 @@ def branch_ranges(tree: Tree, split: np.void) -> list[Range | None]:
 def wide_integers(trees: Sequence[Tree]) -> set[int]:
     """The integer features with a threshold that a double may not hold."""
     features, wide = trees[0].features, set()
-    for tree in trees:
+    for tree in map(unpacked, trees):
         keys = tree.keys[runs(tree.splits["first"], tree.splits["size"])]
         owners = np.repeat(tree.splits["feature"], tree.splits["size"])
         wide.update(np.unique(owners[np.abs(keys) >= 2**52]).tolist())

@@ -2,14 +2,16 @@
 
 A file has the oldest format that can hold it. Whatever writes something that format 1 lacks sets
 `_Writer.format`, so that an older dtree asks for an upgrade rather than misreading the file.
+Format 2 holds the large trees of a forest packed, each as one array.
 """
 
 import dataclasses
 import json
 import math
 import os
+import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +22,7 @@ from dtree.tree.atomic import replacing
 from dtree.tree.checking import ARRAY_TYPES, check_feature, check_recipes, check_tree, require
 from dtree.tree.features import SHARING, UNSIGNED_OFFSET, Feature
 from dtree.tree.labels import describe_label, plain_labels, rebuild_label, typed_array
+from dtree.tree.packed import FEWEST_PACKED, Packed, PackedTree, describe, packed_if_large, unpacked
 from dtree.tree.recipes import DatePart, Lookup
 from dtree.tree.terms import Distance, Linear
 from dtree.tree.tree import SPLIT, Tree, runs
@@ -28,6 +31,8 @@ FORMAT_VERSION = 2
 _RECIPES = {kind.__name__: kind for kind in (Lookup, DatePart, Linear, Distance)}
 _FORMAT_1_FIELDS = ("name", "kind", "unit", "zoned", "levels", "pooled_rows")  # Of a feature.
 MAX_MODEL_BYTES = 16 * 2**30  # Of arrays, once decompressed.
+_MOST_UNPACKED = 2**20  # Nodes in a forest that is still written in format 1.
+_TREES = {"tree", "packed"}
 _NUMBER_TYPES = {f"<{kind}{size}" for kind in "iuf" for size in (2, 4, 8)} | {"|i1", "|u1", "|b1"}
 
 
@@ -74,19 +79,15 @@ class _Writer:
         if value is None or isinstance(value, str | int | float):
             return value
         if isinstance(value, list | range):
+            if sum(own.n_nodes for own in value if isinstance(own, PackedTree)) > _MOST_UNPACKED:
+                self.format = 2
             return [self.encode(item) for item in value]
         if isinstance(value, tuple):
             return {"tuple": [self.encode(item) for item in value]}
         if isinstance(value, dict):
             return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
         if isinstance(value, Tree):
-            if self.format == 1 and _from_format_1(value) is not value:
-                self.format = 2
-            arrays = {name: self.encode(getattr(value, name)) for name in ARRAY_TYPES}
-            if value.features is not self.last_features:  # Hashing many levels is slow.
-                self.last_features = value.features
-                self.last = self.feature_sets.setdefault(value.features, len(self.feature_sets))
-            return {"tree": {"features": self.last, **arrays}}
+            return self._tree(value)
         if not isinstance(value, np.ndarray):
             if (label := describe_label(value)) is None:
                 raise TypeError(f"A model file cannot hold a {type(value).__name__}.")
@@ -96,12 +97,34 @@ class _Writer:
             return {"splits": {name: self.encode(value[name]) for name in value.dtype.names}}
         if value.dtype.kind in "OUmM":
             return {"objects": self.encode(plain_labels(value).tolist())}
-        self.n_bytes += value.nbytes
-        _check_size(self.n_bytes)
+        self._count(value.nbytes)
         data = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
-        member = str(len(self.archive.filelist))
-        self.archive.writestr(zipfile.ZipInfo(member), pa.compress(data.tobytes(), "zstd", True))
+        member = self._add(pa.compress(data.tobytes(), "zstd", True))
         return {"array": [member, data.dtype.str, value.shape]}
+
+    def _tree(self, tree: Tree) -> Any:
+        if tree.features is not self.last_features:  # Hashing many levels is slow.
+            self.last_features = tree.features
+            self.last = self.feature_sets.setdefault(tree.features, len(self.feature_sets))
+        if isinstance(tree, PackedTree) and self.format == 2 and tree.n_nodes >= FEWEST_PACKED:
+            own = tree.compress()
+            self._count(own.n_inflated)
+            sizes = [own.n_inflated, own.n_nodes, tree.n_outputs, own.n_splits, own.n_parts]
+            body = {"features": self.last, "places": tree.places.tolist(), "sizes": sizes}
+            return {"packed": body | {"member": self._add(own.chunks[0])}}
+        tree = unpacked(tree)
+        if self.format == 1 and _from_format_1(tree) is not tree:
+            self.format = 2
+        arrays = {name: self.encode(getattr(tree, name)) for name in ARRAY_TYPES}
+        return {"tree": {"features": self.last, **arrays}}
+
+    def _count(self, n_bytes: int) -> None:
+        self.n_bytes += n_bytes
+        _check_size(self.n_bytes)
+
+    def _add(self, data: bytes) -> str:
+        self.archive.writestr(zipfile.ZipInfo(member := str(len(self.archive.filelist))), data)
+        return member
 
 
 @contextmanager
@@ -119,8 +142,11 @@ class NewerFormatError(ValueError):
     pass
 
 
-def read(path: str | os.PathLike[str]) -> Any:
-    """The inverse of `write`. Every tree in the result has been checked."""
+def read(path: str | os.PathLike[str], each: Callable[..., Any] = map) -> Any:
+    """The inverse of `write`. Every tree in the result has been checked.
+
+    `each` maps a function over an ensemble's trees, perhaps on several threads.
+    """
     with refusing_damage(path), zipfile.ZipFile(path) as archive:
         require([item.compress_type == zipfile.ZIP_STORED for item in archive.filelist], "archive")
         header = json.loads(archive.read("model.json"))
@@ -132,7 +158,7 @@ def read(path: str | os.PathLike[str]) -> Any:
         feature_sets = [tuple(map(_feature, own)) for own in header["features"]]
         for features in feature_sets:
             check_recipes(features)
-        return _Reader(archive, feature_sets, header["format"]).decode(header["content"])
+        return _Reader(archive, feature_sets, header["format"], each).decode(header["content"])
 
 
 def _feature(fields: dict[str, Any]) -> Feature:
@@ -169,13 +195,24 @@ def _from_format_1(tree: Tree) -> Tree:
 
 class _Reader:
     def __init__(
-        self, archive: zipfile.ZipFile, feature_sets: list[tuple[Feature, ...]], format: int
+        self,
+        archive: zipfile.ZipFile,
+        feature_sets: list[tuple[Feature, ...]],
+        format: int,
+        each: Any,
     ) -> None:
-        self.archive, self.feature_sets, self.format = archive, feature_sets, format
-        self.unread, self.n_bytes = set(archive.namelist()), 0
+        self.archive, self.feature_sets, self.format, self.each = (
+            archive,
+            feature_sets,
+            format,
+            each,
+        )
+        self.unread, self.n_bytes, self.lock = set(archive.namelist()), 0, threading.Lock()
 
     def decode(self, value: Any) -> Any:
         if isinstance(value, list):
+            if value and all(isinstance(own, dict) and own.keys() <= _TREES for own in value):
+                return list(self.each(self._member, value))
             return [self.decode(item) for item in value]
         if not isinstance(value, dict):
             return value
@@ -199,8 +236,35 @@ class _Reader:
             tree = Tree(self.feature_sets[body["features"]], *arrays)
             check_tree(tree)
             return _from_format_1(tree) if self.format == 1 else tree
+        if kind == "packed":
+            return self._packed(**body)
         require(kind == "array", "value")
         return self._array(*body)
+
+    def _member(self, value: Any) -> Tree:
+        """Each large tree's arrays are let go before the next is read."""
+        if isinstance(tree := packed_if_large(self.decode(value)), PackedTree):
+            tree.compress()
+        return tree
+
+    def _packed(self, features: int, places: list[int], sizes: list[int], member: str) -> Tree:
+        require([type(own) is int and own >= 0 for own in (*sizes, *places)], "packed tree")
+        n_bytes, n_nodes, n_outputs, n_splits, n_parts = sizes
+        require(0 < n_nodes * n_outputs <= n_bytes - n_splits - n_parts, "packed tree")
+        chunks, own = (self._take(member, n_bytes),), self.feature_sets[features]
+        claimed = Packed(chunks, n_nodes, 0, n_splits, n_parts, 0, n_bytes)
+        tree = unpacked(PackedTree(own, claimed, n_outputs, np.array(places, np.int64)))
+        check_tree(tree)
+        return PackedTree(own, describe(tree, chunks, n_bytes), n_outputs, np.array(places))
+
+    def _take(self, member: str, n_bytes: int) -> bytes:
+        """A member that will take so much memory. Each is read only once."""
+        with self.lock:
+            require(member in self.unread, "array")
+            self.unread.remove(member)
+            self.n_bytes += n_bytes
+            _check_size(self.n_bytes)
+            return self.archive.read(member)
 
     def _splits(self, fields: dict[str, Any]) -> np.ndarray:
         columns = {name: self.decode(fields[name]) for name in SPLIT.names or ()}
@@ -214,15 +278,13 @@ class _Reader:
         return splits
 
     def _array(self, member: str, dtype: str, shape: list[int]) -> np.ndarray:
-        require(member in self.unread and dtype in _NUMBER_TYPES, "array")
+        require(dtype in _NUMBER_TYPES, "array")
         require([type(extent) is int and extent >= 0 for extent in shape], "shape")
-        self.unread.remove(member)
         size, data = math.prod(shape) * np.dtype(dtype).itemsize, bytearray()
         # An empty array counts by its other extents, since they size what is made from it.
-        self.n_bytes += size or math.prod(filter(None, shape))
-        _check_size(self.n_bytes)
+        compressed = self._take(member, size or math.prod(filter(None, shape)))
         # Reading as a stream takes only the memory that the data really fills.
-        with pa.CompressedInputStream(pa.BufferReader(self.archive.read(member)), "zstd") as stream:
+        with pa.CompressedInputStream(pa.BufferReader(compressed), "zstd") as stream:
             while size > len(data) and (more := stream.read(min(size - len(data), 2**24))):
                 data += more
         array = np.frombuffer(data, dtype).reshape(shape)

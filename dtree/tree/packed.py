@@ -2,28 +2,37 @@
 
 Nodes come in preorder and none refers to another, so subtrees are joined by listing their bytes.
 
-    node:  children, splits, rows, weight, impurity, each value, each split
+    node:  children, splits, rows, each value, weight, impurity, each split
     split: feature, branches, missing, size, flags, rows, gain, worth unless it is the gain, parts
     part:  key, tag
 
-Whole numbers take seven bits a byte. So does any float that is one, as most weights are.
+Whole numbers take seven bits a byte. So does any float that is one, as most weights are. A weight
+that is the sum of the values takes one byte, as does an impurity that is Gini's of two classes.
+A tree at rest is also compressed.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import chain
+from operator import or_
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from dtree.native.jit import inline, kernel
 from dtree.native.machine import address_of, bits_of, choose, peek, signed, unsigned
 from dtree.native.struct import Floats, Floats2D, Ints, Shorts, Struct
 from dtree.native.vectors import store
+from dtree.tree.checking import require
 from dtree.tree.features import Feature
-from dtree.tree.tree import HEAVIEST, SPLIT, Tree
+from dtree.tree.tree import COMPETITOR, HEAVIEST, SPLIT, Tree
 
-NUMBER_BYTES = 10  # The most that any takes.
-NODE_NUMBERS, SPLIT_NUMBERS, PART_NUMBERS = 5, 8, 2
+FEWEST_PACKED = 512  # Nodes. A smaller tree's arrays cost less than making them again would.
+_NUMBER_BYTES = 10  # The most that any takes.
+_NODE_NUMBERS, _SPLIT_NUMBERS, _PART_NUMBERS = 5, 8, 2
+_RAW_FLOAT, _AS_USUAL = 1, 3
 # A split's flags, above its role.
 _REVERSE, _OWN_WORTH, _LONG_KEYS = 4, 8, 16
 
@@ -33,13 +42,22 @@ class Packed(NamedTuple):
 
     chunks: tuple[bytes, ...]
     n_nodes: int
+    n_leaves: int
     n_splits: int
     n_parts: int
+    routed: int  # The bytes of `routed_features`.
+    n_inflated: int = 0  # If the one chunk is compressed, the bytes that it holds.
 
 
 def join_packed(pieces: Sequence[Packed]) -> Packed:
-    chunks, *counts = zip(*pieces, strict=True)
-    return Packed(tuple(chunk for own in chunks for chunk in own), *map(sum, counts))
+    chunks, *counts, routed, _ = zip(*pieces, strict=True)
+    return Packed(tuple(chain(*chunks)), *map(sum, counts), reduce(or_, routed))  # type: ignore[call-arg]
+
+
+@inline
+def most_bytes(n_nodes: int, n_outputs: int, n_splits: int, n_parts: int) -> int:
+    n_numbers = (_NODE_NUMBERS + n_outputs) * n_nodes + _SPLIT_NUMBERS * n_splits
+    return _NUMBER_BYTES * (n_numbers + _PART_NUMBERS * n_parts)
 
 
 class _Arrays(Struct):
@@ -74,6 +92,17 @@ class PackedTree(Tree):
     def n_nodes(self) -> int:
         return self.packed.n_nodes
 
+    @property
+    def n_leaves(self) -> int:
+        return self.packed.n_leaves
+
+    def compress(self) -> Packed:
+        if not (packed := self.packed).n_inflated:
+            data = b"".join(packed.chunks)
+            chunks = (pa.Codec("zstd", 3).compress(data, asbytes=True),)
+            packed = vars(self)["packed"] = packed._replace(chunks=chunks, n_inflated=len(data))
+        return packed
+
     def __getattr__(self, name: str) -> Any:
         if name not in _Arrays._names:
             raise AttributeError(name)
@@ -88,22 +117,79 @@ def unpacked(tree: Tree) -> Tree:
     """The tree with its arrays, which a packed one does not keep."""
     if not isinstance(tree, PackedTree):
         return tree
-    chunks, n_nodes, n_splits, n_parts = tree.packed
+    if "parent" in vars(tree):
+        return Tree(**tree.__getstate__())  # type: ignore[arg-type]
+    packed = tree.packed
+    chunks = packed.chunks
+    if packed.n_inflated:
+        chunks = (pa.decompress(chunks[0], packed.n_inflated, "zstd"),)
+    return _read(tree, chunks, packed.n_nodes, packed.n_splits, packed.n_parts)
+
+
+def stump_of(tree: Tree) -> Tree:
+    """Its root alone."""
+    if not isinstance(tree, PackedTree):
+        return tree.select(np.zeros(1, int), np.zeros(1, int), np.zeros(1, int))
+    packed, n_bytes = tree.packed, most_bytes.py_func(1, tree.n_outputs, 0, 0)
+    start = next(filter(None, packed.chunks))
+    if packed.n_inflated:
+        start = pa.CompressedInputStream(pa.BufferReader(start), "zstd").read(n_bytes)
+    return _read(tree, [start[:n_bytes]], 1, 0, 0, root_only=True)
+
+
+def _read(
+    tree: PackedTree, chunks: Sequence[bytes], n_nodes: int, n_splits: int, n_parts: int,
+    root_only: bool = False,
+) -> Tree:  # fmt: skip
     arrays = _Arrays(value=np.empty((n_nodes, tree.n_outputs)))
     arrays.allocate(np.empty, n_nodes, "parent", "rows", "weight", "impurity")
     arrays.allocate(np.empty, n_nodes + 1, "split_start")
     arrays.allocate(np.zeros, n_splits, "splits")
     arrays.allocate(np.empty, n_parts, "keys", "tags")
-    data = np.frombuffer(b"".join(chunks), np.uint8)
-    _unpack(data, tree.places, np.empty(n_nodes + 1, np.int32), arrays)
+    margin = most_bytes.py_func(1, tree.n_outputs, 1, 1)
+    data = np.frombuffer(b"".join([*chunks, bytes(margin)]), np.uint8)
+    parents = np.empty(n_nodes + 1, np.int32)
+    require(_unpack(data[:-margin], tree.places, root_only, parents, arrays), "packed tree")
     return Tree(tree.features, **arrays.__getstate__())
+
+
+def routed_features(tree: Tree) -> np.ndarray:
+    """A mask of those that can decide where a row goes."""
+    if isinstance(tree, PackedTree):
+        return np.frombuffer(tree.packed.routed.to_bytes(len(tree.features), "little"), bool)
+    routed = np.zeros(len(tree.features), bool)
+    routed[tree.splits["feature"][tree.splits["role"] != COMPETITOR]] = True
+    return routed
+
+
+def as_number(mask: np.ndarray) -> int:
+    return int.from_bytes(mask.tobytes(), "little")
+
+
+def describe(tree: Tree, chunks: tuple[bytes, ...], n_inflated: int = 0) -> Packed:
+    """The stream of a tree whose arrays are at hand."""
+    counts = tree.n_nodes, tree.n_leaves, len(tree.splits), len(tree.keys)
+    return Packed(chunks, *counts, as_number(routed_features(tree)), n_inflated)
+
+
+def packed_if_large(tree: Tree) -> Tree:
+    if isinstance(tree, PackedTree) or tree.n_nodes < FEWEST_PACKED:
+        return tree
+    n_outputs, arrays = tree.value.shape[1], {name: getattr(tree, name) for name in _Arrays._names}
+    n_bytes = most_bytes.py_func(tree.n_nodes, n_outputs, len(tree.splits), len(tree.keys))
+    data, is_cut = np.empty(n_bytes, np.uint8), [own.kind != "nominal" for own in tree.features]
+    n_bytes = _pack(_Arrays(**arrays), tree.n_children, np.array(is_cut), data)
+    packed = describe(tree, (data[:n_bytes].tobytes(),))
+    return PackedTree(tree.features, packed, n_outputs, np.arange(len(tree.features)))
 
 
 def with_features(tree: Tree, features: tuple[Feature, ...], places: np.ndarray) -> Tree:
     """The same tree over other features, given where each of its own is among them."""
     if isinstance(tree, PackedTree):
-        places = places[tree.places].astype(np.int64)
-        return PackedTree(features, tree.packed, tree.n_outputs, places)
+        routed = np.zeros(len(features), bool)
+        routed[places[np.flatnonzero(routed_features(tree))]] = True
+        packed = tree.packed._replace(routed=as_number(routed))
+        return PackedTree(features, packed, tree.n_outputs, places[tree.places].astype(np.int64))
     splits = tree.splits.copy()
     splits["feature"] = places[splits["feature"]]
     return replace(tree, features=features, splits=splits)
@@ -113,7 +199,7 @@ def with_features(tree: Tree, features: tuple[Feature, ...], places: np.ndarray)
 
 
 @inline
-def put_whole(at: int, value: int) -> int:
+def _put_whole(at: int, value: int) -> int:
     bits = unsigned(value)
     while bits > unsigned(127):
         store(at, np.uint8(bits | unsigned(128)))
@@ -123,23 +209,44 @@ def put_whole(at: int, value: int) -> int:
 
 
 @inline
-def put_float(at: int, value: float) -> int:
-    """Twice a whole number, or else 1 and the float's bytes."""
+def _put_float(at: int, value: float) -> int:
+    """Twice a whole number, or else _RAW_FLOAT and the float's bytes."""
     whole = signed(choose(abs(value) < 2.0**52, abs(value), 0.0))
     if bits_of(np.float64(whole)) == bits_of(value):
-        return put_whole(at, 2 * whole)
-    store(at, np.uint8(1))
+        return _put_whole(at, 2 * whole)
+    store(at, np.uint8(_RAW_FLOAT))
     store(at + 1, value)
     return at + 9
+
+
+@inline
+def _gini(weight: float, values: np.ndarray) -> float:
+    first, second = values[0], values[len(values) - 1]
+    return (first * (weight - first) / weight + second * (weight - second) / weight) / weight
+
+
+@inline
+def put_node(
+    at: int, n_children: int, n_splits: int, rows: int, weight: float, values: np.ndarray,
+    impurity: float,
+) -> int:  # fmt: skip
+    at, total = _put_whole(_put_whole(_put_whole(at, n_children), n_splits), rows), 0.0
+    for value in values:
+        at, total = _put_float(at, value), total + value
+    is_total = bits_of(weight) == bits_of(total)
+    at = _put_whole(at, signed(_AS_USUAL)) if is_total else _put_float(at, weight)
+    if len(values) == 2 and weight > 0 and bits_of(impurity) == bits_of(_gini(weight, values)):
+        return _put_whole(at, signed(_AS_USUAL))
+    return _put_float(at, impurity)
 
 
 @inline
 def put_split(at: int, split: Any, missing: int, gain: float, worth: float, long_keys: bool) -> int:
     own_worth = bits_of(worth) != bits_of(gain)
     flags = split.role + _REVERSE * split.reverse + _OWN_WORTH * own_worth + _LONG_KEYS * long_keys
-    at = put_whole(put_whole(at, signed(split.feature)), signed(split.n_branches))
-    at = put_whole(put_whole(at, missing - HEAVIEST), signed(split.size))
-    at = put_whole(put_whole(at, flags), split.rows)
+    at = _put_whole(_put_whole(at, signed(split.feature)), signed(split.n_branches))
+    at = _put_whole(_put_whole(at, missing - HEAVIEST), signed(split.size))
+    at = _put_whole(_put_whole(at, flags), split.rows)
     store(at, gain)
     store(at + 8, worth)
     return at + 8 + 8 * own_worth
@@ -148,7 +255,22 @@ def put_split(at: int, split: Any, missing: int, gain: float, worth: float, long
 @inline
 def put_part(at: int, key: int, tag: int, long_keys: bool) -> int:
     store(at, key)
-    return put_whole(at + 8 if long_keys else put_whole(at, key), tag)
+    return _put_whole(at + 8 if long_keys else _put_whole(at, key), tag)
+
+
+@kernel
+def _pack(tree: _Arrays, n_children: np.ndarray, is_cut: np.ndarray, data: np.ndarray) -> int:
+    at = address_of(data)
+    for node in range(len(tree.parent)):
+        splits = tree.splits[tree.split_start[node] : tree.split_start[node + 1]]
+        rows, weight, impurity = tree.rows[node], tree.weight[node], tree.impurity[node]
+        at = put_node(at, n_children[node], len(splits), rows, weight, tree.value[node], impurity)
+        for split in splits:
+            long_keys = is_cut[split.feature]
+            at = put_split(at, split, signed(split.missing), split.gain, split.worth, long_keys)
+            for part in range(split.first, split.first + split.size):
+                at = put_part(at, tree.keys[part], signed(tree.tags[part]), long_keys)
+    return at - address_of(data)
 
 
 @inline
@@ -158,57 +280,87 @@ def _get_whole(at: int) -> tuple[int, int]:
     while byte > 127:
         at += 1
         byte = signed(peek(at, np.uint8))
-        value, shift = value | (byte & 127) << shift, shift + 7
+        value, shift = value | (byte & 127) << (shift & 63), shift + 7
     return at + 1, value
 
 
 @inline
 def _get_float(at: int) -> tuple[int, float]:
     at, twice = _get_whole(at)
-    if twice == 1:
+    if twice == _RAW_FLOAT:
         return at + 8, peek(at, np.float64)
     return at, np.float64(twice >> 1)
 
 
 @inline
-def _get_split(at: int, places: np.ndarray, split: Any, out: _Arrays) -> int:
+def _get_node(at: int, out: _Arrays, node: int) -> int:
+    at, out.rows[node] = _get_whole(at)
+    values, total = out.value[node], 0.0
+    for output in range(len(values)):
+        at, values[output] = _get_float(at)
+        total += values[output]
+    at, weight = (at + 1, total) if peek(at, np.uint8) == _AS_USUAL else _get_float(at)
+    out.weight[node] = weight
+    if peek(at, np.uint8) == _AS_USUAL:
+        out.impurity[node] = _gini(weight, values)
+        return at + 1
+    at, out.impurity[node] = _get_float(at)
+    return at
+
+
+@inline
+def _get_split(at: int, end: int, places: np.ndarray, split: Any, out: _Arrays) -> int:
+    """Returns an address past the end if the split is not valid."""
     at, feature = _get_whole(at)
     at, split.n_branches = _get_whole(at)
     at, missing = _get_whole(at)
     at, split.size = _get_whole(at)
     at, flags = _get_whole(at)
     at, split.rows = _get_whole(at)
+    if not (0 <= feature < len(places) and 0 <= split.size <= len(out.keys) - split.first):
+        return end + 1
     split.feature, split.missing = places[unsigned(feature)], missing + HEAVIEST
-    split.role, split.reverse = flags % _REVERSE, flags & _REVERSE > 0
+    split.role, split.reverse = flags & (_REVERSE - 1), flags & _REVERSE > 0
     split.gain, at = peek(at, np.float64), at + 8 * (flags & _OWN_WORTH > 0)
     split.worth, at = peek(at, np.float64), at + 8
     for i in range(split.size):
         part = unsigned(split.first + i)
         at, out.keys[part] = (at + 8, peek(at, np.int64)) if flags & _LONG_KEYS else _get_whole(at)
         at, out.tags[part] = _get_whole(at)
+        if at > end:
+            break
     return at
 
 
 @kernel
-def _unpack(data: np.ndarray, places: np.ndarray, parents: np.ndarray, out: _Arrays) -> None:
-    """`parents` is scratch: a stack of the parents of the nodes to come."""
-    at, n_splits, n_parts = address_of(data), 0, 0
-    parents[0], top = -1, 0
-    for node in range(len(out.parent)):
+def _unpack(
+    data: np.ndarray, places: np.ndarray, root_only: bool, parents: np.ndarray, out: _Arrays
+) -> bool:
+    """Whether the data fills the arrays exactly. It may come from a file, so zeros must follow
+    it: enough for a node, a split and a part. `parents` stacks those of the nodes to come."""
+    at, end, n_nodes = address_of(data), address_of(data) + len(data), len(out.parent)
+    parents[0], top, n_splits, n_parts = -1, 0, 0, 0
+    for node in range(n_nodes):
         at, n_children = _get_whole(at)
+        at, n_own = _get_whole(at)
+        if root_only:
+            n_children = n_own = 0
+        if at > end or top < 0 or not 0 <= n_children <= n_nodes - top:
+            return False
         out.parent[node], out.split_start[node] = parents[unsigned(top)], n_splits
         for child in range(n_children):
             parents[unsigned(top + child)] = node
-        top += n_children - 1
-        at, n_own = _get_whole(at)
-        at, out.rows[node] = _get_whole(at)
-        at, out.weight[node] = _get_float(at)
-        at, out.impurity[node] = _get_float(at)
-        for output in range(out.value.shape[1]):
-            at, out.value[node, output] = _get_float(at)
+        top, at = top + n_children - 1, _get_node(at, out, node)
         for _ in range(n_own):
+            if at > end or n_splits == len(out.splits):
+                return False
             split = out.splits[unsigned(n_splits)]
             split.first = n_parts
-            at = _get_split(at, places, split, out)
+            at = _get_split(at, end, places, split, out)
             n_splits, n_parts = n_splits + 1, n_parts + split.size
-    out.split_start[len(out.parent)] = n_splits
+    out.split_start[n_nodes] = n_splits
+    return (at == end or root_only) and (top, n_splits, n_parts) == (
+        -1,
+        len(out.splits),
+        len(out.keys),
+    )

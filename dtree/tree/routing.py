@@ -1,4 +1,4 @@
-"""Sends rows down trees: the one prediction path, for a tree or an ensemble.
+"""Sends rows down trees of any kind, one or an ensemble.
 
 Rows go a tile at a time. Each step moves every row of the tile one level without a branch, so
 the processor overlaps their loads; only rows at an unusual node take the general rule.
@@ -13,6 +13,7 @@ from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import choose, signed, unsigned
 from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
 from dtree.tree.keys import LARGEST, MISSING, Columns, count_at_most, float_keys, read_keys
+from dtree.tree.packed import routed_features
 from dtree.tree.tree import (
     COMPETITOR,
     PRIMARY,
@@ -30,7 +31,7 @@ TILE = 256
 _LEAF, _CUT, _GENERAL = range(3)
 # What a tree's splits need: the general rule, only steps, or steps that may look up a level.
 _RULES, _STEPS, _LOOK_UPS = range(3)
-_MOST_LEVELS_LOOKED_UP = 2048
+MOST_LEVELS_LOOKED_UP = 2048
 
 # Siblings are neighbours here, so a step is `child + (key >= cut)`. A leaf leads to itself.
 # If `column` has the bit _IS_SUBSET, `cut` is where the split's bits start in `subsets`.
@@ -79,10 +80,7 @@ class _Tile(Struct):
 
 def used_features(trees: Sequence[Tree]) -> np.ndarray:
     """The features that routing reads, ascending."""
-    used = np.zeros(len(trees[0].features), bool)
-    for tree in trees:
-        used[tree.splits["feature"][tree.splits["role"] != COMPETITOR]] = True
-    return np.flatnonzero(used)
+    return np.flatnonzero(np.any([routed_features(tree) for tree in trees], axis=0))
 
 
 def build_router(
@@ -123,7 +121,7 @@ def build_router(
         router.keys[parts] = float_keys(integer_thresholds(router.keys[parts], router.tags[parts]))
     splits["feature"] = np.searchsorted(used, splits["feature"])
     router.spreads = bool((splits["missing"] == SPREAD).any())
-    words = np.where(nominal <= _MOST_LEVELS_LOOKED_UP, -(-nominal // 64), 0)
+    words = np.where(nominal <= MOST_LEVELS_LOOKED_UP, -(-nominal // 64), 0)
     primaries = splits["feature"][splits["role"] == PRIMARY] if words.any() else []
     router.subsets = np.empty(words[primaries].sum() + 1, np.int64)
     for i, tree in enumerate(trees):
@@ -206,25 +204,28 @@ def _lay_out(
             if cut < LARGEST or (split.size == 0 and split.missing == 1):
                 node.kind, step.cut = _CUT, cut - 1
                 step.column = (2 * split.feature + (split.missing == 1)) * TILE
-        if fixed and 0 < n_bits <= _MOST_LEVELS_LOOKED_UP and router.needs[tree] != _RULES:
-            step.cut, router.needs[tree] = _add_subset(router, node.first_split), _LOOK_UPS
+        if fixed and 0 < n_bits <= MOST_LEVELS_LOOKED_UP and router.needs[tree] != _RULES:
+            step.cut, router.needs[tree] = 64 * router.n_subset_words, _LOOK_UPS
+            words = router.subsets[router.n_subset_words :]
+            router.n_subset_words += write_subset(split, router.keys, router.tags, n_bits, words)
             step.column = (2 * split.feature + 1) * TILE + _IS_SUBSET
         elif node.kind == _GENERAL or not fixed:
             router.needs[tree] = _RULES
 
 
 @inline
-def _add_subset(router: Router, index: int) -> int:
-    """Write a split's bits, and return where they start."""
-    split, first = router.splits[index], router.n_subset_words
-    router.n_subset_words += (router.nominal[split.feature] + 63) >> 6
-    for word in range(first, router.n_subset_words):
-        router.subsets[word] = -split.missing
+def write_subset(
+    split: Any, keys: np.ndarray, tags: np.ndarray, n_bits: int, out: np.ndarray
+) -> int:
+    """Write the branch of missing and of each level as a bit, and return the words they take."""
+    n_words = (n_bits + 63) >> 6
+    for word in range(n_words):
+        out[word] = -split.missing
     for part in range(split.first, split.first + split.size):
-        bit = router.keys[part] + 1
-        if 0 < bit < router.nominal[split.feature]:
-            router.subsets[first + (bit >> 6)] ^= (router.tags[part] ^ split.missing) << (bit & 63)
-    return 64 * first
+        bit = keys[part] + 1
+        if 0 < bit < n_bits:
+            out[bit >> 6] ^= (tags[part] ^ split.missing) << (bit & 63)
+    return n_words
 
 
 @inline

@@ -56,10 +56,11 @@ def _judge_shard(
     shard: Shard, schema: Schema, forest: Predictor, samples: Sequence[Sample]
 ) -> _Tally:
     runs = list(shard.runs())
-    sums = [np.zeros((len(encoded.used), forest.values[0].shape[1])) for _, encoded, _ in runs]
+    sums = [np.zeros((len(encoded.used), len(forest.base_scores))) for _, encoded, _ in runs]
     votes = [np.zeros(len(own)) for own in sums]
     places = {feature.name: place for place, feature in enumerate(schema.features)}
-    for tree, values, sample in zip(forest.trees, forest.values, samples, strict=True):
+    for number, sample in enumerate(samples):
+        tree, values = forest.member(number)
         member = Predictor([tree], [values])
         for (start, encoded, columns), own, n_votes in zip(runs, sums, votes, strict=True):
             drawn = sample.factors(encoded, start)

@@ -12,10 +12,10 @@ from dtree.engine.dataset import Dataset
 from dtree.engine.runner import ThreadRunner
 from dtree.ensemble.forest.bootstrap import Bootstrap
 from dtree.grow.plan import Sample
+from dtree.predict.predictor import Predictor
 from dtree.pruning.folds import FEWEST_VALIDATED, Training, make_folds
 from dtree.tree.keys import key_floats
 from dtree.tree.packed import unpacked
-from dtree.tree.routing import build_router, find_nodes, used_features
 from dtree.tree.tree import Tree
 
 _STRENGTHS = (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)  # In rows.
@@ -67,9 +67,9 @@ class JudgedRows:
 
     def residuals(self, tree: Tree, views: Iterable[np.ndarray], rows: np.ndarray) -> np.ndarray:
         """(rows, views, outputs), for each view of the nodes' values."""
-        ends = np.empty((len(rows), 1), np.int64)
-        columns = [self.columns[i][rows] for i in used_features([tree])]
-        find_nodes(build_router([tree], [tree.value]), columns, ends)
+        predictor = Predictor([tree], [tree.weight[:, None]], is_ensemble=True)
+        walk = predictor.walk([self.columns[i][rows] for i in predictor.routed])
+        ends = predictor.apply(walk, len(rows))
         found = np.stack([values.take(ends[:, 0], axis=0) for values in views], axis=1)
         return (found - self.targets[rows, None]) / self.unit
 
