@@ -25,6 +25,7 @@ class Request:
     extras: dict[str, str] = field(default_factory=dict)
     categorical: frozenset[str] = frozenset()
     max_bins: int | None = None
+    bins_hold_classes: bool = True  # Whether a bin has stats for each class, or only gradients.
     missing: str = "learn"
     fill_values: Any = None  # For missing="impute": a constant, or constants by feature name.
     # A category with more levels keeps all that recur, and no bins: it is ranked before growth.

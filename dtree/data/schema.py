@@ -15,7 +15,7 @@ from dtree.data.columns.level_types import level_values
 from dtree.data.levels import choose_levels, look_alikes
 from dtree.data.request import Request
 from dtree.data.sources.source import LimitError
-from dtree.data.survey import ColumnSurvey, Survey, numbers_of, value_bins
+from dtree.data.survey import DEFAULT_BINS, ColumnSurvey, Survey, numbers_of, value_bins
 from dtree.tree.features import LEVEL_UNITS, Feature
 
 MAX_CLASSES = 1000
@@ -23,6 +23,8 @@ MAX_ORDERED_LEVELS = 2**16 - 1
 _WEIGHT_RANGE = 1e30  # Gains multiply four weights together, and must stay finite.
 # Up to this many rows, every kind of split is searched over all values rather than bin edges.
 SMALL_TABLE = 100_000
+_LARGE_HISTOGRAM = 2**22  # Stats. Eight such fit a task's share of 1 GB.
+_FEWEST_BINS = 15
 _TINY_TABLE, _TINY_HISTOGRAM = 2048, 2**18  # Rows, and stats.
 
 
@@ -54,6 +56,12 @@ class Schema:
     @property
     def n_classes(self) -> int:
         return len(self.target.levels)
+
+    @property
+    def histogram_bytes(self) -> int:
+        """About what one node's takes."""
+        n_stats = max(self.n_classes * self.request.bins_hold_classes, 4)
+        return 8 * n_stats * len(self.bins.low)
 
     @property
     def is_exact(self) -> bool:
@@ -176,10 +184,12 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
         and survey.n_rows * len(features) * n_classes <= _TINY_HISTOGRAM
     )
 
+    n_bins = _affordable_bins(survey, request, n_classes if request.bins_hold_classes else 4)
+
     def find_bins(i: int) -> tuple[np.ndarray, int | None]:
         if i in ranked:
             return np.empty(0, np.int64), None
-        return _find_bins(features[i], survey, value_bins(request), fills.get(i), every_value)
+        return _find_bins(features[i], survey, n_bins, fills.get(i), every_value)
 
     lows, tops = zip(*map_features(find_bins, range(len(features))), strict=True)
     target, class_rows, centre, spread = Feature(request.target, "float"), np.empty(0), 0.0, 0.0
@@ -228,6 +238,24 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
     )
 
 
+def _affordable_bins(survey: Survey, request: Request, n_classes: int) -> int:
+    """The most bins for a number's values: fewer than usual if a histogram would be huge.
+
+    An exact search finds the same splits with any. The table alone decides, and never the memory
+    limit, so there is still one model. Whoever asks for more than the usual gets them.
+    """
+    columns, most = [survey.columns[name] for name in request.features], value_bins(request)
+    n_varied = sum(
+        own.has_values
+        and own.levels is None
+        and (own.distinct is None or len(own.distinct.values) > _FEWEST_BINS)
+        for own in columns
+    )
+    words = 1 if request.weight is None or survey.whole_weights else 2
+    room = _LARGE_HISTOGRAM // max(n_varied * n_classes * words, 1) - 1
+    return most if most >= DEFAULT_BINS else min(most, max(room, _FEWEST_BINS))
+
+
 def _as_fitted(feature: Feature, survey: Survey) -> Feature:
     if feature.name in survey.read_as:
         return replace(feature, reading=survey.read_as[feature.name].reading)
@@ -257,7 +285,7 @@ def _find_bins(
         return np.arange(len(feature.levels)), None
     filled = np.array([] if fill is None else [fill], feature.dtype)
     distinct = survey.columns[feature.name].distinct
-    if distinct is not None:
+    if distinct is not None and len(distinct.values) <= n_bins:
         return keys_of(np.unique(np.concatenate([conform(distinct, feature), filled]))), None
     parts = [
         conform(chunk[feature.name], feature) for chunk in survey.samples if feature.name in chunk

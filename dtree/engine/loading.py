@@ -48,7 +48,7 @@ def load(source: Source, request: Request, runner: Runner, progress: Progress) -
     here = ThreadRunner(1 if survey.n_rows <= 20_000 else len(threads) if runner.is_local else None)
     schema = conclude(survey, request, here.map)
     # A task holds the histograms of two nodes at the least, several times over.
-    runner.make_room(_HISTOGRAMS_IN_A_TASK * 8 * max(schema.n_classes, 4) * len(schema.bins.low))
+    runner.make_room(_HISTOGRAMS_IN_A_TASK * schema.histogram_bytes)
 
     encoded_bytes = schema.n_rows * sum(array.nbytes for array in Encoded.allocate(schema, 1))
     if schema.request.keep_raw and not reading.keep:

@@ -109,9 +109,10 @@ class GradientBoosting(Ensemble):
     validation_loss_: np.ndarray = fixed()  # Before the first round and after each, if validated.
 
     def _request_options(self, roles: Roles) -> dict[str, Any]:
-        if not isinstance(self.validation, str):
-            return {}
-        return {"extras": {"validation": roles.assign("validation", self.validation)}}
+        options: dict[str, Any] = {"bins_hold_classes": False}
+        if isinstance(self.validation, str):
+            options["extras"] = {"validation": roles.assign("validation", self.validation)}
+        return options
 
     def _loss(self) -> type[Loss]:
         if not hasattr(self, "classes_"):
