@@ -1,6 +1,5 @@
 """Permutation importance: how far a model's score falls when one feature is shuffled."""
 
-import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from dtree.data.columns.conforming import conform
 from dtree.engine.runner import Runner
 from dtree.evaluation.ranking import Ranking
 from dtree.evaluation.tally import null_scores
+from dtree.native.numerics import hashes
 from dtree.predict.classes import has_rare_class
 from dtree.predict.labelled import Labelled
 from dtree.predict.predictor import Predictor
@@ -31,7 +31,8 @@ class Drawn(NamedTuple):
 class Lottery:
     """Keeps the rows with the lowest lots, which are an even sample of all.
 
-    Shuffling each partition alone would hide a feature that the data is sorted by.
+    A lot is a hash of the row's position, so the partitions do not matter. Shuffling each
+    partition alone would hide a feature that the data is sorted by.
     """
 
     max_rows: int
@@ -40,9 +41,8 @@ class Lottery:
     def draw(self, predictor: Predictor, rows: Labelled) -> Drawn:
         n_rows = len(rows.target)
         columns = [conform(rows.chunk[f.name], f, lossless=False) for f in _as_held(predictor)]
-        # Each run of rows draws its own lots, and the same ones every time.
-        contents = [zlib.crc32(array.tobytes()) for array in (rows.target, *columns)]
-        lots = np.random.default_rng([self.seed, *contents]).random(n_rows)
+        assert rows.positions is not None
+        lots = hashes(self.seed % 2**63, rows.positions)
         weights = np.ones(n_rows) if rows.weights is None else rows.weights
         return self.merge([Drawn(lots, rows.target, weights, columns)])
 

@@ -75,8 +75,9 @@ class Ensemble(Model):
         one_of(*known, None).check("scoring", scoring)
         source, target, weight, runner = self._open_labelled(X, y, sample_weight, storage_options)
         rows = summarise_rows(
-            predictor, source, target, weight, runner, lottery.draw, lottery.merge
-        )
+            predictor, source, target, weight, runner, lottery.draw, lottery.merge,
+            with_positions=True,
+        )  # fmt: skip
         scoring = scoring or default_scoring(predictor, rows)
         drops = score_drops(predictor, rows, scoring, n_repeats, random_state, runner)
         names = pd.Index([feature.name for feature in predictor.features], name="feature")

@@ -1,7 +1,8 @@
 """One pass over labelled rows that a model did not necessarily see, reduced on the workers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 
 import dask
@@ -25,6 +26,7 @@ class Labelled(NamedTuple):
     chunk: Chunk  # The features that the predictor uses.
     target: np.ndarray  # Indices into the classes, or numbers.
     weights: np.ndarray | None
+    positions: np.ndarray | None = None  # Among all the source's rows, if they were asked for.
 
 
 Summarise = Callable[[Predictor, Labelled], Any]
@@ -41,10 +43,14 @@ class _Job:
     merge: Callable[[list[Any]], Any]
     unseen_classes: bool
 
-    def __call__(self, piece: Piece, predictor: Predictor) -> Any:
+    def __call__(self, piece: Piece, predictor: Predictor, start: int | None) -> Any:
         total = None
         for chunk in piece.chunks(self.names, self.categories, self.max_rows):
-            rows = label_rows(chunk, predictor, self.target, self.weight, self.unseen_classes)
+            rows = label_rows(
+                chunk, predictor, self.target, self.weight, self.unseen_classes, start
+            )
+            if start is not None:
+                start += len(chunk[self.names[0]].values)
             if len(rows.target):
                 total = self.merge_found([total, self.summarise(predictor, rows)])
         return total
@@ -60,6 +66,7 @@ def label_rows(
     name: str | None,
     weight: str | None,
     unseen_classes: bool = False,
+    start: int | None = None,
 ) -> Labelled:
     """Those of a chunk's rows that have some weight, and a value for the target of this name.
 
@@ -75,11 +82,12 @@ def label_rows(
     if not used.all():
         chunk = {key: own.take(used) for key, own in chunk.items()}
         weights = None if weights is None else weights[used]
+    positions = None if start is None else start + np.flatnonzero(used)
     if name is None:
-        return Labelled(chunk, np.zeros(np.count_nonzero(used), np.int8), weights)
+        return Labelled(chunk, np.zeros(np.count_nonzero(used), np.int8), weights, positions)
     column = chunk[name]
     if predictor.classes is None:
-        return Labelled(chunk, numbers_of(column, "target"), weights)
+        return Labelled(chunk, numbers_of(column, "target"), weights, positions)
     target = conform(column, as_feature(predictor.classes, name))
     if not unseen_classes and len(target) and target.min() < 0:
         assert column.dictionary is not None
@@ -87,7 +95,7 @@ def label_rows(
         raise ValueError(
             f"The target in {column.origin} has the class {label!r}, which the model never saw."
         )
-    return Labelled(chunk, target, weights)
+    return Labelled(chunk, target, weights, positions)
 
 
 def summarise_rows(
@@ -100,12 +108,13 @@ def summarise_rows(
     merge: Callable[[list[Any]], Any],
     unseen_classes: bool = False,
     others: Mapping[str, bool] | None = None,
+    with_positions: bool = False,
 ) -> Any:
     """Merge, in order, the summaries of runs of the rows that have a target and weight.
 
     With `unseen_classes`, a class that the model never saw has a negative index, and is no error.
     With no `target`, every row's is 0. `others` are further columns to read, by whether each is
-    a category.
+    a category. Positions cost a further pass, unless the pieces know their sizes.
     """
     kinds = {feature.name: feature.is_category for feature in predictor.used}
     kinds = {**(others or {}), **kinds, **({weight: kinds.get(weight, False)} if weight else {})}
@@ -129,17 +138,30 @@ def summarise_rows(
             raise ValueError(f"No row of {source.origin} has {needed}a weight above 0.")
         return total
 
+    def starts_of(pieces: Sequence[Any], count: Callable[[Any], list[Handle]]) -> Iterable[Any]:
+        if not with_positions:
+            return repeat(None)
+        sizes: Any = [own.n_rows if isinstance(own, Piece) else None for own in pieces[:-1]]
+        return accumulate(runner.gather(count(pieces[:-1])) if None in sizes else sizes, initial=0)
+
     def over(pieces: Sequence[Piece]) -> Any:
         model = runner.share(predictor) if len(pieces) > 1 else predictor
-        return finish([runner.submit(_run, piece, job, model) for piece in pieces])
+        starts = starts_of(pieces, lambda some: [runner.submit(_count, own, job) for own in some])
+        pairs = zip(pieces, starts, strict=False)
+        return finish([runner.submit(_run, piece, job, model, start) for piece, start in pairs])
 
     if not isinstance(source, CollectionSource):
         return source.read(job.max_rows, len(runner.threads()), over)
     source.select(names)
     shared = [dask.delayed(value, traverse=False) for value in (job, predictor)]
+    pieces = source.pieces(0, 0)
+    starts = starts_of(
+        pieces,
+        lambda some: runner.submit_delayed([dask.delayed(_count)(own, shared[0]) for own in some]),
+    )
     calls = [
-        dask.delayed(_run)(piece, *shared, dask_key_name=task_key("summarise"))
-        for piece in source.pieces(0, 0)
+        dask.delayed(_run)(piece, *shared, start, dask_key_name=task_key("summarise"))
+        for piece, start in zip(pieces, starts, strict=False)
     ]
     return finish(runner.submit_delayed(calls))
 
@@ -155,8 +177,13 @@ def count_hits(predictor: Predictor, rows: Labelled) -> np.ndarray:
     return np.array([weights[decided == rows.target].sum(), weights.sum()])
 
 
-def _run(piece: Piece, job: _Job, predictor: Predictor) -> tuple[Any, Any]:
-    return job(piece, predictor), piece.receipt
+def _count(piece: Piece, job: _Job) -> int:
+    name = job.names[0]
+    return sum(len(batch[name]) for _, batch in piece.batches([name], job.max_rows))
+
+
+def _run(piece: Piece, job: _Job, predictor: Predictor, start: int | None) -> tuple[Any, Any]:
+    return job(piece, predictor, start), piece.receipt
 
 
 def _merge(parts: list[tuple[Any, Any]], job: _Job) -> tuple[Any, Any]:
