@@ -127,7 +127,7 @@ class Model(BaseEstimator, metaclass=Declared):
         None,
         integer(3, 2**16) | NONE,
         "None finds the exact best threshold. A number searches only the edges of that many "
-        "bins, one of which is for missing values.",
+        "bins, one of which is for missing values; fewer if features x classes is over 16,384.",
     )
     random_state: Any = param(
         0,
@@ -416,7 +416,7 @@ class Model(BaseEstimator, metaclass=Declared):
                 stacklevel=2,
             )
         output = "prediction" if output is None else output
-        return to_sql(self._predictor.plain, dialect, output, label, columns, table)
+        return to_sql(self._predictor, dialect, output, label, columns, table)
 
     def to_python(self) -> str:
         """Source text that defines `predict(row)` for a dict, and needs only the standard library.

@@ -50,6 +50,7 @@ class Dialect:
         for renamed in (columns or {}).keys() - self._columns.keys():
             raise ValueError(f"columns names {renamed!r}, which is not a feature of the model.")
         self._columns.update(columns or {})
+        self._taken = {name.lower() for name in (*self._columns.values(), table or "")}
         self._prefix = "" if table is None else f"{self.identifier(table)}."
 
     def refusal(self, reason: str) -> ExportError:
@@ -65,6 +66,12 @@ class Dialect:
         # SQLite reads a double-quoted name that no column has as a string, with no error.
         style = "mysql" if self.name == "sqlite" else self.name
         return exp.to_identifier(name, quoted=True).sql(style)
+
+    def unused_name(self, name: str) -> str:
+        """An identifier that hides neither a column of the model's nor its table."""
+        while name in self._taken:
+            name += "_"
+        return self.identifier(name)
 
     def column(self, feature: Feature) -> str:
         name = self._columns[feature.name]

@@ -17,6 +17,7 @@ from dtree.tree.branches import (
     routing_splits,
     wide_integers,
 )
+from dtree.tree.recipes import Lookup
 from dtree.tree.tree import INCLUSIVE, WHOLE, Tree
 
 _MOST_LISTED = 1000  # In one IN, which is Oracle's limit.
@@ -28,6 +29,27 @@ class Predicates(TextConditions):
         self.dialect, self._wide = dialect, wide_integers(trees)
         self._operands: dict[int, str] = {}
         self._literals: dict[tuple[int, int], str] = {}
+
+    def with_ranks(self, expression: str) -> str:
+        """The expression, within a subquery that looks up each rank that it uses once a row."""
+        columns = [
+            f"{self._rank(recipe)} AS {name}"
+            for index, name in sorted(self._operands.items())
+            if isinstance(recipe := self.features[index].recipe, Lookup)
+        ]
+        if not columns:
+            return expression
+        # Or PostgreSQL would put a copy of the lookup in the place of each use.
+        fence = " OFFSET 0" * (self.dialect.name == "postgres")
+        ranks = "SELECT\n" + ",\n".join(columns) + fence
+        return f"(SELECT {expression}\nFROM ({ranks}) AS {self.dialect.unused_name('ranks')})"
+
+    def _rank(self, recipe: Lookup) -> str:
+        ranks, whens = recipe.table[:-1], []
+        for rank in np.unique(ranks).tolist():
+            test = self.among(recipe.sources[0], np.flatnonzero(ranks == rank).tolist(), False)
+            whens.append(f"  WHEN {test} THEN {rank}")
+        return "\n".join(["CASE", *whens, "END"])
 
     def takes(self, tree: Tree, node: int, branch: int, or_unrouted: bool) -> str:
         """Where a condition is a value, COALESCE says it in half the text, with no nesting."""
@@ -82,6 +104,8 @@ class Predicates(TextConditions):
 
     def _operand(self, index: int) -> str:
         feature = self.features[index]
+        if index not in self._operands and isinstance(feature.recipe, Lookup):
+            self._operands[index] = self.dialect.unused_name(f"rank_{index}")
         if index not in self._operands and feature.recipe:
             text = recipe_sql(self.dialect, feature.recipe, self.features)
             # Infinities can cancel, and leave NaN.

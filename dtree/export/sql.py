@@ -16,6 +16,7 @@ from dtree.predict.predictor import Predictor
 from dtree.tree.branches import branch_shares, last_resort
 from dtree.tree.features import Feature
 from dtree.tree.leaf_labels import FIELDS, label_column, path_ids
+from dtree.tree.recipes import Lookup
 from dtree.tree.tree import SPREAD, Tree
 
 OUTPUTS = ("prediction", "probability", "leaf", "segment", *FIELDS)
@@ -23,6 +24,9 @@ OUTPUTS = ("prediction", "probability", "leaf", "segment", *FIELDS)
 _DEEPEST_SPREAD = 60
 _TERMS_PER_BRACKET = 50
 _MOST_NODES = 2_000_000
+# Past so many levels, ranks are looked up in a subquery. A plain expression fits in more places.
+_MOST_LISTED = 20_000
+_WITH_SUBQUERIES = ("duckdb", "postgres", "sqlite")  # That may refer to the row from their FROM.
 
 
 def to_sql(
@@ -38,10 +42,22 @@ def to_sql(
     if label is not None and output != "probability":
         raise ValueError("label chooses a class for output='probability' only.")
     features = [*predictor.features, *exposure_features(predictor)]
-    writer = _Writer(predictor, make_dialect(dialect, features, columns, table))
+    spelling = make_dialect(dialect, features, columns, table)
+    looks_up = spelling.name in _WITH_SUBQUERIES and _levels_in_sets(predictor) > _MOST_LISTED
+    writer = _Writer(predictor.numbered if looks_up else predictor.plain, spelling)
     if output == "probability":
-        return writer.probability(_class_index(predictor, label))
-    return writer.prediction() if output == "prediction" else writer.leaf(output)
+        text = writer.probability(_class_index(predictor, label))
+    else:
+        text = writer.prediction() if output == "prediction" else writer.leaf(output)
+    return writer.predicates.with_ranks(text)
+
+
+def _levels_in_sets(predictor: Predictor) -> int:
+    """About how many levels the cuts in ranks would list, if each were written as its set."""
+    recipes = [feature.recipe for feature in predictor.trees[0].features]
+    sizes = np.array([len(own.table) // 2 if isinstance(own, Lookup) else 0 for own in recipes])
+    trees = predictor.trees if sizes.any() else ()
+    return sum(int(sizes[tree.split_feature[~tree.is_leaf]].sum()) for tree in trees)
 
 
 def _class_index(predictor: Predictor, label: Any) -> int:

@@ -1,0 +1,38 @@
+"""An ensemble's SQL lists the levels of a large category once for each ranking."""
+
+import databases
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import dtree
+from dtree.export import sql
+
+
+@pytest.fixture(scope="module")
+def shops():
+    rng = np.random.default_rng(0)
+    shop, x = rng.integers(1500, size=12_000), rng.normal(size=12_000)
+    y = rng.normal(size=1500)[shop] + x + 0.3 * rng.normal(size=len(x)) > 0
+    names = [f"o'shop {i}" for i in shop]
+    # The number has the name that the ranks would get.
+    model = dtree.GradientBoostingClassifier(n_estimators=15, max_depth=3)
+    model.fit(pa.table({"shop": names, "Rank_2": x}), y)
+    return model, pa.table({"shop": [None, "unseen", *names[:60]], "Rank_2": x[:62]})
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite", "postgres"])
+def test_ranks_are_looked_up_once_and_give_the_predictions(shops, dialect, monkeypatch):
+    model, rows = shops
+    texts = [model.to_sql(dialect, label=True), model.to_sql(dialect, table="t")]
+    assert all(1 <= text.count(f"'o''shop {i}'") <= 2 for text in texts for i in (7, 8))
+    with getattr(databases, dialect)() as query:
+        risks, labels = query(rows, texts)
+    np.testing.assert_allclose(risks, model.predict_proba(rows)[:, 1], rtol=1e-12)
+    assert labels == model.predict(rows).tolist()
+    monkeypatch.setattr(sql, "_MOST_LISTED", np.inf)
+    assert len(model.to_sql(dialect, label=True)) > 5 * len(texts[0])
+
+
+def test_other_dialects_get_no_subquery(shops):
+    assert "SELECT" not in shops[0].to_sql("snowflake")
