@@ -54,8 +54,9 @@ def _import(name: str) -> Any:
         return import_module("dtree.datasets")
     if name not in _HOMES:
         raise AttributeError(f"module 'dtree' has no attribute {name!r}")
-    # Importing scikit-learn leaves the other cores a second in which to compile.
-    import_module("dtree.native.ahead").expect_any_fit()
+    if name.endswith(("Classifier", "Regressor")):
+        # Importing scikit-learn leaves the other cores a second in which to compile.
+        import_module("dtree.native.ahead").expect_any_fit()
     return getattr(import_module(_HOMES[name]), name)
 
 

@@ -149,7 +149,7 @@ def reads_data(function: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         import dask
 
-        from dtree.engine.memory import configured_limit
+        from dtree.native.limits import configured_limit
 
         if scheduler and workers:
             raise click.UsageError("Give --scheduler or --workers, not both.")

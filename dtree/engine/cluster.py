@@ -20,7 +20,6 @@ import dtree
 from dtree.engine.memory import (
     Budget,
     bounding_mapped_pages,
-    configured_limit,
     plan_budget,
     return_freed_memory,
     worker_limit,
@@ -29,6 +28,7 @@ from dtree.engine.recovery import MOST_LOSSES, Recovery
 from dtree.engine.runner import TASK_PREFIX, Handle, Runner, identity, task_key, tidy_after
 from dtree.engine.sending import Outbox, Remote
 from dtree.engine.spreading import Host, hosted
+from dtree.native.limits import configured_limit
 
 _NOTICE_SECONDS, _WORKER_TIMEOUT = 10, 600  # With no workers, until a warning and an error.
 

@@ -10,18 +10,15 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
-from typing import Any
 
-import dask.config
 import numpy as np
 import psutil
 import pyarrow as pa
-from dask.utils import format_bytes, parse_bytes
+from dask.utils import format_bytes
 
 from dtree.data.store import LEDGER, current_worker, mapped_zeros
 from dtree.engine.pool import DaemonPool
+from dtree.native.limits import configured_limit, machine_limit
 
 MEGABYTE = 2**20
 # Python, with NumPy, pandas, Arrow, numba and Dask imported and the kernels loaded.
@@ -134,19 +131,6 @@ def working_array(make: Callable[..., np.ndarray], shape: tuple[int, ...]) -> np
 _this_process, _libc_version = cache(psutil.Process), cache(platform.libc_ver)
 
 
-def configured_limit() -> int | None:
-    """The Dask setting `dtree.memory-limit`."""
-    limit = dask.config.get("dtree.memory-limit", None)
-    if limit is None:
-        return None
-    try:
-        if (n_bytes := parse_bytes(limit)) > 0:
-            return n_bytes
-    except (ValueError, AttributeError):
-        pass
-    raise ValueError(f"The memory limit must be a size such as '2GB', not {limit!r}.")
-
-
 def worker_limit(own: int) -> int:
     """What to plan for on a worker that has this limit of its own."""
     return int(_BEFORE_SPILLING * min(own, configured_limit() or own))
@@ -157,13 +141,3 @@ def process_limit() -> int:
     if (worker := current_worker()) is not None and worker.memory_manager.memory_limit:
         return worker_limit(worker.memory_manager.memory_limit)
     return configured_limit() or machine_limit()
-
-
-@cache
-def machine_limit() -> int:
-    """Most of the machine's or container's memory."""
-    # Only this module of `distributed` is run: importing the package takes a tenth of a second.
-    package: Any = find_spec("distributed")
-    spec: Any = PathFinder.find_spec("system", package.submodule_search_locations)
-    spec.loader.exec_module(system := module_from_spec(spec))
-    return int(0.8 * system.memory_limit())

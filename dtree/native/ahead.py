@@ -7,11 +7,12 @@ of the fits that ran it. A routine's companions are those that every such fit al
 import atexit
 import functools
 import os
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from dtree.native.spelling import spell
 
 USUAL = Path(__file__).with_name("usual.txt")
 _MOST_HELPERS = 6  # On a machine.
-_BYTES_A_HELPER = 2**30  # Of free memory. Each takes about a quarter of that.
+_BYTES_A_HELPER = 2**30  # Of free memory, and of any limit. Each takes about a quarter of that.
+_OFF = "DTREE_NO_HELPERS"
 _helpers: dict[int, subprocess.Popen[bytes]] = {}
 _asked: set[str] = set()
 
@@ -40,7 +42,7 @@ def expect_companions(name: str, arguments: tuple[Any, ...]) -> None:
 
 def expect_any_fit() -> None:
     """On a machine that has never run dtree, start on what every fit needs."""
-    if not cache.FOLDER.exists():
+    if not os.path.exists(cache.FOLDER):
         every = max(_masks().values())
         _ask(line for line, mask in _masks().items() if mask == every)
 
@@ -53,13 +55,18 @@ def expect(routines: Iterable[tuple[str, tuple[Any, ...]]]) -> None:
     _ask(spell(*routine) for routine in routines)
 
 
-@functools.cache
 def _count_helpers() -> int:
-    if getattr(sys, "frozen", False) or not sys.executable or "DTREE_HELPER" in os.environ:
+    # A program that embeds Python gives itself as the executable.
+    if _OFF in os.environ or not Path(sys.executable or "").name.lower().startswith("python"):
         return 0
     from dask.system import CPU_COUNT
 
-    return min(CPU_COUNT - 1, _MOST_HELPERS, psutil.virtual_memory().available // _BYTES_A_HELPER)
+    from dtree.native.limits import configured_limit, machine_limit
+
+    room = min(psutil.virtual_memory().available, machine_limit())
+    with suppress(ValueError):  # A fit will report it.
+        room = min(room, configured_limit() or room)
+    return min(CPU_COUNT - 1, _MOST_HELPERS, room // _BYTES_A_HELPER)
 
 
 def _ask(lines: Iterable[str]) -> None:
@@ -77,25 +84,32 @@ def _helper_at(seat: int) -> subprocess.Popen[bytes] | None:
     """None if another process has a helper there, or if the cache cannot be written."""
     if (helper := _helpers.get(seat)) and helper.poll() is None:
         return helper
-    with cache.locked(name := f"helper-{seat}", 0) as is_free:
-        if not is_free:
+    with ExitStack() as taken:
+        # Taken before the helper starts, or workers that start together would each start one.
+        if not taken.enter_context(cache.locked(f"helper-{socket.gethostname()}-{seat}", 0)):
             return None
-    settings = {
-        "DTREE_HELPER": name,
-        "NUMBA_CACHE_DIR": str(cache.FOLDER.parent),
-        "OPENBLAS_NUM_THREADS": "1",
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(USUAL.parents[2]), *sys.path])),
-    }
-    helper = _helpers[seat] = subprocess.Popen(
-        [sys.executable, "-P", "-m", "dtree.native.helper"],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | settings,
-    )
-    threading.Thread(target=helper.wait, daemon=True).start()
+        folders = [USUAL.parents[2], *filter(None, sys.path)]
+        settings = {
+            _OFF: "1",
+            "NUMBA_CACHE_DIR": str(cache.FOLDER.parent),
+            "OPENBLAS_NUM_THREADS": "1",
+            "PYTHONPATH": os.pathsep.join(map(str, folders)),
+        }
+        helper = _helpers[seat] = subprocess.Popen(
+            [sys.executable, "-P", "-m", "dtree.native.helper"],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | settings,
+        )
+        threading.Thread(target=_attend, args=[helper, taken.pop_all()], daemon=True).start()
     return helper
+
+
+def _attend(helper: subprocess.Popen[bytes], seat: ExitStack) -> None:
+    helper.wait()
+    seat.close()
 
 
 @atexit.register

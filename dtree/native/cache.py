@@ -23,7 +23,7 @@ from numba.misc.appdirs import user_cache_dir
 
 from dtree import __version__
 
-FOLDER = Path(numba.config.CACHE_DIR or user_cache_dir("dtree"), __version__)  # type: ignore[attr-defined]
+FOLDER = Path(numba.config.CACHE_DIR or user_cache_dir("dtree"), __version__).absolute()  # type: ignore[attr-defined]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -45,6 +45,11 @@ def _source_digest(modules: frozenset[str]) -> bytes:
     while more := {other for name in modules for other in _read_module(name)[1]} - modules:
         modules |= more
     return b"".join(_read_module(name)[0] for name in sorted(modules))
+
+
+def note_source(function: Callable[..., Any]) -> None:
+    """While it is imported. After an upgrade, the files no longer say what this process runs."""
+    _source_digest(frozenset({function.__module__}))
 
 
 def path_for(function: Callable[..., Any], arguments: tuple[Any, ...], processor: Any) -> Path:

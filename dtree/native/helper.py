@@ -21,18 +21,18 @@ def main() -> None:
         os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    from dtree.native import cache
     from dtree.native.routines import ROUTINES
     from dtree.native.spelling import parse
 
-    with cache.locked(os.environ["DTREE_HELPER"], 0.1) as is_seated, suppress(queue.Empty):
-        while is_seated:
-            line = lines.get(timeout=_IDLE_SECONDS)
-            with suppress(Exception):  # Whoever needs it will meet the error.
-                name, arguments = parse(line)
-                ROUTINES[name].ready(arguments, yields=True)
-    os._exit(0)
+    while True:
+        line = lines.get(timeout=_IDLE_SECONDS)
+        with suppress(Exception):  # Whoever needs it will meet the error.
+            name, arguments = parse(line)
+            ROUTINES[name].ready(arguments, yields=True)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    finally:  # Idle, or interrupted. Python would abort if it shut down while a thread reads stdin.
+        os._exit(0)

@@ -7,6 +7,7 @@ the work itself in a node of a few rows. Python makes every buffer and keeps it 
 from collections.abc import Callable
 from typing import Any
 
+from dtree.native.cache import note_source
 from dtree.native.compat import callable_in_kernels, inner_dispatcher
 from dtree.native.routines import Kernel, Subroutine
 
@@ -24,4 +25,5 @@ def subroutine(function: Callable[..., Any]) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a small function into each of its callers. Calling it from Python crashes."""
+    note_source(function)
     return inner_dispatcher(function, is_inlined=True)

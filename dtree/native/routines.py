@@ -6,7 +6,9 @@ compiles only the code that it runs, and other processes can compile the rest si
 
 import ctypes
 import gc
+import os
 import pickle
+import signal
 import threading
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -28,6 +30,7 @@ class Routine:
         self.loaded: dict[Arguments, Any] = {}
         self.calls: dict[Arguments, list[bytes]] = {}  # For `callee`.
         ROUTINES[self.name] = self
+        cache.note_source(function)
 
     def path(self, arguments: Arguments) -> Path:
         return cache.path_for(self.function, arguments, compat.processor())
@@ -50,16 +53,17 @@ class Routine:
         if (stored := cache.read(self.path(arguments))) is None:
             return False
         code, self.calls[arguments] = pickle.loads(stored)
-        self.loaded[arguments] = self._load(code)
+        with _interrupt_delayed():
+            self.loaded[arguments] = self._load(code)
         return True
 
     def _make(self, arguments: Arguments) -> None:
-        with _collector_paused():
+        with _interrupt_delayed(), _collector_paused():
             compiled, code = self._compile(arguments)
             self.calls[arguments] = compat.calls_of(compiled)
             if compat.can_be_stored(compiled):
                 cache.write(self.path(arguments), pickle.dumps((code, self.calls[arguments])))
-        self.loaded[arguments] = self._load(code, compiled)
+            self.loaded[arguments] = self._load(code, compiled)
 
     def _compile(self, arguments: Arguments) -> tuple[Any, Any]:
         """numba's result, and the code to store."""
@@ -117,6 +121,22 @@ def _collector_paused() -> Any:
             gc.enable()
 
 
+@contextmanager
+def _interrupt_delayed() -> Any:
+    """LLVM calls back into Python, where Ctrl-C would be dropped, and with it the machine code."""
+    usual, noted = signal.getsignal(signal.SIGINT), []
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *details: noted.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if noted:
+            usual(*noted[0])
+
+
 class _Unlinked(Exception):
     """What a kernel raises if a subroutine did not compile. It gives way to the cause."""
 
@@ -134,6 +154,12 @@ def _link(request: int, size: int, address: Any) -> None:
 
 
 compat.set_linker(_link)
+if hasattr(os, "register_at_fork"):  # A child would wait for ever for a thread that it lacks.
+    os.register_at_fork(
+        before=compat.compiler_lock.acquire,
+        after_in_parent=compat.compiler_lock.release,
+        after_in_child=compat.compiler_lock.release,
+    )
 
 
 def compile_callees() -> None:

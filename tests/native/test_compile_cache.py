@@ -8,6 +8,7 @@ import pytest
 
 SCRIPT = """
 import sys
+from pathlib import Path
 import numpy as np
 from numba.core import event
 from dtree.native.jit import kernel, subroutine
@@ -28,6 +29,9 @@ event.register("numba:compile", compiled := event.RecordingListener())
 for dtype in sys.argv[1:]:
     if dtype == "callees":
         compile_callees()
+        continue
+    if dtype == "upgrade":
+        Path(__file__).write_text(Path(__file__).read_text() + "# The next version.")
         continue
     out = np.zeros(1)
     add_up(np.arange(5, dtype=dtype.lstrip("-")) * (-1 if dtype[0] == "-" else 1), out)
@@ -79,6 +83,11 @@ def test_subroutines_that_have_not_run_can_be_compiled_ahead(compilations):
     assert compilations(["int16"]) == [1]
     assert compilations(["int16", "callees"]) == [1]
     assert compilations(["-int16"]) == [0]
+
+
+def test_code_is_not_stored_as_that_of_a_version_installed_meanwhile(compilations):
+    assert compilations(["upgrade", "int16"]) == [1]
+    assert compilations(["int16"]) == [1]
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(compilations, tmp_path):

@@ -2,15 +2,21 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
+from contextlib import suppress
+from types import SimpleNamespace
 
+import dask
 import numpy as np
 import psutil
 import pytest
 from numba.core.errors import TypingError
 
-from dtree.native import ahead
+from dtree.native import ahead, cache, compat, limits
 from dtree.native.jit import kernel, subroutine
 from dtree.native.routines import ROUTINES, Subroutine
 from dtree.native.spelling import parse, spell
@@ -61,6 +67,66 @@ def test_a_subroutine_that_fails_to_compile_stops_its_caller(monkeypatch):
     assert out[0] == 1
 
 
+def test_ctrl_c_while_compiling_is_raised_once_the_code_is_whole(monkeypatch, tmp_path):
+    @kernel
+    def fill(out):
+        out[0] = 1
+
+    def interrupted(*given, compile_with=compat.compile_with):
+        with suppress(KeyboardInterrupt):  # As ctypes does in LLVM's callbacks.
+            signal.raise_signal(signal.SIGINT)
+        return compile_with(*given)
+
+    monkeypatch.setattr(cache, "FOLDER", tmp_path)
+    monkeypatch.setattr(compat, "compile_with", interrupted)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fill(out := np.zeros(1))
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    fill(out)
+    assert out[0] == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_that_is_forked_while_another_thread_compiles_can_compile():
+    @kernel
+    def fill(out):
+        out[0] = 7
+
+    def compiling():
+        with compat.compiler_lock:
+            started.set()
+            time.sleep(0.2)
+
+    started = threading.Event()
+    threading.Thread(target=compiling).start()
+    started.wait()
+    if not (child := os.fork()):
+        out = np.zeros(1, int)
+        try:
+            signal.alarm(100)
+            fill(out)
+        finally:
+            os._exit(out[0])
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def test_helpers_fit_in_memory_and_need_a_python(monkeypatch):
+    monkeypatch.delenv("DTREE_NO_HELPERS", raising=False)
+    monkeypatch.setattr("dask.system.CPU_COUNT", 64)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**40))
+    for container, limit, expected in [(2**40, None, 6), (10**9, None, 0), (2**40, "2GiB", 2)]:
+        monkeypatch.setattr(limits, "machine_limit", lambda own=container: own)
+        with dask.config.set({"dtree.memory-limit": limit}):
+            assert ahead._count_helpers() == expected
+    monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
+    assert ahead._count_helpers() == 0
+
+
 def test_the_usual_routines_exist():
     """If not, run deploy/record_usual.py."""
     for line in ahead._masks():
@@ -71,10 +137,14 @@ def test_the_usual_routines_exist():
 
 def test_a_helper_fills_the_cache_and_leaves_with_its_parent(tmp_path):
     script = """
-import time, psutil
+import pathlib, sys, time, psutil
 from dtree.native import ahead, cache
 ahead._count_helpers = lambda: 1
+sys.path.append(pathlib.Path('not a string'))
 ahead._ask(["dtree.data.columns.column:_count int32/1Cr int64/1C", "no.such:routine"])
+ahead._helpers, own = {}, ahead._helpers
+assert ahead._helper_at(0) is None, "The seat is taken before the helper has started."
+ahead._helpers = own
 while not list(cache.FOLDER.glob("_count-*")):
     time.sleep(0.05)
 print(psutil.Process().children()[0].pid)
