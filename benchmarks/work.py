@@ -35,6 +35,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "default": ("DecisionTreeClassifier", {}),
     "full": ("DecisionTreeClassifier", {"max_depth": None}),
     "forest": ("RandomForestClassifier", {"n_estimators": 20, "max_samples": 0.1}),
+    "100 trees": ("RandomForestClassifier", {"max_samples": 0.05}),
     "boosting": ("GradientBoostingClassifier", {"n_estimators": 10, "max_depth": 6}),
 }
 _N_FILES = 32

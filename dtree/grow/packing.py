@@ -115,13 +115,12 @@ def has_room(packer: Packer, n_splits: int, n_parts: int) -> bool:
 
 
 @inline
-def note_child(packer: Packer, totals: np.ndarray) -> None:
-    """Before a node is packed, give each of its children's totals in turn."""
-    weight = weight_of(packer.layout, totals)
+def note_child(packer: Packer, rows: int, weight: float) -> None:
+    """Before a node is packed, give each of its children in turn."""
     is_heaviest = (packer.n_children == 0) | (weight > packer.most_weight)
     packer.heaviest += (packer.n_children - packer.heaviest) * is_heaviest
     packer.most_weight = max(packer.most_weight, weight)
-    packer.rows_below += rows_of(packer.layout, totals)
+    packer.rows_below += rows
     packer.n_children += 1
 
 
@@ -129,8 +128,13 @@ def note_child(packer: Packer, totals: np.ndarray) -> None:
 def _measure(packer: Packer, totals: np.ndarray, constant: float) -> tuple[float, float]:
     """A node's weight and impurity. Its value is left in `values`."""
     layout, criterion, values = packer.layout, packer.settings.criterion, packer.values
-    for quantity in range(len(values)):
-        values[quantity] = value_of(layout, totals, quantity)
+    if layout.counts_only:  # As `value_of`, in a loop that reads no more of the layout.
+        units = layout.unit
+        for quantity in range(len(values)):
+            values[quantity] = totals[quantity] * units[quantity]
+    else:
+        for quantity in range(len(values)):
+            values[quantity] = value_of(layout, totals, quantity)
     weight, spread = 0.0, criterion.impurity(criterion, values)
     for quantity in range(layout.n_classes):
         weight += values[quantity]
@@ -213,7 +217,8 @@ def _pack_from(packer: Packer, source: _Source, node: int) -> int:
             break
         following = child = source.child[node] or source.after[node]
         while child != source.after[node]:
-            note_child(packer, source.totals[child])
+            totals = source.totals[child]
+            note_child(packer, rows_of(packer.layout, totals), weight_of(packer.layout, totals))
             child = source.after[child]
         pack_node(packer, source.totals[node], item.constant, splits, source.parts)
         node = following

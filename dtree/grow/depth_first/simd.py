@@ -15,12 +15,11 @@ from dtree.engine.memory import working_array
 from dtree.grow.nodes import Nodes, add_child, can_split, gains_enough
 from dtree.grow.packing import Packer, has_room, note_child, pack_node
 from dtree.grow.plan import Plan
-from dtree.histogram.layout import Layout
+from dtree.histogram.layout import Layout, weight_of
 from dtree.histogram.row_stats import TILE, RowStats, load_row_stats, target_range
 from dtree.histogram.table import ROWS, set_node
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import add_words, address_of, choose, peek, signed, unsigned
-from dtree.native.numerics import zero
 from dtree.native.struct import Bytes, Ints, Ints2D, Ints3D, Struct
 from dtree.native.vectors import WIDTH, aligned, copy_words
 from dtree.splits.categories import best_subset
@@ -89,6 +88,7 @@ class _State(Struct):
     row_stats: RowStats
     records: Ints3D  # (2, rows, words)
     row_words: int
+    is_unweighted: bool
     stack: Ints2D  # [node, first record, stop, buffer]
     n_stacked: int
     place: Ints  # By feature: where it is among those of `simd`.
@@ -120,6 +120,7 @@ class SimdGrower:
             rows=rows,
             row_stats=RowStats(layout),
             records=aligned((2, max_rows, _record_words(layout)), np.int64),
+            is_unweighted=layout.counts_only and plan.class_weights is None,
             row_words=_row_words(layout),
             stack=np.empty((max_rows + 2, 4), np.int64),
             place=np.zeros(len(bins.mask), np.int64),
@@ -334,7 +335,8 @@ def _make_children(
     begin, end = choose(smaller > 0, middle, start), choose(smaller > 0, stop, middle)
     whole, part = nodes.totals[unsigned(node)], nodes.totals[unsigned(first + smaller)]
     rest = nodes.totals[unsigned(first + 1 - smaller)]
-    zero(part)
+    for stat in range(len(part)):
+        part[stat] = 0
     for word in range(state.row_words):
         for i in range(begin, end):
             record = records[unsigned(i)]
@@ -342,7 +344,8 @@ def _make_children(
     for stat in range(len(part)):
         rest[stat] = whole[stat] - part[stat]
     for branch in range(2):
-        note_child(state.packer, nodes.totals[unsigned(first + branch)])
+        n, totals = stop - middle if branch else middle - start, nodes.totals[first + branch]
+        note_child(state.packer, n, n if state.is_unweighted else weight_of(nodes.plain, totals))
     _push(state, first + 1, middle, stop, buffer)
     _push(state, first, start, middle, buffer)
 
@@ -359,7 +362,7 @@ def _grow(state: _State) -> None:
             return
         state.n_stacked, n_left = state.n_stacked - 1, 0
         simd.records, simd.n = address_of(state.records[buffer, start]), stop - start
-        feature = _choose_feature(state, node) if can_split(nodes, node) else -1
+        feature = _choose_feature(state, node) if simd.n > 1 and can_split(nodes, node) else -1
         if feature >= 0:
             n_left = _split(state, node, feature, address_of(state.records[1 - buffer, start]))
             if n_left:

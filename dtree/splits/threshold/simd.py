@@ -36,7 +36,7 @@ from dtree.tree.keys import key_floats
 # A row's record is a head, [row, first stat] as two uint32s, and then the words that it adds.
 STAT, WORDS = 4, 8
 VECTOR, CODES = 8 * WIDTH, 2 * WIDTH  # The bytes of eight sums, and of eight codes.
-AHEAD = 48
+_AHEAD, _AHEAD_IF_WIDE = 128, 48  # Rows between asking for codes and reading them.
 _CACHED_BYTES = 2**12
 # Of the features at hand: their codes' masks and bytes, their range without missing values, and
 # their least code.
@@ -135,10 +135,11 @@ def _gather(simd: SimdSearch, is_narrow: bool) -> None:
     rows, row_bytes, target = simd.rows, simd.row_bytes, address_of(out)
     record, size, n = simd.records, simd.record_bytes, simd.n
     least, low, high = spread(np.uint16(0xFFFF)), spread(np.uint16(0xFFFF)), spread(np.uint16(0))
-    n_uncached = n - AHEAD if n * row_bytes > _CACHED_BYTES or not is_narrow else 0
+    ahead = _AHEAD if is_narrow else _AHEAD_IF_WIDE
+    n_uncached = n - ahead if n * row_bytes > _CACHED_BYTES or not is_narrow else 0
     for i in range(n):
         if i < n_uncached:
-            later = rows + row_bytes * peek(record + AHEAD * size, np.uint32)
+            later = rows + row_bytes * peek(record + ahead * size, np.uint32)
             for lane in range(2 if is_narrow else WIDTH):
                 byte = lane * (row_bytes - 1) if is_narrow else peek(offsets + 8 * lane, np.int64)
                 prefetch(later + byte)
