@@ -12,6 +12,7 @@ from dtree.engine.dataset import Dataset
 from dtree.engine.runner import ThreadRunner
 from dtree.ensemble.forest.bootstrap import Bootstrap
 from dtree.grow.plan import Sample
+from dtree.native.jit import kernel
 from dtree.predict.predictor import Predictor
 from dtree.pruning.folds import FEWEST_VALIDATED, Training, make_folds
 from dtree.tree.keys import key_floats
@@ -22,7 +23,7 @@ _STRENGTHS = (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)  # In rows.
 _LEAST_FOR_CLASSES = 0.25  # Keeps a probability from 0 and 1.
 _MOST_ROWS, _MOST_CELLS = 30_000, 2**21
 _FEWEST_TREES, _MOST_NODES = 10, 300_000  # Past both, further trees are not asked.
-_MOST_AT_ONCE = 10  # Trees whose residuals are held.
+_AT_ONCE = 10  # Trees whose residuals are held, or one for each thread.
 _N_TRIALS, _N_FOLDS, _MOST_DRAWN = 20, 4, 0.75
 
 
@@ -95,21 +96,30 @@ def best_shrinkage(
     squares, votes = np.zeros(sums.shape[:2]), np.zeros(len(sums))
     n_asked = min(max(_FEWEST_TREES, _MOST_NODES // trees[0].n_nodes), len(trees))
 
-    def judge(i: int) -> tuple[np.ndarray, np.ndarray]:
-        tree = unpacked(trees[i])
-        if not (len(rows := judged.unseen_by(samples[i])) and tree.weight[0]):
-            return rows[:0], sums[:0]
-        return rows, judged.residuals(tree, (values(tree, own) for own in strengths), rows)
+    def judge(i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        tree, rows = unpacked(trees[i]), judged.unseen_by(samples[i])
+        if not (len(rows) and tree.weight[0]):
+            return rows[:0], sums[:0], squares[:0]
+        residuals = judged.residuals(tree, (values(tree, own) for own in strengths), rows)
+        return rows, residuals, np.einsum("ijk,ijk->ij", residuals, residuals)
 
     here = dataset.runner if dataset.runner.is_local else ThreadRunner()
-    for first in range(0, n_asked, _MOST_AT_ONCE):
-        tasks = [here.submit(judge, i) for i in range(n_asked)[first : first + _MOST_AT_ONCE]]
-        for rows, residuals in here.gather(tasks):
-            sums[rows] += residuals
-            squares[rows] += np.einsum("ijk,ijk->ij", residuals, residuals)
+    at_once = max(_AT_ONCE, len(here.threads()))
+    for first in range(0, n_asked, at_once):
+        for rows, residuals, squared in here.map(judge, range(n_asked)[first : first + at_once]):
+            _add_rows(rows, residuals.reshape(len(rows), sums[0].size), sums.reshape(len(sums), -1))
+            _add_rows(rows, squared, squares)
             votes[rows] += 1
     enough = votes > 1
     m, squares = votes[enough, None], squares[enough]
     endless = ((sums[enough] ** 2).sum(axis=2) - squares) / (m * (m - 1))
     errors = endless + (squares / m - endless) / n_trees
     return strengths[(judged.weights[enough, None] * errors).sum(axis=0).argmin()]
+
+
+@kernel
+def _add_rows(rows: np.ndarray, amounts: np.ndarray, totals: np.ndarray) -> None:
+    for i in range(len(rows)):
+        total, own = totals[rows[i]], amounts[i]
+        for j in range(len(own)):
+            total[j] += own[j]
