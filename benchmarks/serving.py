@@ -19,11 +19,11 @@ Predict = Callable[[Any], Any]
 
 
 def table(shape: str, n_rows: int, seed: int) -> tuple[Any, np.ndarray]:
-    """A float32 matrix if it is dense; otherwise a frame whose text is categorical."""
-    frame = shapes.make(shape, n_rows, seed).to_pandas(date_as_object=False)
+    """The dense table as a matrix by rows or by columns, or a frame whose text is categorical."""
+    frame = shapes.make(shape.split()[0], n_rows, seed).to_pandas(date_as_object=False)
     y = frame.pop("y").to_numpy()
-    if shape == "dense":
-        return np.ascontiguousarray(frame), y
+    if shape != "mixed":
+        return np.array(frame, order="C" if shape == "dense" else "F"), y
     for name in frame.select_dtypes("str"):
         frame[name] = pd.Categorical(frame[name], [f"{name} {i}" for i in range(LEVELS[name])])
     return frame, y
@@ -96,7 +96,7 @@ def many_rows(kind: str, shape: str, n_fitted: int, n_rows: int) -> Iterator[lis
     yield [kind, shape, "dtree", f"{n_leaves:,}", f"{ours:.4f}", ""]
     for name, n_leaves, predict in fit_peers(kind, as_matrix(train), y):
         # oneDAL's forests take no missing values, so it is given rows without them.
-        given = X.fillna(dict.fromkeys(X.select_dtypes("number"), 0)) if shape != "dense" else X
+        given = X.fillna(dict.fromkeys(X.select_dtypes("number"), 0)) if shape == "mixed" else X
         given = given if (name, kind) == ("oneDAL", "forest") else X
         seconds = best_of(3, lambda run, rows: run(as_matrix(rows)), predict, given)[0]
         yield [kind, shape, name, f"{n_leaves:,}", f"{seconds:.4f}", f"{seconds / ours:.1f}x"]
@@ -128,7 +128,7 @@ def one_row(n_fitted: int) -> Iterator[list[Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="*", default=[*SIZES, "one row"])
-    parser.add_argument("--shapes", nargs="+", default=["dense", "mixed"])
+    parser.add_argument("--shapes", nargs="+", default=["dense", "dense by columns", "mixed"])
     parser.add_argument("--fitted", type=int, default=50_000, help="training rows")
     parser.add_argument("--rows", type=int, default=500_000)
     given = parser.parse_args()
