@@ -201,9 +201,9 @@ def test_spilled_data_is_released(folder, expected, tmp_path, failure):
 
 
 def test_a_full_disk_is_named_and_then_left(folder, expected, tmp_path):
-    disk = mock.Mock(**{"write.side_effect": OSError(errno.ENOSPC, "No space left on device")})
+    full = OSError(errno.ENOSPC, "No space left on device")
     with dask.config.set({"dtree.memory-limit": "1MB", "temporary-directory": str(tmp_path)}):
-        with mock.patch("tempfile.TemporaryFile", return_value=disk):
+        with mock.patch("os.writev", side_effect=full):
             with pytest.raises(OSError, match=f"{tmp_path} is full") as held:
                 fit(folder)
     with dask.config.set({"dtree.memory-limit": "350MB"}):
@@ -218,6 +218,10 @@ def test_a_changed_file_restarts_the_fit_or_raises(loans, tmp_path):
     for i in range(4):
         pq.write_table(loans[i * 60_000 : (i + 1) * 60_000], tmp_path / f"{i}.parquet")
     with mock.patch.object(scanning, "_MAX_CHUNK_ROWS", 60_000):
+        before = fit(tmp_path, max_bins=64)
+        with at_stage("Encoding", lambda: write(9)):  # Files this small are read only once.
+            assert_same_tree(fit(tmp_path, max_bins=64, n_jobs=2), before)
+    with mock.patch.multiple(scanning, _MAX_CHUNK_ROWS=60_000, _worth_keeping=lambda *_: False):
         with at_stage("Encoding", lambda: write(1)):
             restarted = fit(tmp_path, max_bins=64, n_jobs=2)
         assert_same_tree(restarted, fit(tmp_path, max_bins=64))
