@@ -1,5 +1,6 @@
 """Instructions that numba has no name for, as portable LLVM. Addresses are int64."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,12 @@ signed: Any = np.int64
 unsigned: Any = np.uint64
 
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_read_pointer, _HEAD_BYTES = ctypes.c_ssize_t.from_address, object.__basicsize__
+
+
+def data_address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, but quicker. In NumPy's C ABI it follows the object's head."""
+    return _read_pointer(id(array) + _HEAD_BYTES).value
 
 
 def instruction(signature_for: Callable[..., Any]) -> Any:

@@ -7,6 +7,8 @@ compiles once, whether its arrays are read-only, mapped or empty.
 
 import mmap
 from collections.abc import Callable
+from functools import cache
+from struct import Struct as Format
 from typing import Annotated, Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
 import numba
@@ -18,7 +20,7 @@ from numba.extending import NativeValue, infer_getattr, models, register_model, 
 
 from dtree.native.compat import address_of_kernel, call_address
 from dtree.native.lowering import make_array
-from dtree.native.machine import intrinsic
+from dtree.native.machine import data_address, intrinsic
 
 Bytes = Annotated[np.ndarray, np.uint8, 1]
 Bytes2D = Annotated[np.ndarray, np.uint8, 2]
@@ -56,31 +58,29 @@ class _Field:
         self.name, self.hint, self.word, self.type = name, hint, word, _type_of(hint)
         self.is_number, self.size = hint in _SCALARS, 1 + getattr(self.type, "ndim", 0)
         self.dtype = np.dtype(get_args(hint)[1] if self.size > 1 else np.int64)
+        words = Format("d" if hint is float else f"{self.size}q")
+        self.offset, self.read, self.write = 8 * word, words.unpack_from, words.pack_into
 
     def __get__(self, struct: Any, owner: Any = None) -> Any:
         if struct is None:
             return self
-        if self.hint is float:
-            return struct._words.view(np.float64).item(self.word)
         if self.is_number:
-            return self.hint(struct._words.item(self.word))
+            return self.hint(self.read(struct._words, self.offset)[0])
         return struct.__dict__[self.name]
 
     def __set__(self, struct: Any, value: Any) -> None:
-        if self.hint is float:
-            struct._words.view(np.float64)[self.word] = value
-        elif self.is_number:
-            struct._words[self.word] = value
-        elif self.size == 1:
-            if type(value) is not self.hint and not value._methods:
-                raise TypeError(f"Kernels would call {self.hint.__name__}'s methods on {value!r}.")
-            struct.__dict__[self.name] = value
-            struct._words[self.word] = value._address
-        else:
+        if self.size > 1:
             value = struct.__dict__[self.name] = np.ascontiguousarray(value, self.dtype)
             if value.ndim != self.size - 1:
                 raise TypeError(f"{self.name} must have {self.size - 1} dimensions.")
-            struct._words[self.word : self.word + self.size] = (value.ctypes.data, *value.shape)
+            self.write(struct._words, self.offset, data_address(value), *value.shape)
+        elif self.is_number:
+            self.write(struct._words, self.offset, value if self.hint is float else int(value))
+        else:
+            if type(value) is not self.hint and not value._methods:
+                raise TypeError(f"Kernels would call {self.hint.__name__}'s methods on {value!r}.")
+            struct.__dict__[self.name] = value
+            self.write(struct._words, self.offset, value._address)
 
 
 class Struct:
@@ -120,8 +120,9 @@ class Struct:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed. It shares the arrays."""
-        changed = object.__new__(type(self))
-        changed.__setstate__(self.__getstate__() | changes)
+        changed, own = object.__new__(type(self)), self.__dict__
+        changed.__dict__.update({name: own[name] for name in self._names if name in own})
+        changed._fill(self._words.copy(), changes)
         return changed
 
     def __getstate__(self) -> dict[str, Any]:
@@ -129,8 +130,10 @@ class Struct:
         return {n: getattr(self, n) for n in self._names if n in self.__dict__ or n in numbers}
 
     def __setstate__(self, values: dict[str, Any]) -> None:
-        self._words = np.zeros(self._n_words, np.int64)
-        self._address = self._words.ctypes.data
+        self._fill(np.zeros(self._n_words, np.int64), values)
+
+    def _fill(self, words: np.ndarray, values: dict[str, Any]) -> None:
+        self._words, self._address = words, data_address(words)
         for name, value in values.items():
             if name not in self._fields and name not in self._names:
                 raise TypeError(f"{type(self).__name__} has no field {name!r}.")
@@ -163,9 +166,15 @@ class Interface(Struct):
 
     def __setstate__(self, values: dict[str, Any]) -> None:
         super().__setstate__(values)
-        for name, method in self._methods.items():
-            own = self._numba_type_, *method.arguments
-            self._words[method.word] = address_of_kernel(getattr(self, name), method.result, own)
+        self._words[: len(self._methods)] = _method_addresses(type(self))
+
+
+@cache
+def _method_addresses(owner: type[Interface]) -> list[int]:
+    return [
+        address_of_kernel(getattr(owner, name), own.result, (owner._numba_type_, *own.arguments))
+        for name, own in owner._methods.items()
+    ]
 
 
 class _Method:

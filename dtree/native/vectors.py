@@ -4,6 +4,7 @@ Arithmetic, comparisons and bitwise operators work lane by lane, rounding as the
 numbers. Either operand may be a single number. Addresses are int64, and need not be aligned.
 """
 
+import math
 import operator
 from typing import Any
 
@@ -13,7 +14,7 @@ from numba.core import imputils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import models, register_model
 
-from dtree.native.machine import call_llvm, instruction, intrinsic, load_at, store_at
+from dtree.native.machine import call_llvm, data_address, instruction, intrinsic, load_at, store_at
 
 WIDTH = 8
 _INDEX, _WORD = ir.IntType(32), ir.IntType(64)
@@ -37,9 +38,9 @@ _COMPARISONS = {
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line."""
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(n_bytes + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(shape)
+    n_items = math.prod(shape) if isinstance(shape, tuple) else shape
+    raw = np.zeros(n_items * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -data_address(raw) % 64)
 
 
 class Vector(types.Type):
