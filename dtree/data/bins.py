@@ -1,13 +1,23 @@
 """Each feature's bins."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from dtree.native.jit import inline
+from dtree.native.jit import inline, kernel
+from dtree.native.machine import signed, unsigned
 from dtree.native.struct import Ints, Struct
 from dtree.tree.features import Feature
-from dtree.tree.keys import MISSING, count_at_most, float_keys, midpoints, significant_digits
+from dtree.tree.keys import (
+    MISSING,
+    count_at_most,
+    digits_of,
+    float_keys,
+    layout_of,
+    midpoint,
+    read_key,
+)
 from dtree.tree.tree import offsets
 
 
@@ -33,41 +43,64 @@ def keys_of(values: np.ndarray) -> np.ndarray:
     return float_keys(values) if values.dtype.kind == "f" else values.astype(np.int64)
 
 
+def distinct_keys(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys of a sorted array's values, missing ones aside, and how many have each."""
+    keys, counts = np.empty(len(ordered), np.int64), np.empty(len(ordered), np.int64)
+    n = _count_runs(*layout_of(ordered), keys, counts)
+    return keys[:n], counts[:n]
+
+
+@kernel
+def _count_runs(address: int, stride: int, storage: int, keys: np.ndarray, ends: np.ndarray) -> int:
+    n, n_known, last = 0, 0, MISSING
+    for i in range(len(keys)):
+        key = read_key(address + i * stride, storage)
+        if key != MISSING:
+            n, n_known, last = n + (key != last), n_known + 1, key
+            keys[unsigned(n - 1)], ends[unsigned(n - 1)] = key, n_known
+    for i in range(n - 1, 0, -1):
+        ends[i] -= ends[i - 1]
+    return n
+
+
 def quantile_bins(ordered: np.ndarray, n_bins: int, feature: Feature) -> np.ndarray:
-    """The lowest key of each of at most `n_bins` bins that share a sorted sample evenly.
+    """The lowest key of each of at most `n_bins` bins that share a sorted sample evenly."""
+    return share_out(*distinct_keys(ordered), n_bins, feature)
+
+
+def share_out(keys: np.ndarray, counts: np.ndarray, n_bins: int, feature: Feature) -> np.ndarray:
+    """`quantile_bins`, from `distinct_keys`.
 
     A value that would fill a bin gets one of its own, and the others share the rest.
     """
-    if len(ordered) == 0:
+    if len(keys) == 0:
         return np.zeros(1, np.int64)
-    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    if len(starts) >= n_bins:
-        counts = np.diff(starts, prepend=0, append=len(ordered))
-        heavy = counts > 2 * len(ordered) / n_bins
-        beside_heavy = heavy[1:] | heavy[:-1]
-        spare = n_bins - int(beside_heavy.sum())
-        light = np.cumsum(np.where(heavy, 0, counts))
-        quantiles = np.searchsorted(light, light[-1] * np.arange(1, spare) / spare)
-        beside_heavy[np.minimum(quantiles, len(starts) - 1)] = True
-        starts = starts[beside_heavy]
-    below, above = keys_of(ordered[starts - 1]), keys_of(ordered[starts])
-    edges, _ = midpoints(below, above, significant_digits([feature])[0])
-    return np.concatenate([keys_of(ordered[:1]), edges])
+    lows = np.empty(min(len(keys), 2 * n_bins + 1), np.int64)
+    return lows[: _place_edges(keys, counts, n_bins, digits_of(feature), lows)]
 
 
-def narrow_heavy_bins(lows: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Leave a value with over an eighth of the sample alone in its bin.
-
-    Were some unsampled neighbours to share it, an exact search would read all its rows again at
-    every level, to part those few.
-    """
-    step, lows = len(ordered) // 8 + 1, lows.copy()
-    for key in np.unique(keys_of(ordered[:-step][ordered[:-step] == ordered[step:]])):
-        place = np.searchsorted(lows, key, "right")
-        lows[place - 1] = key
-        if place < len(lows):
-            lows[place] = key + 1
-    return lows
+@kernel
+def _place_edges(
+    keys: np.ndarray, counts: np.ndarray, n_bins: int, digits: int, lows: np.ndarray
+) -> int:
+    n_rows, n_light, n_spare = 0, 0, n_bins
+    for count in counts:
+        n_rows += count
+    heavy = signed(2 * n_rows / n_bins) if len(keys) > n_bins else 0  # Counts above this are.
+    for i in range(len(keys)):
+        n_light += counts[i] * (counts[i] <= heavy)
+        n_spare -= i > 0 and max(counts[i - 1], counts[i]) > heavy
+    lows[0], n, passed, quantile = keys[0], 1, 0, 1
+    reach = n_light / max(n_spare, 1)
+    for i in range(1, len(keys)):
+        passed += counts[i - 1] * (counts[i - 1] <= heavy)
+        is_edge = max(counts[i - 1], counts[i]) > heavy
+        while quantile < n_spare and (reach <= passed or i == len(keys) - 1):
+            is_edge, quantile = True, quantile + 1
+            reach = n_light * quantile / n_spare
+        if is_edge:
+            lows[n], n = midpoint(keys[i - 1], keys[i], digits), n + 1
+    return n
 
 
 def make_bins(
@@ -77,9 +110,10 @@ def make_bins(
     sizes = np.array([len(low) + 1 for low in lows])
     start, widths = offsets(sizes), np.where(sizes > 256, 2, 1)
     low, high = np.full((2, start[-1]), MISSING)
-    for first, stop, keys, top in zip(start[:-1] + 1, start[1:], lows, tops, strict=True):
-        low[first:stop] = keys
-        high[first:stop] = keys if top is None else np.append(keys[1:] - 1, max(top, keys[-1]))
+    for (missing, stop), keys, top in zip(pairwise(start.tolist()), lows, tops, strict=True):
+        low[missing + 1 : stop] = high[missing + 1 : stop] = keys
+        if top is not None:
+            high[missing + 1 : stop - 1], high[stop - 1] = keys[1:] - 1, max(top, keys[-1])
     return Bins(
         start=start,
         byte=offsets(widths),

@@ -67,7 +67,11 @@ def encode_rows(
     find_ranges: bool,
     in_registers: bool = True,
 ) -> np.ndarray:
-    """Fill `codes` (rows, row_bytes). Returns (bins, 2): each bin's range of keys, if asked."""
+    """Fill `codes` (rows, row_bytes). Returns (bins, 2): each bin's range of keys.
+
+    That has no rows unless it is asked for, and some bin holds several values.
+    """
+    find_ranges = find_ranges and bool(bins.lossy.any())
     keys, own, words = aligned((3, _TILE), np.int64)
     coder = _Coder(
         in_registers=in_registers,
@@ -79,8 +83,9 @@ def encode_rows(
         keys=keys,
         codes=own.view(np.uint32),
         words=words.view(np.uint32),
-        seen=np.tile([LARGEST, MISSING], (len(bins.low) * find_ranges, 1)),
+        seen=np.empty((len(bins.low) * find_ranges, 2), np.int64),
     )
+    coder.seen[:, 0], coder.seen[:, 1] = LARGEST, MISSING
     _encode(bins, coder, Columns([columns]), codes)
     return coder.seen
 
@@ -199,6 +204,21 @@ def _guess_codes(bins: Bins, coder: _Coder, feature: int, n: int) -> None:
 
 
 @subroutine
+def _bisect_codes(lows: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> None:
+    """All the keys take each step together, so that none waits for its own last one."""
+    for i in range(len(keys)):
+        codes[i] = 1
+    n = len(lows) - 1
+    while n > 1:
+        half = n >> 1
+        for i in range(len(keys)):
+            codes[i] += half & -signed(lows[unsigned(codes[i] + half)] <= keys[i])
+        n -= half
+    for i in range(len(keys)):
+        codes[i] *= keys[i] != MISSING
+
+
+@subroutine
 def _widen_ranges(seen: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> None:
     first = address_of(seen)
     for i in range(len(keys)):
@@ -260,8 +280,8 @@ def _encode(bins: Bins, coder: _Coder, columns: Columns, out: np.ndarray) -> Non
                 read_keys(columns, signed(0), feature, start, keys)
                 if guessing:
                     _guess_codes(bins, coder, feature, n)
-                for i in range(0 if guessing else n):
-                    codes[i] = (bin_of(bins, feature, keys[i]) - first) * (keys[i] != MISSING)
+                else:
+                    _bisect_codes(bins.low[first : bins.start[feature + 1]], keys, codes)
             if with_ranges:
                 _widen_ranges(coder.seen[first:], keys, codes)
             for part in range(1 + (bins.mask[feature] > 0xFF)):

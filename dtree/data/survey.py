@@ -147,7 +147,8 @@ def survey_chunk(chunk: Chunk, request: Request) -> Survey:
 
 def _example(column: Column) -> Column:
     dictionary = None if column.dictionary is None else column.dictionary.take(np.empty(0, int))
-    return column._replace(values=np.empty(0, column.values.dtype), dictionary=dictionary)
+    values = np.empty(0, column.values.dtype)
+    return Column(values, column.feature, column.origin, dictionary, *column[4:])
 
 
 def exact_total(values: np.ndarray) -> tuple[Fraction, int]:

@@ -6,6 +6,7 @@ int64 means missing.
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import (
     bits_of,
     choose,
+    data_address,
     float_of,
     peek,
     peek_item,
@@ -39,18 +41,26 @@ class Columns(Struct):
     starts: Ints  # (chunks + 1,) first rows
 
     def __init__(self, chunks: Sequence[Sequence[np.ndarray]] = ()) -> None:
-        layout = [[(a.ctypes.data, a.strides[0], _STORAGE[a.dtype]) for a in c] for c in chunks]
+        words = [word for chunk in chunks for column in chunk for word in layout_of(column)]
         super().__init__(
-            layout=np.array(layout, np.int64) if chunks else np.empty((0, 0, 3), np.int64),
-            starts=np.cumsum([0, *(len(chunk[0]) for chunk in chunks)]),
+            layout=np.array(words, np.int64).reshape(len(chunks), len(chunks and chunks[0]), 3),
+            starts=[0, *accumulate(len(chunk[0]) for chunk in chunks)],
         )
         self.chunks = chunks
 
 
+def layout_of(column: np.ndarray) -> tuple[int, int, int]:
+    """Its address, stride and storage."""
+    return data_address(column), column.strides[0], _STORAGE[column.dtype]
+
+
+def digits_of(feature: Feature) -> int:
+    """The decimal digits that its thresholds keep; 0 if it is held as integers."""
+    return {"float32": 7, "float64": 15}.get(feature.unit, 0)
+
+
 def significant_digits(features: Sequence[Feature]) -> np.ndarray:
-    """The decimal digits that each feature's thresholds keep; 0 for those held as integers."""
-    digits = {"float32": 7, "float64": 15}
-    return np.array([digits.get(feature.unit, 0) for feature in features], np.int64)
+    return np.array(list(map(digits_of, features)), np.int64)
 
 
 def float_keys(values: np.ndarray) -> np.ndarray:
@@ -66,6 +76,8 @@ def key_floats(keys: np.ndarray) -> np.ndarray:
 
 def merge_ranges(parts: Sequence[np.ndarray]) -> np.ndarray:
     """The ranges (n, [low, high]) that cover those of all the parts."""
+    if len(parts) == 1:
+        return parts[0].copy()
     stacked = np.stack(parts)
     return np.stack([stacked[..., 0].min(axis=0), stacked[..., 1].max(axis=0)], axis=1)
 
@@ -202,6 +214,14 @@ def _float_midpoint(low: float, high: float, digits: int) -> float:
     return middle if low < middle <= high else high
 
 
+@inline
+def midpoint(below: int, above: int, digits: int) -> int:
+    if digits:
+        low, high = key_number(below, digits > 0), key_number(above, digits > 0)
+        return float_key(_float_midpoint(low, high, digits))
+    return (below >> 1) + (above >> 1) + ((below | above) & 1)
+
+
 @kernel
 def place_midpoints(
     below: np.ndarray, above: np.ndarray, digits: np.ndarray, keys: np.ndarray, halves: np.ndarray
@@ -211,12 +231,8 @@ def place_midpoints(
     An integer threshold is rounded up to a key, and `halves` says whether it was.
     """
     for i in range(len(below)):
-        if digits[i]:
-            low, high = key_number(below[i], digits[i] > 0), key_number(above[i], digits[i] > 0)
-            keys[i], halves[i] = float_key(_float_midpoint(low, high, digits[i])), 0
-        else:
-            keys[i] = (below[i] >> 1) + (above[i] >> 1) + ((below[i] | above[i]) & 1)
-            halves[i] = (below[i] ^ above[i]) & 1
+        is_half = (below[i] ^ above[i]) & 1 if digits[i] == 0 else 0
+        keys[i], halves[i] = midpoint(below[i], above[i], digits[i]), is_half
 
 
 def midpoints(

@@ -43,7 +43,7 @@ class Column(NamedTuple):
     extremes: frozenset[int] = frozenset()
 
     def take(self, rows: np.ndarray) -> "Column":
-        return self._replace(values=self.values[rows])
+        return Column(self.values[rows], *self[1:])
 
 
 def is_missing(values: np.ndarray) -> np.ndarray:

@@ -32,6 +32,8 @@ def describe(column: Column) -> str:
 def common_feature(first: Column, second: Column) -> Feature:
     """The type that holds the values of both parts of a column."""
     a, b = first.feature, second.feature
+    if a is b and first.dictionary is None:
+        return a
     kinds = {a.kind, b.kind}
     if a.is_category and b.is_category:
         assert first.dictionary is not None and second.dictionary is not None
@@ -61,7 +63,8 @@ def conform(column: Column, feature: Feature, lossless: bool = True) -> np.ndarr
     When predicting, `lossless` is off: a value may then be rounded down or clipped, which cannot
     move it across one of the feature's thresholds.
     """
-    column = as_values(column, feature)
+    if column.dictionary is not None:
+        column = as_values(column, feature)
     values, own = column.values, column.feature
     if column.dictionary is None and (own.kind, own.unit, own.zoned) == (
         feature.kind, feature.unit, feature.zoned,

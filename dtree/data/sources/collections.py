@@ -41,9 +41,11 @@ class CollectionSource(Source):
             self.collection.columns = [*names, *attached]
 
     def plain_text(self, names: Sequence[str]) -> list[str]:
+        dtypes = self.collection.dtypes.to_dict() if is_frame(self.collection) else {}
+
         def may_be_text(name: str) -> bool:
             values = self._attached.get(name, self.collection)
-            dtype = values.dtypes[name] if is_frame(values) else values.dtype
+            dtype = dtypes[name] if is_frame(values) else values.dtype
             return dtype.kind in "OU" and not str(dtype).startswith(("category", "dictionary"))
 
         return list(filter(may_be_text, names))

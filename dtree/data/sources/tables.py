@@ -18,9 +18,10 @@ _SMALLEST_PIECE = 20_000
 def is_instance(value: Any, module: str, *classes: str) -> bool:
     """`isinstance`, without importing a library that the caller has not."""
     loaded = sys.modules.get(module)
-    return loaded is not None and any(
-        isinstance(value, getattr(loaded, name, ())) for name in classes
-    )
+    for name in classes if loaded is not None else ():
+        if isinstance(value, getattr(loaded, name, ())):
+            return True
+    return False
 
 
 def as_array(name: str, values: Any) -> Any:
@@ -32,10 +33,11 @@ def as_array(name: str, values: Any) -> Any:
     if is_instance(values, "polars", "Series"):
         return values.to_arrow()
     if is_instance(values, "pandas", "Series", "Index", "Categorical"):
-        if values.dtype.name == "category":
+        if isinstance(dtype := values.dtype, np.dtype) and dtype.kind in "fiub":
+            return values.values
+        if dtype.name == "category":
             return _from_categorical(name, getattr(values, "array", values))
-        plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
-        return values.to_numpy() if plain else to_arrow(name, values)
+        return to_arrow(name, values)
     if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
         return to_arrow(name, values)
     if isinstance(values, np.ma.MaskedArray) or values.__class__ is list:
