@@ -13,7 +13,7 @@ from dtree.data.blocks import Block, Encoded, join_blocks
 from dtree.data.cutting import even_runs
 from dtree.data.schema import Schema
 from dtree.engine.memory import Budget
-from dtree.engine.runner import Handle, Runner, identity
+from dtree.engine.runner import BRIEF_VALUES, Handle, Runner, identity
 from dtree.engine.spreading import spread
 
 
@@ -160,6 +160,8 @@ class Dataset:
         self, function: Callable[..., Any], merge: Callable[[list[Any]], Any], *args: Any
     ) -> Any:
         """One pass: `merge` the results of `function(shard, *args)`, in no particular order."""
+        if self.whole and self.schema.n_rows * len(self.schema.features) <= BRIEF_VALUES:
+            return merge([_reduce_lane(self.runner.gather(self.shards), function, merge, args)])
         shared = self.runner.share(args)
 
         def one_pass() -> Any:
@@ -185,14 +187,15 @@ def _part_of(shard: Shard, start: int, stop: int) -> Shard:
 def _reduce_shards(
     shards: list[Shard], lanes: Lanes, function: Any, merge: Any, args: tuple[Any, ...]
 ) -> Any:
-    def reduce_lane(own: list[Shard]) -> Any:
-        total = function(own[0], *args)
-        for shard in own[1:]:
-            total = merge([total, function(shard, *args)])
-        return total
-
-    totals = spread(partial(reduce_lane, own) for own in lanes.cut(shards))
+    totals = spread(partial(_reduce_lane, own, function, merge, args) for own in lanes.cut(shards))
     return merge(totals) if totals[1:] else totals[0]
+
+
+def _reduce_lane(shards: list[Shard], function: Any, merge: Any, args: tuple[Any, ...]) -> Any:
+    total = function(shards[0], *args)
+    for shard in shards[1:]:
+        total = merge([total, function(shard, *args)])
+    return total
 
 
 def _join_shards(shards: list[Shard], budget: Budget) -> Block:

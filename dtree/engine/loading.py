@@ -72,6 +72,7 @@ def _encode_shared(
         part = encoded.part(group[0].start, group[-1].start + group[-1].n_rows)
         tasks.append(submit_feeds(runner, encode_chunks, group, reading, schema, part, None))
     progress.stage("Encoding", len(tasks))
+    runner.run_if_brief(tasks, schema.n_rows * len(schema.features))
     runner.wait(tasks, progress.advance)
     done: list[tuple[list[RawRun], np.ndarray]] = runner.gather(tasks)
     block = Block(
@@ -150,7 +151,7 @@ def _groups(feeds: list[Feed], n_rows: int) -> list[list[Feed]]:
 
 def _narrow_bins(schema: Schema, ranges: list[np.ndarray]) -> None:
     """Replace each bin's edges by the smallest and largest key in it."""
-    if schema.is_exact:
+    if ranges and len(ranges[0]):
         low, high = merge_ranges(ranges).T
         bins = schema.bins
         bins.low, bins.high = np.where(low <= high, [low, high], [bins.low, bins.high])

@@ -34,6 +34,8 @@ from dtree.engine.spreading import Host, hosted
 Handle = Any
 TASK_PREFIX = "dtree_"
 FAN_IN = 8
+# Going through so many takes less than waking a thread and warming its caches.
+BRIEF_VALUES = 2**16
 _BRIEF_SECONDS = 0.002  # A task this quick has freed too little to look for.
 # Handing a task to a thread takes tens of microseconds, which a long series of quick ones, such as
 # boosting's passes over a small table, would feel. After this many, the caller runs them itself.
@@ -68,6 +70,9 @@ class Runner(ABC):
     @abstractmethod
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         """Compute the handles and fetch their values."""
+
+    def run_if_brief(self, handles: Sequence[Handle], n_values: float) -> None:  # noqa: B027
+        """Say that these tasks only go through so many values. Threads may then be spared."""
 
     def make_room(self, task_bytes: int) -> None:
         """From now on, use no more threads than can each work in this many bytes."""
@@ -233,6 +238,12 @@ class ThreadRunner(Runner):
             pool.side_by_side(runs, self.n_threads, joining=False)
         else:
             dask.threaded.get(*_graph_of(pending), pool=DaemonPool(self.n_threads))
+
+    def run_if_brief(self, handles: Sequence[Handle], n_values: float) -> None:
+        for call in filter(_is_call, handles) if n_values <= BRIEF_VALUES else ():
+            if call.function:
+                self.run_if_brief(call.waits_for(), n_values)
+                call.run()
 
     def _run_alone(self, call: _Call) -> None:
         function, started = call.function, time.perf_counter()

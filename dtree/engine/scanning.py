@@ -164,6 +164,7 @@ def _scan(
             runner.submit(_scan_piece, piece, reading, start, worker=worker)
             for piece, start, worker in zip(pieces, starts, _readers(pieces, threads), strict=False)
         ]
+    runner.run_if_brief(scans, (reading.n_rows or np.inf) * len(request.features))
     runner.wait(scans, progress.advance)
     workers = runner.holders(scans)
     reports = scans
@@ -370,6 +371,7 @@ def _count_again(survey: Survey, feeds: list[Feed], reading: Reading, runner: Ru
         submit_feeds(runner, _look_again, [feed], reading, request, shared, feed.start, n_rows)
         for feed in feeds
     ]
+    runner.run_if_brief(tasks, survey.n_rows * len(request.features))
     samples, counts = runner.merged(_merge_looks, tasks)
     survey.samples += samples
     for name, exact in counts.items():

@@ -148,7 +148,10 @@ def summarise_rows(
         model = runner.share(predictor) if len(pieces) > 1 else predictor
         starts = starts_of(pieces, lambda some: [runner.submit(_count, own, job) for own in some])
         pairs = zip(pieces, starts, strict=False)
-        return finish([runner.submit(_run, piece, job, model, start) for piece, start in pairs])
+        tasks = [runner.submit(_run, piece, job, model, start) for piece, start in pairs]
+        n_rows = sum(piece.n_rows or np.inf for piece in pieces)
+        runner.run_if_brief(tasks, n_rows * max(len(names), predictor.row_work))
+        return finish(tasks)
 
     if not isinstance(source, CollectionSource):
         return source.read(job.max_rows, len(runner.threads()), over)

@@ -97,6 +97,8 @@ def _while_counting(
 
     def work(pieces: Sequence[Piece]) -> list[np.ndarray]:
         tasks = [runner.submit(run_piece, predictor, method, piece, max_rows) for piece in pieces]
+        n_rows = sum(piece.n_rows or np.inf for piece in pieces)
+        runner.run_if_brief(tasks, n_rows * max(len(source.names), predictor.row_work))
         results = runner.gather(tasks)
         source.accept(add_receipts(piece.receipt for piece in pieces))
         return list(filter(len, results))
