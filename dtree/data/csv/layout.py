@@ -229,19 +229,19 @@ Rows = dict[int, list[str]]  # By the number of the line on which each ends.
 def _rows(lines: list[str], delimiter: str) -> Rows:
     rows, reader = {}, csv.reader(lines, delimiter=delimiter)
     with suppress(csv.Error):  # An unclosed quote, when this is not the delimiter.
-        for row in islice(filter(lambda row: "".join(row).strip(), reader), _HEAD_ROWS):
+        for row in islice((row for row in reader if any(map(str.strip, row))), _HEAD_ROWS):
             rows[reader.line_num] = row
     return rows
 
 
 def _regular_rows(rows: Rows) -> int:
     """How many rows have the commonest width, of those that the delimiter divides."""
-    widths = Counter(len(row) for row in rows.values())
+    widths = Counter(map(len, rows.values()))
     return 0 if 2 * widths.pop(1, 0) > len(rows) + 6 else max(widths.values(), default=0)
 
 
 def _width(rows: Rows) -> int:
-    widths, is_divided = Counter(len(row) for row in rows.values()), _regular_rows(rows) > 0
+    widths, is_divided = Counter(map(len, rows.values())), _regular_rows(rows) > 0
     return max(widths, key=lambda n: (n > 1 and is_divided, widths[n]))
 
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,6 +19,7 @@ _NOTE = re.compile(
 )
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 _YEAR = re.compile(r"\s*(19|20)\d\d\s*")
+_MAYBE_TYPED = re.compile(spellings.MAYBE_TYPED)
 _MISSING, _WORD = 0, 3
 
 
@@ -61,13 +63,12 @@ def warn_of_no_header(origin: str) -> None:
 def _kinds(cells: Sequence[str]) -> list[int]:
     """Of each cell: missing, a number (1), a date (2) or a word."""
     text = spellings.clean(pa.array(cells, pa.string()), (), typed=True)
-    kinds = pc.if_else(text.is_null(), _MISSING, _WORD)
-    if pc.any(pc.match_substring_regex(text, spellings.MAYBE_TYPED)).as_py():
+    cleaned = text.to_pylist()
+    kinds = np.array([_MISSING if cell is None else _WORD for cell in cleaned])
+    if any(map(_MAYBE_TYPED.match, filter(None, cleaned))):
         for kind, pattern in ((2, spellings.ANY_DATE), (1, spellings.ANY_NUMBER)):
-            kinds = pc.if_else(
-                pc.match_substring_regex(text, pattern).fill_null(False), kind, kinds
-            )
-    return kinds.to_pylist()
+            kinds[np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))] = kind
+    return kinds.tolist()
 
 
 def _number(cell: str) -> float | None:
@@ -99,7 +100,7 @@ def without_notes(ending: bytes, delimiter: str, width: int) -> bytes:
     rows = [
         next(csv.reader([line.decode(errors="replace")], delimiter=delimiter)) for line in lines
     ]
-    filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    filled = [list(filter(None, map(str.strip, row))) for row in rows]
     notes = b""
     for i in range(len(lines) - 1, 0, -1):
         if not filled[i]:

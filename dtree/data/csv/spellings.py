@@ -5,6 +5,7 @@ form that Arrow's strict casts accept.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -84,6 +85,8 @@ ISO_DATE = r"^\d{4}-\d\d-\d\d($|.\d\d:)"
 # Whatever is a number, a measurement, a date or a time matches this short pattern too.
 MAYBE_TYPED = rf"(?i)^(\d|[-+]?inf|([^a-z]|{'|'.join(_MONTH_NUMBERS)}).*\d)"
 FIRST_FEW = 16
+# On a small file, `Array.cast` would spend longer on its options than on the values.
+_CAST, _casting_to = pc.get_function("cast"), lru_cache(pc.CastOptions.safe)
 
 
 class Spelling(NamedTuple):
@@ -112,8 +115,8 @@ def clean(text: pa.Array, missing: Sequence[str], typed: bool) -> pa.Array:
 def try_cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """Arrow goes on to the end after a value fails, and slowly, so try a few values first."""
     try:
-        text[:FIRST_FEW].cast(kind)
-        return text.cast(kind)
+        _CAST.call([text[:FIRST_FEW]], options := _casting_to(kind))
+        return _CAST.call([text], options)
     except pa.ArrowInvalid:
         return None
 

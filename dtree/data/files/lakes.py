@@ -100,8 +100,11 @@ def _tables(
         if marker != "metadata" or f"{folder}/data" in above
     ]
     is_table = partial(_is_table, filesystem)
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        answers = list((map if is_local else pool.map)(is_table, places))
+    if is_local:
+        answers = [os.path.exists("/".join(place)) and is_table(place) for place in places]
+    else:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            answers = list(pool.map(is_table, places))
     return [
         (at, _MARKERS[marker]) for (at, marker), yes in zip(places, answers, strict=True) if yes
     ]

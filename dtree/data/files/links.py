@@ -22,6 +22,8 @@ def once_each(names: Sequence[Name]) -> list[int]:
     Stores that go by content link equal files together, so in different partitions those are
     different rows. A name that the user wrote twice is meant twice.
     """
+    if len(names) == 1:
+        return [0]
     real_folder = cache(os.path.realpath)
 
     @cache

@@ -19,6 +19,10 @@ _INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("ms", "<u4")])
 # Older Arrow writes an INT96 before 1970 with a negative time of day. Read in microseconds, it
 # comes out later by this many, which is 584 years.
 _SHIFT = 2**64 // 1000
+_AS_READ = {
+    pa.type_for_alias(name).id
+    for name in ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "bool", "date32")
+}
 _CODE_BYTES = 4  # The most that an index into a dictionary takes.
 
 
@@ -65,7 +69,10 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
     notes = metadata.metadata or {}
     read = dict(zip(schema.names, schema.types, strict=True))
     meant = _arrow_types(notes.get(b"ARROW:schema", b"")) or _pandas_types(schema, read)
-    types.casts |= _pandas_extensions(schema)
+    if _mentions_pandas(notes.get(b"ARROW:schema", b"")):
+        types.casts |= _pandas_extensions(schema)
+    if all(own.id in _AS_READ and meant.get(name, own).id == own.id for name, own in read.items()):
+        return types
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     int96 = []
     for i, leaf in enumerate(parquet.schema):
@@ -129,6 +136,14 @@ def _pandas_extensions(schema: pa.Schema) -> dict[str, pa.DataType]:
 
     declared = pa.ipc.read_schema(schema.serialize())
     return {name: declared.field(name).type for name in names}
+
+
+@lru_cache(maxsize=8)
+def _mentions_pandas(serialized: bytes) -> bool:
+    """Whether Arrow's schema may have one of pandas' types."""
+    with suppress(ValueError):
+        return b"pandas." in base64.b64decode(serialized)
+    return True
 
 
 @lru_cache(maxsize=8)
