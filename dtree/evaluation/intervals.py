@@ -22,7 +22,7 @@ def wilson(rate: np.ndarray, rows: np.ndarray, z: float = Z) -> Bounds:
     spread = z * z / rows
     centre, reach = rate + spread / 2, np.sqrt(spread * (rate * (1 - rate) + spread / 4))
     low, high = (centre - reach) / (1 + spread), (centre + reach) / (1 + spread)
-    return np.clip(low, 0, rate), np.clip(high, rate, 1)
+    return np.minimum(np.maximum(low, 0), rate), np.minimum(np.maximum(high, rate), 1)
 
 
 def rate_interval(
@@ -64,7 +64,7 @@ def loss_interval(moments: np.ndarray, weight: float, squares: float) -> np.ndar
 
 def auc_interval(ranking: Ranking, positive_rows: float, negative_rows: float) -> Bounds:
     """DeLong's variance, on the logit scale, which keeps the interval between 0 and 1."""
-    false, true = ranking.rates()
+    false, true = ranking.rates
     auc = np.array(ranking.auc())
     if not min(positive_rows, negative_rows) > 1 + 1e-9:
         return auc * np.nan, auc * np.nan

@@ -157,20 +157,24 @@ def _class_figures(
         "expected_loss": (confusion * losses).sum() / weight,
     }
     numbers: dict[str, Any] = common | {name: float(value) for name, value in figures.items()}
+    index = pd.Index(labels, name="true")
     return ClassificationAssessment(
         pos_label=labels[positive],
-        confusion=pd.DataFrame(
-            confusion, pd.Index(labels, name="true"), pd.Index(labels, name="predicted")
-        ),
-        by_class=pd.DataFrame(by_class),
-        roc=pd.DataFrame(ranking.roc()),
-        lift=pd.DataFrame(ranking.lift()),
-        calibration=pd.DataFrame(calibration),
+        confusion=pd.DataFrame(confusion, index, index.rename("predicted")),
+        by_class=_frame(by_class),
+        roc=_frame(ranking.roc()),
+        lift=_frame(ranking.lift()),
+        calibration=_frame(calibration),
         _bounds=_class_bounds(outcome, ranking, positive),
         _ranking=ranking,
         _profits=profit_matrix(None, None, predictor.losses, positive),
         **numbers,
     )
+
+
+def _frame(columns: dict[str, Any]) -> pd.DataFrame:
+    """Copying the columns here is quicker than pandas' copy, which also joins them."""
+    return pd.DataFrame({name: own.copy() for name, own in columns.items()}, copy=False)
 
 
 def _calibration(ranking: Ranking, squares: np.ndarray, positive: int) -> dict[str, np.ndarray]:
@@ -192,23 +196,23 @@ def _calibration(ranking: Ranking, squares: np.ndarray, positive: int) -> dict[s
 def _class_bounds(outcome: _Outcome, ranking: Ranking, positive: int) -> dict[str, Any]:
     weights, totals = outcome.confusion, outcome.confusion.sum(axis=0)
     squares = np.nan_to_num(weights * ratio(outcome.squares, totals))
-    called, true = np.meshgrid(*map(np.arange, weights.shape), indexing="ij")
-
-    def share(chosen: np.ndarray, among: np.ndarray) -> intervals.Bounds:
-        return intervals.share_interval(weights[among], squares[among], chosen[among])
-
+    called, true = np.indices(weights.shape)
     sides = (true == positive, true != positive)
+    shares = {  # The cells that each counts, and those that it is a share of.
+        "accuracy": (called == true, true >= 0),
+        "error": (called != true, true >= 0),
+        "true_positive_rate": (called == positive, sides[0]),
+        "false_positive_rate": (called == positive, sides[1]),
+        "precision": (sides[0], called == positive),
+    }
+    chosen, among = np.array(list(shares.values())).reshape(len(shares), 2, -1).swapaxes(0, 1)
+    ends = intervals.share_interval(weights.ravel() * among, squares.ravel() * among, chosen)
     rows = [float(intervals.effective_rows(weights[s].sum(), squares[s].sum())) for s in sides]
     auc = np.array(intervals.auc_interval(ranking, *rows))
     squared, log_loss = intervals.loss_interval(
         outcome.losses.T, totals.sum(), outcome.squares.sum()
     ).T
-    return {
-        "accuracy": share(called == true, true >= 0),
-        "error": share(called != true, true >= 0),
-        "true_positive_rate": share(called == positive, sides[0]),
-        "false_positive_rate": share(called == positive, sides[1]),
-        "precision": share(sides[0], called == positive),
+    return dict(zip(shares, np.transpose(ends), strict=True)) | {
         "auc": auc,
         "gini": 2 * auc - 1,
         "average_squared_error": squared / len(totals),

@@ -1,6 +1,7 @@
 """How well a score puts one class first: ROC, AUC and lift."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -45,26 +46,27 @@ class Ranking:
         bins = histogram[histogram[:, LOWEST] <= histogram[:, HIGHEST]][::-1].T
         return cls(bins[LOWEST], bins[POSITIVE], bins[NEGATIVE], bins[HIGHEST])
 
+    @cached_property
     def rates(self) -> tuple[np.ndarray, np.ndarray]:
         """The false and true positive rates, with no group called positive and then each more."""
         false, true = (np.cumsum(np.append(0, side)) for side in (self.negative, self.positive))
         return ratio(false, false[-1]), ratio(true, true[-1])
 
     def auc(self) -> float:
-        false, true = self.rates()
+        false, true = self.rates
         return float(np.trapezoid(true, false))
 
     def auc_error(self) -> float:
         """Pairs in one bin count as ties, worth a half, when each may be worth 0 or 1."""
-        false, true = self.rates()
+        false, true = self.rates
         return float((np.diff(false) * np.diff(true))[self.scores < self.tops].sum() / 2)
 
     def ks(self) -> float:
-        false, true = self.rates()
+        false, true = self.rates
         return float(np.abs(true - false).max())
 
     def roc(self) -> dict[str, np.ndarray]:
-        false, true = self.rates()
+        false, true = self.rates
         thresholds = np.append(np.inf, self.scores)
         return {"threshold": thresholds, "false_positive_rate": false, "true_positive_rate": true}
 
