@@ -30,7 +30,7 @@ def as_tree(plan: Plan, packed: Packed) -> Tree:
     )
     if fills or max_leaves:
         _follow_fills(tree := unpacked(tree), fills)
-    return _best_first(tree, max_leaves) if max_leaves else tree
+    return _best_first(tree, max_leaves) if 0 < max_leaves < tree.n_leaves else tree
 
 
 def _follow_fills(tree: Tree, fills: dict[int, Any]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dtree.derive.dates import date_parts
 from dtree.derive.preparing import prepare
 from dtree.derive.stage import Derived
 from dtree.engine.dataset import Dataset
@@ -90,7 +91,7 @@ class Validator:
             )
             return [_finished(own, self._cut_back([own.own])[0], least) for own in grown]
         schema, rivals = self.dataset.schema, [self]
-        if self.pruning == "size" and schema.dated and schema.is_small:
+        if self.pruning == "size" and schema.is_small and date_parts(schema).columns:
             # On few rows, a date's parts can draw a greedy tree away from its trend.
             undated = replace(self.dataset, schema=replace(schema, dated=()))
             rivals.append(replace(self, dataset=undated))

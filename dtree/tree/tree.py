@@ -166,8 +166,10 @@ class Tree:
 
     def ending(self, sums: np.ndarray) -> np.ndarray:
         """Of sums over each node's rows, (nodes,) or (nodes, k), the part that goes no further."""
-        own = (sums - np.apply_along_axis(self.sum_of_children, 0, sums)).astype(sums.dtype).clip(0)
-        own[~(self.is_leaf | self.can_stop)] = 0
+        if (stops := self.can_stop).any():
+            sums = (sums - np.apply_along_axis(self.sum_of_children, 0, sums)).astype(sums.dtype)
+        own = np.maximum(sums, 0)
+        own[~(self.is_leaf | stops)] = 0
         return own
 
     def sum_by_feature(self, values: np.ndarray | None = None) -> np.ndarray:
