@@ -5,8 +5,11 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 from xml.etree.ElementTree import Element
+
+import numpy as np
 
 from dtree.export import ExportError
 from dtree.export.conditions import Conditions, bound
@@ -17,6 +20,8 @@ from dtree.tree.formulas import evaluate
 from dtree.tree.recipes import DatePart
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+# An array has no way to write a backslash before a quote, and readers trim its blanks.
+_IN_ARRAYS = re.compile(r'[^\s"\\]+( [^\s"\\]+)*')
 _TIME_TYPES = {"date": "date", "time": "time", "timestamp": "dateTime", "duration": "double"}
 _EXACT_BELOW = {"integer": 2**52, "duration": 2**50}
 _SIGNS = {"<": "lessThan", "<=": "lessOrEqual", ">": "greaterThan", ">=": "greaterOrEqual"}
@@ -111,8 +116,21 @@ def derived_field(feature: Feature, features: Sequence[Feature]) -> Element:
     return tag("DerivedField", value, name=feature.name, optype="continuous", dataType="double")
 
 
+def _spell_levels(feature: Feature) -> tuple[str | None, np.ndarray, np.ndarray]:
+    """The type of an array of its levels, if any; their texts; and which an array can hold."""
+    texts = [spelled(level_value(feature, level)) for level in levels_of(feature)]
+    kind = {"string": "string", "integer": "int"}.get(data_type(feature))
+    suit_arrays = [_IN_ARRAYS.fullmatch(text) is not None for text in texts]
+    return kind, np.array(texts, object), np.array(suit_arrays)
+
+
 class Predicates(Conditions[Element]):
     """A comparison with a missing value is unknown, and so leads nowhere."""
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        super().__init__(features)
+        # An ensemble lists each level of a large category in many splits.
+        self._spelled = cache(lambda index: _spell_levels(features[index]))
 
     def constant(self, holds: bool) -> Element:
         return tag(str(holds))
@@ -126,15 +144,10 @@ class Predicates(Conditions[Element]):
 
     def among(self, index: int, levels: list[int], negated: bool) -> Element:
         feature = self.features[index]
-        values = [spelled(level_value(feature, levels_of(feature)[level])) for level in levels]
-        kind = {"string": "string", "integer": "int"}.get(data_type(feature))
-        # An array has no way to write a backslash before a quote, and readers trim its blanks.
-        if (
-            len(values) > 1
-            and kind
-            and all(re.fullmatch(r'[^\s"\\]+( [^\s"\\]+)*', v) for v in values)
-        ):
-            text = " ".join(f'"{value}"' if kind == "string" else value for value in values)
+        kind, texts, suit_arrays = self._spelled(index)
+        values = texts[levels].tolist()
+        if len(values) > 1 and kind and suit_arrays[levels].all():
+            text = '"' + '" "'.join(values) + '"' if kind == "string" else " ".join(values)
             array, operator = tag("Array", text=text, type=kind), "isNotIn" if negated else "isIn"
             return tag("SimpleSetPredicate", array, field=feature.name, booleanOperator=operator)
         tests = [self._test(feature, "notEqual" if negated else "equal", value) for value in values]
