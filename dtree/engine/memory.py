@@ -121,7 +121,7 @@ def working_array(make: Callable[..., np.ndarray], shape: tuple[int, ...]) -> np
     """
     n_bytes = 8 * math.prod(shape)
     if n_bytes > _ALWAYS_IN_MEMORY and (watches := list(_watches)):
-        if n_bytes > Budget(min(watch.limit for watch in watches), 1).resident // 4:
+        if n_bytes > Budget(min(watch.limit for watch in watches), 1).resident // 2:
             for watch in watches:
                 watch.start(True)
             return np.ndarray(shape, np.int64, mapped_zeros(n_bytes))
