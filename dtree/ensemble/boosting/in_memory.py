@@ -104,29 +104,34 @@ class InMemory:
         self.shard, self.is_cancelled = Shard(dataset.whole, 0, n_rows), False
         n_threads = dataset.count_lanes(n_rows, len(self.runner.threads()), _VISITS * len(job.base))
         n_own = min(job.plan.settings.max_depth, job.most_nodes // 2)
-        self.search = job.new_search(n_threads, n_own * n_threads)
+        n_shared = n_moves = job.most_slots
+        most_alone = n_rows * len(job.base) // (_SUBTREES_A_THREAD * (n_threads - 1) + 1)
+        if job.most_moves is not None:  # With no room for levels, each tree is one thread's.
+            n_shared, n_moves, most_alone = 0, len(job.base), n_rows
+            n_threads = min(n_threads, len(job.base))
+        self.search = job.new_search(n_threads, n_shared + n_own * n_threads)
         self.arrays = job.new_arrays(self.shard, n_threads, True)
         n_spare, n_ranked = _CELLS_A_THREAD * n_threads, n_rows * job.loss.uses_medians
         shared = self.shared = _Shared(
             crew=Crew(n_threads),
             round=self.search.round,
-            most_alone=n_rows * len(job.base) // (_SUBTREES_A_THREAD * (n_threads - 1) + 1),
+            most_alone=most_alone,
             quantiles=Quantiles(
                 job.loss.quantile, job.most_weight, n_ranked, n_threads, job.most_nodes
             ),
             validation=np.zeros((n_threads, 2, 4), np.int64),
-            cells=np.empty((job.most_slots + n_spare, 4), np.int64),
+            cells=np.empty((n_moves + n_spare, 4), np.int64),
             spare=np.empty((n_spare, *job.histogram_shape), np.int64),
-            spares=np.empty((job.most_slots, 2), np.int64),
+            spares=np.empty((n_moves, 2), np.int64),
         )
-        shared.allocate(np.empty, 2 * job.most_slots, "n_waiting", "keys", "order")
+        shared.allocate(np.empty, 2 * n_moves, "n_waiting", "keys", "order")
         self.hands = [
             _Hand(
                 shared=shared,
                 thread=thread,
                 rows=job.open(self.shard, self.arrays),
                 splitter=splitter,
-                first_slot=job.most_slots + n_own * thread,
+                first_slot=n_shared + n_own * thread,
             )
             for thread, splitter in enumerate(self.search.splitters)
         ]

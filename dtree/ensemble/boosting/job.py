@@ -34,6 +34,7 @@ class Job:
     validation: Fold | None
     most_nodes: int  # In a round,
     most_slots: int  # and the most histograms.
+    most_moves: int | None  # That are counted at once, if a whole level's cannot be.
     budget: float
 
     @property
@@ -54,8 +55,7 @@ class Job:
         row_bytes = self.row_bytes + 2 * self.plan.schema.bins.row_bytes + more_bytes
         return n_rows * row_bytes <= self.budget
 
-    def new_search(self, n_threads: int, more_slots: int = 0) -> RoundSearch:
-        n_slots = self.most_slots + more_slots
+    def new_search(self, n_threads: int, n_slots: int) -> RoundSearch:
         return RoundSearch(self.plan, len(self.base), self.most_nodes, n_slots, n_threads)
 
     def new_arrays(self, shard: Shard, n_runs: int, by_column: bool) -> Arrays:

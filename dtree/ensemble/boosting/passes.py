@@ -216,6 +216,29 @@ class _Lane:
             yield ends, rows.targets - rows.scores[0], rows.weights
 
 
+class _Batches:
+    """Cuts the moves of a level that is too large into batches, and takes those depth first.
+
+    A batch is counted into the slots after those of the batch that it came from. Nodes use only
+    their own and their ancestors' slots, so the waiting batches lose nothing.
+    """
+
+    def __init__(self, search: RoundSearch, most_moves: int | None) -> None:
+        self.search, self.most_moves = search, most_moves
+        self.waiting: list[tuple[int, np.ndarray]] = []  # Each one's first slot, and its moves.
+
+    def take_next(self) -> None:
+        """Put the search's moves by, and give it those that are to be counted next."""
+        if (size := self.most_moves) is None:
+            return
+        state, moves = self.search.round, self.search.moves()
+        starts = reversed(range(0, len(moves), size))
+        self.waiting += [(state.n_slots, moves[start : start + size]) for start in starts]
+        if self.waiting:
+            state.n_slots, moves = self.waiting.pop()
+            state.n_moves, state.moves[: len(moves)] = len(moves), moves
+
+
 def _store(arrays: Arrays, first: int, budget: float) -> list[Stored]:
     return [Stored([arrays[name] for name in names], budget) for names in _GROUPS[first:]]
 
@@ -228,7 +251,7 @@ def _start_rows(
 
 
 def _start_search(job: Job, n_threads: int) -> Kept:
-    return Kept(job.new_search(n_threads))
+    return Kept(_Batches(job.new_search(n_threads, job.most_slots), job.most_moves))
 
 
 def _count(lanes: list[_Lane], steps: Steps, moves: np.ndarray, order: Order | None) -> _Counted:
@@ -251,8 +274,9 @@ def _begin_round(rows: Kept, turn: int, order: Order) -> _Counted | None:
     """Add the last round's trees to the scores, and count the roots of the next."""
 
     def begin(lanes: list[_Lane]) -> _Counted:
-        roots = np.array([[root, ROOT] for root in range(len(lanes[0].job.base))])
-        return _count(lanes, Steps(), roots, order)
+        job = lanes[0].job
+        roots = np.array([[root, ROOT] for root in range(len(job.base))])
+        return _count(lanes, Steps(), roots[: job.most_moves], order)
 
     return rows.use(turn, begin)
 
@@ -271,14 +295,17 @@ def _summarise_residuals(rows: Kept, turn: int, steps: Steps, summarise: Any, me
 def _search_level(
     kept: Kept, turn: int, parts: list[Any], before: Order | _Level | None
 ) -> _Level | None:
-    def go_on(search: RoundSearch) -> _Level | None:
+    def go_on(batches: _Batches) -> _Level | None:
+        search = batches.search
         if before is None or (counted := _merge_kept(parts, _merge_counted)) is None:
             return None
         if isinstance(before, Order):
             begin_roots(search.round, before.seed, before.splits_roots)
+            batches.take_next()
         elif before.grown is not None:
             return before
         search.go_on(counted.histograms.open())
+        batches.take_next()
         validation = (counted if isinstance(before, Order) else before).validation
         moves = search.moves()
         return _Level(validation, search.steps(), moves, None if len(moves) else search.grown())

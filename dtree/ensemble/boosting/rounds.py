@@ -30,6 +30,8 @@ from dtree.tree.monotonic import value_limits
 from dtree.tree.packed import unpacked
 from dtree.tree.tree import Tree
 
+_LEAST_ROOM = 4 * MEGABYTE  # For histograms.
+
 
 class NoRowsError(ValueError):
     """A fold has nothing to fit, or nothing to validate on."""
@@ -74,7 +76,7 @@ class _Booster:
         layout = plan.layout.replace(target_scale=self.scale ** (options.loss.degree - 1))
         self.reported = replace(plan, layout=layout)
         self.base = self._first_scores(settings) if loss.link else np.zeros(1)
-        most_nodes, most_slots = _round_sizes(plan, len(self.base), dataset.runner)
+        sizes = _round_sizes(plan, len(self.base), dataset.runner)
         job = Job(
             plan,
             loss,
@@ -83,8 +85,7 @@ class _Booster:
             self.scale,
             unit_weight,
             options.validation,
-            most_nodes,
-            most_slots,
+            *sizes,
             dataset.runner.budget.resident,
         )
         kind = InMemory if fits_in_memory(dataset, job) else InPasses
@@ -177,22 +178,23 @@ class _Booster:
             self.trees += [unpacked(as_tree(self.reported, own)) for own in packed]
 
 
-def _round_sizes(plan: Plan, n_outputs: int, runner: Runner) -> tuple[int, int]:
-    """The most nodes and histograms that a round can have, if they fit in memory."""
+def _round_sizes(plan: Plan, n_outputs: int, runner: Runner) -> tuple[int, int, int | None]:
+    """The most nodes and histograms that a round can have. If whole levels' histograms do not fit
+    in memory, it goes depth first, with the most moves that are then counted at once."""
     depth, schema = plan.settings.max_depth, plan.schema
     n_leaves = min(2**depth, max(schema.n_used // plan.settings.min_samples_leaf, 2))
-    n_slots = n_outputs * min(n_leaves, 2 ** (depth - 1))
+    n_nodes, in_a_tree = 2 * n_outputs * n_leaves, min(n_leaves, 2 ** (depth - 1))
     each = 8 * plan.layout.bin_stats * len(schema.bins.low)
-    runner.make_room(2 * n_slots * each)
-    room = max(runner.budget.working // 2, 4 * MEGABYTE) // each
-    if n_slots > room:
-        deepest = (room // n_outputs).bit_length()
-        advice = f"max_depth to {deepest}" if deepest else "max_bins"
+    runner.make_room(2 * in_a_tree * each)
+    room = max(runner.budget.working // 2, _LEAST_ROOM) // each
+    if n_outputs * in_a_tree <= room:
+        return n_nodes, n_outputs * in_a_tree, None
+    if (in_a_path := min(depth, n_leaves)) > room:
         raise MemoryError(
-            f"A round's histograms take {format_bytes(n_slots * each)}, too much for the memory "
-            f"limit. Raise it, or lower {advice}."
+            f"The histograms on one path of a tree take {format_bytes(in_a_path * each)}, too much "
+            "for the memory limit. Raise it, or lower max_bins."
         )
-    return 2 * n_outputs * n_leaves, n_slots
+    return n_nodes, room, room // in_a_path
 
 
 def _require_rows(weight: float, purpose: str, kind: str = "") -> None:

@@ -112,7 +112,8 @@ class RoundSearch:
     def steps(self) -> Steps:
         state, steps = self.round, self.round.steps
         nodes, branches = steps.nodes[: state.nodes.n], steps.branches[: state.used[_BRANCHES]]
-        return Steps(nodes=_copied(nodes), branches=branches.copy(), depth=steps.depth)
+        depth = min(steps.depth, state.nodes.settings.max_depth)  # A level may take many turns.
+        return Steps(nodes=_copied(nodes), branches=branches.copy(), depth=depth)
 
     def grown(self) -> Grown:
         found = self.round.nodes.grown()
