@@ -211,6 +211,22 @@ def draw_features(search: "Search", slot: int) -> int:
     return first
 
 
+@inline
+def admit(leaders: np.ndarray, priority: float) -> bool:
+    """Whether a priority is among the highest, which a heap holds. If so, it ousts the lowest."""
+    if priority < leaders[0]:
+        return False
+    at = 0
+    while 2 * at + 1 < len(leaders):
+        child = 2 * at + 1
+        child += child + 1 < len(leaders) and leaders[child + 1] < leaders[child]
+        if leaders[child] >= priority:
+            break
+        leaders[at], at = leaders[child], child
+    leaders[at] = priority
+    return True
+
+
 @subroutine
 def update_bar(search: "Search", slot: int) -> None:
     """Find the worth that a cut needs to be recorded: that of the last ranked feature."""
@@ -220,10 +236,8 @@ def update_bar(search: "Search", slot: int) -> None:
         leaders[i] = 0.0
     for feature in search.order[slot][: search.n_drawn[slot]]:
         if search.best[slot, feature] > 0:
-            worth = search.worth(search, slot, feature, search.best[slot, feature])
-            for i in range(rank):
-                leaders[i], worth = max(leaders[i], worth), min(leaders[i], worth)
-    search.bars[slot] = leaders[rank - 1] * (1 - 2 * TIE)
+            admit(leaders, search.worth(search, slot, feature, search.best[slot, feature]))
+    search.bars[slot] = leaders[0] * (1 - 2 * TIE)
 
 
 @inline

@@ -32,7 +32,7 @@ from dtree.splits.partition import (
     send_rest,
     tighten,
 )
-from dtree.splits.search import Search
+from dtree.splits.search import Search, admit
 from dtree.splits.surrogates import SurrogateRows, SurrogateSearch, find_surrogates
 from dtree.splits.threshold.node import SCRATCH_SLOT, NodeWorkspace, search_node
 from dtree.tree.packed import Packed
@@ -147,22 +147,6 @@ class GeneralGrower:
 
 
 @subroutine
-def _admit(leaders: np.ndarray, priority: float) -> bool:
-    """Whether best-first growth might reach a split of this priority; if so, it joins the heap."""
-    if priority < leaders[0]:
-        return False
-    at = 0
-    while 2 * at + 1 < len(leaders):
-        child = 2 * at + 1
-        child += child + 1 < len(leaders) and leaders[child + 1] < leaders[child]
-        if leaders[child] >= priority:
-            break
-        leaders[at], at = leaders[child], child
-    leaders[at] = priority
-    return True
-
-
-@subroutine
 def _tally_branches(
     layout: Layout, rows: Rows, indices: np.ndarray, shares: np.ndarray, branch: np.ndarray,
     row_stats: RowStats, out: np.ndarray,
@@ -214,7 +198,7 @@ def _choose_split(
     )
     accepted = n_splits > 0 and gains_enough(nodes, node, splits.items[first])
     if accepted and len(state.leaders):
-        accepted = _admit(state.leaders, min(item.priority, splits.items[first].gain))
+        accepted = admit(state.leaders, min(item.priority, splits.items[first].gain))
     if accepted:
         item.first_split, item.n_splits = first, n_splits
     else:
