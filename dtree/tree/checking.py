@@ -28,7 +28,7 @@ ARRAY_TYPES = {
 
 
 def require(condition: object, what: str) -> None:
-    if not np.all(condition):  # type: ignore[call-overload]
+    if condition is not True and not np.asarray(condition).all():
         raise ValueError(f"invalid {what}")
 
 
@@ -88,12 +88,14 @@ def check_tree(tree: Tree) -> None:
     starts = offsets(splits["size"])
     require(starts[-1] == len(tree.keys) == len(tree.tags), "parts")
     require(splits["first"] == starts[:-1], "parts")
-    kinds = np.array([feature.kind for feature in tree.features])[splits["feature"]]
+    used, places = np.unique(splits["feature"], return_inverse=True)
+    features = [tree.features[i] for i in used.tolist()]
+    kinds = np.array([feature.kind for feature in features], str)[places]
     require((kinds == "nominal") | (splits["size"] < splits["n_branches"]), "cuts")
     require(~splits["reverse"] | (~is_first & (splits["n_branches"] == 2)), "direction")
     own = np.repeat(np.arange(len(splits)), splits["size"])
     nominal, keys = (kinds == "nominal")[own], tree.keys
-    n_levels = np.array([len(feature.levels) for feature in tree.features])[splits["feature"]]
+    n_levels = np.array([len(feature.levels) for feature in features], np.int64)[places]
     require((own[1:] != own[:-1]) | (keys[1:] > keys[:-1]), "order of parts")
     require((keys > MISSING) & (~nominal | ((keys >= 0) & (keys < n_levels[own]))), "keys")
     require(~np.isnan(key_floats(keys[(kinds == "float")[own]])), "thresholds")

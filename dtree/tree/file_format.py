@@ -2,7 +2,8 @@
 
 A file has the oldest format that can hold it. Whatever writes something that format 1 lacks sets
 `_Writer.format`, so that an older dtree asks for an upgrade rather than misreading the file.
-Format 2 holds the large trees of a forest packed, each as one array.
+Format 2 holds the large trees of a forest packed, each as one array, and joins the arrays of
+an ensemble's small trees.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,13 +27,14 @@ from dtree.tree.labels import describe_label, plain_labels, rebuild_label, typed
 from dtree.tree.packed import FEWEST_PACKED, Packed, PackedTree, describe, packed_if_large, unpacked
 from dtree.tree.recipes import DatePart, Lookup
 from dtree.tree.terms import Distance, Linear
-from dtree.tree.tree import SPLIT, Tree, runs
+from dtree.tree.tree import SPLIT, Tree, offsets, runs
 
 FORMAT_VERSION = 2
 _RECIPES = {kind.__name__: kind for kind in (Lookup, DatePart, Linear, Distance)}
 _FORMAT_1_FIELDS = ("name", "kind", "unit", "zoned", "levels", "pooled_rows")  # Of a feature.
 MAX_MODEL_BYTES = 16 * 2**30  # Of arrays, once decompressed.
 _MOST_UNPACKED = 2**20  # Nodes in a forest that is still written in format 1.
+_MOST_APART = 2000  # Small trees that are. Each member of the archive costs as much as a tree.
 _TREES = {"tree", "packed"}
 _NUMBER_TYPES = {f"<{kind}{size}" for kind in "iuf" for size in (2, 4, 8)} | {"|i1", "|u1", "|b1"}
 
@@ -55,6 +58,16 @@ def _check_size(n_bytes: int) -> None:
             f"The model takes over {n_bytes / 2**30:,.1f} GiB, and the limit is "
             f"{MAX_MODEL_BYTES / 2**30:.0f} GiB. Grow fewer or smaller trees."
         )
+
+
+def _are_small_trees(items: Any) -> bool:
+    """Whether they are several such, over the same features."""
+    return len(items) > 1 and all(
+        isinstance(own, Tree)
+        and own.n_nodes < FEWEST_PACKED
+        and (own.features is items[0].features or own.features == items[0].features)
+        for own in items
+    )
 
 
 class _Writer:
@@ -81,6 +94,10 @@ class _Writer:
         if isinstance(value, list | range):
             if sum(own.n_nodes for own in value if isinstance(own, PackedTree)) > _MOST_UNPACKED:
                 self.format = 2
+            if _are_small_trees(value):
+                derives = any(feature.recipe for feature in value[0].features)
+                if self.format == 2 or derives or len(value) > _MOST_APART:
+                    return self._joined(list(map(unpacked, value)))
             return [self.encode(item) for item in value]
         if isinstance(value, tuple):
             return {"tuple": [self.encode(item) for item in value]}
@@ -102,21 +119,33 @@ class _Writer:
         member = self._add(pa.compress(data.tobytes(), "zstd", True))
         return {"array": [member, data.dtype.str, value.shape]}
 
-    def _tree(self, tree: Tree) -> Any:
+    def _number_features(self, tree: Tree) -> int:
         if tree.features is not self.last_features:  # Hashing many levels is slow.
             self.last_features = tree.features
             self.last = self.feature_sets.setdefault(tree.features, len(self.feature_sets))
+        return self.last
+
+    def _joined(self, trees: list[Tree]) -> Any:
+        self.format, body = 2, {}
+        for name in ARRAY_TYPES:
+            parts = [getattr(tree, name) for tree in trees]
+            sizes = np.array(list(map(len, parts)), np.int64)
+            body[name] = self.encode([np.concatenate(parts, dtype=parts[0].dtype), sizes])
+        return {"joined": {"features": self._number_features(trees[0]), **body}}
+
+    def _tree(self, tree: Tree) -> Any:
+        features = self._number_features(tree)
         if isinstance(tree, PackedTree) and self.format == 2 and tree.n_nodes >= FEWEST_PACKED:
             own = tree.compress()
             self._count(own.n_inflated)
             sizes = [own.n_inflated, own.n_nodes, tree.n_outputs, own.n_splits, own.n_parts]
-            body = {"features": self.last, "places": tree.places.tolist(), "sizes": sizes}
+            body = {"features": features, "places": tree.places.tolist(), "sizes": sizes}
             return {"packed": body | {"member": self._add(own.chunks[0])}}
         tree = unpacked(tree)
         if self.format == 1 and _from_format_1(tree) is not tree:
             self.format = 2
         arrays = {name: self.encode(getattr(tree, name)) for name in ARRAY_TYPES}
-        return {"tree": {"features": self.last, **arrays}}
+        return {"tree": {"features": features, **arrays}}
 
     def _count(self, n_bytes: int) -> None:
         self.n_bytes += n_bytes
@@ -212,7 +241,10 @@ class _Reader:
     def decode(self, value: Any) -> Any:
         if isinstance(value, list):
             if value and all(isinstance(own, dict) and own.keys() <= _TREES for own in value):
-                return list(self.each(self._member, value))
+                # With small trees, threads would only wait for Python's lock.
+                first = value[0].get("tree")
+                is_small = first and first["parent"]["array"][2][0] < FEWEST_PACKED
+                return list((map if is_small else self.each)(self._member, value))
             return [self.decode(item) for item in value]
         if not isinstance(value, dict):
             return value
@@ -236,6 +268,8 @@ class _Reader:
             tree = Tree(self.feature_sets[body["features"]], *arrays)
             check_tree(tree)
             return _from_format_1(tree) if self.format == 1 else tree
+        if kind == "joined":
+            return self._joined(body)
         if kind == "packed":
             return self._packed(**body)
         require(kind == "array", "value")
@@ -246,6 +280,21 @@ class _Reader:
         if isinstance(tree := packed_if_large(self.decode(value)), PackedTree):
             tree.compress()
         return tree
+
+    def _joined(self, body: dict[str, Any]) -> list[Tree]:
+        def cut(name: str) -> Iterator[np.ndarray]:
+            array, sizes = self.decode(body[name])
+            require(sizes.dtype == np.int64 and sizes.ndim == 1, "sizes")
+            require(
+                ((sizes >= 0) & (sizes <= len(array))).all() and sizes.sum() == len(array), "sizes"
+            )
+            return (array[start:stop] for start, stop in pairwise(offsets(sizes)))
+
+        features, trees = self.feature_sets[body["features"]], []
+        for arrays in zip(*map(cut, ARRAY_TYPES), strict=True):
+            check_tree(tree := Tree(features, *arrays))
+            trees.append(tree)
+        return trees
 
     def _packed(self, features: int, places: list[int], sizes: list[int], member: str) -> Tree:
         require([type(own) is int and own >= 0 for own in (*sizes, *places)], "packed tree")

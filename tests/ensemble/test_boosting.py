@@ -145,12 +145,15 @@ def test_one_weighted_row_gives_no_nan():
     assert Regressor().fit(X, y, [1, 0, 0, 0, 0]).predict(X).tolist() == [3] * 5
 
 
-def test_trees_too_deep_for_memory_are_refused():
-    with (
-        dask.config.set({"dtree.memory-limit": "400MB"}),
-        pytest.raises(MemoryError, match="max_depth to"),
-    ):
-        Classifier(max_depth=20, min_samples_leaf=1).fit(awkward_table(0, 20_000), "y")
+def test_very_deep_trees_are_the_same_under_a_small_limit():
+    model, rows = (
+        Classifier(n_estimators=2, max_depth=20, min_samples_leaf=1),
+        awkward_table(0, 20_000),
+    )
+    expected = model.fit(rows, "y").predict_proba(rows)
+    with dask.config.set({"dtree.memory-limit": "400MB"}):
+        model.fit(rows, "y")
+    np.testing.assert_array_equal(model.predict_proba(rows), expected)
 
 
 @parametrize_with_checks(
