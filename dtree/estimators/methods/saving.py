@@ -97,6 +97,7 @@ def _rebuild(content: dict[str, Any]) -> Any:
         for name, value in content["parameters"].items()
     }
     model = kind(**parameters)
+    require(isinstance(model.n_jobs, int | None), "n_jobs")  # Prediction reads it.
     for name in content["state"]:
         require(
             name.endswith("_") and not name.startswith("_") and not hasattr(kind, name), "state"
