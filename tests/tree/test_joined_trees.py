@@ -15,7 +15,9 @@ X = np.random.default_rng(0).random((300, 3))
 
 @pytest.fixture(scope="module")
 def model():
-    return dtree.GradientBoostingClassifier(n_estimators=10).fit(X, (2 * X[:, 0] + 2 * X[:, 1]).astype(int))
+    return dtree.GradientBoostingClassifier(n_estimators=10).fit(
+        X, (2 * X[:, 0] + 2 * X[:, 1]).astype(int)
+    )
 
 
 @pytest.mark.parametrize(("most_apart", "format"), [(39, 2), (40, 1)])
