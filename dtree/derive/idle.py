@@ -12,7 +12,7 @@ import numpy as np
 
 from dtree.data.schema import Schema
 from dtree.derive.sampling import Drawn, draw_rows
-from dtree.derive.target_means import between_levels
+from dtree.derive.significance import SURE, between_levels, chance_bar
 from dtree.engine.dataset import Dataset
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 100, 50_000, 2**21
@@ -21,7 +21,6 @@ _COARSE, _FINE = 4, 32  # Cells of an ordered feature.
 _PRIOR_ROWS = 5  # Draws a cell's effect toward 0.
 # Past this many, such columns are the table's substance, and testing them all would be slow.
 _MOST_SUSPECTS = 32
-_SURE = 5.0  # Standard errors that chance all but never passes.
 
 
 def idle_features(dataset: Dataset) -> list[int]:
@@ -53,7 +52,7 @@ def idle_features(dataset: Dataset) -> list[int]:
     ]
     if len(idle) > 2:  # As in a parity, they may matter only all together.
         together = _crossed(table.cells(i, 2) for i in idle)
-        idle = [] if table.tells([together], residuals, _SURE) else idle
+        idle = [] if table.tells([together], residuals, SURE) else idle
     return sorted(idle) if len(idle) < len(table.live) else []
 
 
@@ -85,11 +84,6 @@ def _crossed(columns: Iterable[np.ndarray]) -> np.ndarray:
         if crossed.max() > 4 * len(crossed):
             crossed = np.unique(crossed, return_inverse=True)[1]
     return crossed
-
-
-def _bar(n_tests: int) -> float:
-    """The standard errors that chance passes, in any of so many tests, about one time in thirty."""
-    return 2.5 + 0.8 * np.log(max(n_tests, 1))
 
 
 class _Table:
@@ -129,7 +123,7 @@ class _Table:
     def has_no_heaps(self, feature: int) -> bool:
         """Whether its bins are evenly filled. Amounts heap up on round numbers."""
         rows = np.bincount(self.codes[feature], minlength=2)[1:]
-        return rows.max() <= 1.5 * rows.mean() + _SURE * np.sqrt(rows.mean())
+        return rows.max() <= 1.5 * rows.mean() + SURE * np.sqrt(rows.mean())
 
     def has_full_levels(self, feature: int) -> bool:
         """Whether every level has enough rows for an effect to show."""
@@ -141,7 +135,7 @@ class _Table:
         return [self.cells(feature, size) for size in sizes]
 
     def tells_with_another(self, feature: int, outputs: Sequence[np.ndarray]) -> bool:
-        own, bar = self.cells(feature, _COARSE), _bar(len(self.live) * len(outputs))
+        own, bar = self.cells(feature, _COARSE), chance_bar(len(self.live) * len(outputs))
         for other in (self.cells(i, _COARSE) for i in self.live if i != feature):
             within = [output - self.effects(other, output, 1e-9) for output in outputs]
             if self.tells([_crossed([other, own])], within, bar):
@@ -157,7 +151,7 @@ class _Table:
         self, groupings: Sequence[np.ndarray], outputs: Sequence[np.ndarray], bar: float = 0
     ) -> bool:
         """Whether the cells of any grouping differ in any output by more than chance."""
-        bar = bar or _bar(len(groupings) * len(outputs))
+        bar = bar or chance_bar(len(groupings) * len(outputs))
         powers = [[d := own * self.weights, squares := d * d, squares**2] for own in outputs]
         for cells in groupings:
             rows = np.bincount(cells)
@@ -176,7 +170,7 @@ class _Table:
             expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / len(own)
             freedom = (len(seen) - 1) * (seen.shape[1] - 1)
             excess = ((seen - expected) ** 2 / expected).sum() - freedom
-            if freedom and excess > _bar(len(self.live)) * np.sqrt(2 * freedom):
+            if freedom and excess > chance_bar(len(self.live)) * np.sqrt(2 * freedom):
                 return True
         return False
 

@@ -17,8 +17,12 @@ class Drawn(NamedTuple):
     values: list[np.ndarray]  # Of the features asked for.
 
     def codes(self, bins: Bins, feature: int) -> np.ndarray:
-        low, high = self.encoded.codes[:, bins.byte[feature] :][:, :2].T.astype(np.int64)
-        return (low + 256 * high) & bins.mask[feature]
+        return codes_of(self.encoded.codes, bins.byte[feature], bins.mask[feature])
+
+
+def codes_of(rows: np.ndarray, byte: int, mask: int) -> np.ndarray:
+    low, high = rows[:, byte:][:, :2].T.astype(np.int64)
+    return (low + 256 * high) & mask
 
 
 def draw_rows(dataset: Dataset, n_rows: int, features: Sequence[int] = ()) -> Drawn:

@@ -2,18 +2,20 @@
 
 Rows are dealt into folds. In training, a row's rank comes from its level's mean in the other folds,
 drawn toward the overall mean; afterwards it comes from all the rows. Held-out rows are in no mean.
+Levels whose means are alike are ranked by another feature's effect within them, if that differs.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dtree.data.blocks import Encoded
 from dtree.data.columns.column import as_indices
 from dtree.data.cutting import full_runs
-from dtree.derive.sampling import sample_rows
+from dtree.derive.sampling import draw_rows, sample_rows
+from dtree.derive.significance import Contrast, between_levels, telling_contrasts
 from dtree.derive.stage import Derivation, DerivedColumn
 from dtree.engine.dataset import Dataset, Shard
 from dtree.engine.merging import add_up
@@ -25,11 +27,10 @@ from dtree.tree.features import Feature
 from dtree.tree.recipes import MISSING_32, Lookup
 from dtree.tree.tree import offsets
 
-_SAMPLED_ROWS = 20_000
+_SAMPLED_ROWS, _FEWEST_SAMPLED, _SAMPLED_CELLS = 20_000, 2000, 2**19
 _N_FOLDS, _N_RANKS, _MOST_CLASSES = 5, 255, 8
 _SALT = 0x7A26_E7
 _CLIP = 64  # Usual distances from the centre, past which a target counts no further.
-_LEAST_Z = 3.0  # Standard errors by which levels must differ more than noise would make them.
 _MOST_CELLS, _CELLS_IN_A_PASS = 2**23, 2**21
 # A level's sums: for each fold its weight and each output's sum, and then these.
 _ROWS, _SQUARES, _FOURTHS = range(3)
@@ -48,6 +49,13 @@ class _Targets:
     reach: float
     unit: float  # Of the integer sums.
     cuts: np.ndarray  # For a quantile, being above the overall one is a second output.
+    # With a contrast, the only output is its product with the first one's deviation from this mean.
+    contrast: Contrast | None = None
+    mean: float = 0.0
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.contrast else max(len(self.classes), 1 + len(self.cuts))
 
     def folds(self, encoded: Encoded, start: int) -> np.ndarray:
         """_N_FOLDS for a row that is in none."""
@@ -62,6 +70,9 @@ class _Targets:
         return encoded.row_weights() / self.largest_weight
 
     def outputs(self, encoded: Encoded) -> np.ndarray:
+        if self.contrast:
+            deviations = replace(self, contrast=None).outputs(encoded)[:, :1] - self.mean
+            return deviations * self.contrast.of(encoded.codes)[:, None] / 2
         if len(self.classes):
             return (encoded.labels[:, None] == self.classes).astype(float)
         targets = encoded.targets[:, None]
@@ -121,15 +132,9 @@ def rank_levels(dataset: Dataset, counted: Sample, with_counts: bool) -> Derivat
         2.0 ** (schema.n_used.bit_length() - 62),
         cuts,
     )
-    totals = dataset.reduce(_total_shard, sum, targets)
-    means = totals[1:] / max(totals[0], 1)
     columns, tables = [], []
-    for source, sums in _level_sums(dataset, targets, means, sources):
-        rows, found = sums[:, _N_FOLDS + _ROWS, 0].copy(), []
-        for output in range(1, sums.shape[2]):
-            shrunk = _shrunk_means(sums[..., 0], sums[..., output], targets.unit)
-            found += [] if shrunk is None else [_ranks(shrunk, shrunk[:, -1], rows)]
-        if found and with_counts and np.ptp(rows):
+    for source, rows, found in _rankings(dataset, targets, sources):
+        if with_counts and np.ptp(rows):
             found.append(_ranks(np.log1p(rows[:, None]), np.log1p(rows), rows))
         for table in found:
             recipe = Lookup((source,), table[:, -1].tobytes().hex())
@@ -137,6 +142,50 @@ def rank_levels(dataset: Dataset, counted: Sample, with_counts: bool) -> Derivat
             columns.append(DerivedColumn(feature, np.arange(int(table.max()) + 1)))
             tables.append(table if table.shape[1] > 1 else None)
     return _Ranks(columns, targets, tables)
+
+
+def _rankings(
+    dataset: Dataset, targets: _Targets, sources: list[int]
+) -> Iterator[tuple[int, np.ndarray, list[np.ndarray]]]:
+    """Each source whose levels differ, with their rows and their tables of ranks."""
+    totals = dataset.reduce(_total_shard, sum, targets)
+    means, alike = totals[1:] / max(totals[0], 1), []
+    for source, sums in _level_sums(dataset, targets, means, sources):
+        rows, found = sums[:, _N_FOLDS + _ROWS, 0].copy(), []
+        for output in range(1, sums.shape[2]):
+            shrunk = _shrunk_means(sums[..., 0], sums[..., output], targets.unit)
+            found += [] if shrunk is None else [_ranks(shrunk, shrunk[:, -1], rows)]
+        if found:
+            yield source, rows, found
+        else:
+            alike.append(source)
+    if alike and not targets.contrast:
+        for source, contrast in _contrasts(dataset, targets, means[0], alike):
+            yield from _rankings(
+                dataset, replace(targets, contrast=contrast, mean=means[0]), [source]
+            )
+
+
+def _contrasts(
+    dataset: Dataset, targets: _Targets, mean: float, sources: list[int]
+) -> list[tuple[int, Contrast]]:
+    n_rows = np.clip(_SAMPLED_CELLS // len(dataset.schema.features), _FEWEST_SAMPLED, _SAMPLED_ROWS)
+    drawn = draw_rows(dataset, int(n_rows), sources)
+    weights = targets.weights(drawn.encoded)
+    if type(targets.counted) is not Sample:
+        weights = weights * dataset.reduce(_counted, sum, targets, drawn.positions)
+    if not weights.any():
+        return []
+    deviations = targets.outputs(drawn.encoded)[:, 0] - mean
+    found = telling_contrasts(drawn, dataset.schema.bins, weights, deviations)
+    return [(source, own) for source, own in zip(sources, found, strict=True) if own]
+
+
+def _counted(shard: Shard, targets: _Targets, positions: np.ndarray) -> np.ndarray:
+    """A mask of the positions that are in the shard, and in some fold."""
+    start = shard.block.start + shard.start
+    mask = np.append(targets.folds(shard.encoded, start) < _N_FOLDS, False)
+    return mask[(positions - start).clip(-1, len(mask) - 1)]
 
 
 def _level_sums(
@@ -155,27 +204,6 @@ def _level_sums(
             part = sums[low : low + step]
             part[:] = dataset.reduce(_sum_shard, add_up, targets, means, places, part.shape)
         yield from zip(sources[run], np.split(sums, firsts[1:-1]), strict=True)
-
-
-def between_levels(
-    rows: np.ndarray,
-    weight: np.ndarray,
-    total: np.ndarray,
-    squares: np.ndarray,
-    fourths: np.ndarray,
-    least_z: float = _LEAST_Z,
-) -> float:
-    """The variance of levels' true means, or 0 if they differ no more than chance.
-
-    The last arrays are sums of powers of d, a row's weighted deviation. A level's (Σd)² - Σd² is
-    twice the sum of d d' over its pairs of rows. In noise that has mean 0 and variance
-    2((Σd²)² - Σd⁴), however skewed the target.
-    """
-    say = 1 / (rows + 10)  # Every large level has an equal say.
-    pairs = say @ (total**2 - squares)
-    noise = np.sqrt(2 * say**2 @ np.maximum(squares**2 - fourths, 0))
-    paired = say @ (weight**2 * (1 - 1 / rows.clip(1)))
-    return pairs / paired if paired > 0 and pairs > least_z * noise else 0.0
 
 
 def _shrunk_means(weights: np.ndarray, outputs: np.ndarray, unit: float) -> np.ndarray | None:
@@ -208,7 +236,7 @@ def _ranks(values: np.ndarray, typical: np.ndarray, rows: np.ndarray) -> np.ndar
 
 
 def _total_shard(shard: Shard, targets: _Targets) -> np.ndarray:
-    totals = np.zeros(1 + max(len(targets.classes), 1 + len(targets.cuts)), np.int64)
+    totals = np.zeros(1 + targets.n_outputs, np.int64)
     for start, encoded, _ in shard.runs():
         weights = (
             targets.weights(encoded) * (targets.folds(encoded, start) < _N_FOLDS) / targets.unit
