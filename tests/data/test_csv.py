@@ -272,6 +272,15 @@ def test_a_total_row_is_refused(save, text):
     assert len(model.predict(path)) > len(SALES)
 
 
+@pytest.mark.parametrize("above", [SALES, with_row(SALES, brand="Total", **SUMS)])
+@pytest.mark.parametrize("digits", [1, 12])
+def test_a_row_of_averages_is_refused(save, above, digits):
+    means = SALES.mean(numeric_only=True).round(digits).to_dict()
+    rows = pd.concat([above, pd.DataFrame([{"brand": "Average"} | means])])
+    with pytest.raises(ValueError, match=r"is an average: its 'litres'"):
+        Regressor().fit(save(rows.to_csv(index=False)), "visits")
+
+
 def test_a_total_row_with_no_target_is_left_out(save):
     path = save(with_row(SALES, **SUMS).to_csv(index=False))
     with pytest.warns(UserWarning, match="1 of 13 rows have no target"):
@@ -288,8 +297,10 @@ def test_a_total_row_with_no_target_is_left_out(save):
         with_row(SALES, brand="Total", visits=100).to_csv(index=False),
         with_row(SALES, brand="Esso", litres=5, change=9, visits=2100).to_csv(index=False),
         "x,visits\n1,1\n2,2\n3,3\n",
+        with_row(SALES, brand="Average", litres=601.4, change=3, visits=400).to_csv(index=False),
+        "rating,visits\ngood,4\npoor,2\naverage,3\n",
     ],
-    ids=["a level", "with gaps", "one sum by chance", "few rows"],
+    ids=["a level", "with gaps", "one sum by chance", "few rows", "one mean", "a short mean"],
 )
 def test_honest_last_rows_are_data(save, text):
     assert Regressor().fit(save(text), "visits").tree_.rows[0] == text.count("\n") - 1

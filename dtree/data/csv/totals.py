@@ -1,4 +1,4 @@
-"""Recognises the row of totals that a spreadsheet often has below its data."""
+"""Recognises the row of totals or averages that a spreadsheet often has below its data."""
 
 import re
 from dataclasses import dataclass
@@ -12,10 +12,12 @@ from dtree.data.csv.spellings import NUMBERS
 from dtree.data.csv.text import Text
 
 _LABEL = re.compile(r"(?i)\b((sub)?total\w{0,2}|sum|summe|somme|suma|soma|\w*gesamt\w*|all)\b")
+_MEAN_LABEL = re.compile(r"(?i)\b(averages?|avg|mean|moyenne|mittelwert|durchschnitt|promedio)\b")
 # A spreadsheet adds its values up before it rounds them.
 _TOLERANCE = 1e-4
 # With fewer, an unlabelled row is a sum by chance too often, as in 1, 2, 3.
 _FEWEST_ROWS = 8
+_FEWEST_DIGITS = 3  # With fewer, a number is its column's mean by chance too often.
 
 
 @dataclass
@@ -30,10 +32,11 @@ class Ending:
     last: np.ndarray  # 0 where the cell is missing.
     sums: np.ndarray
     largest: np.ndarray  # In magnitude.
+    counts: np.ndarray  # Of the numbers, with the last.
 
     @classmethod
     def of(cls, columns: dict[str, Text], found: dict[str, Census]) -> "Ending":
-        figures = np.full((len(columns), len(NUMBERS), 3), np.nan)
+        figures = np.full((len(columns), len(NUMBERS), 4), np.nan)
         for row, (name, text) in zip(figures, columns.items(), strict=True):
             for i, reading in enumerate(NUMBERS):
                 if spelling := found[name].narrowest(reading):
@@ -49,7 +52,8 @@ class Ending:
     def __add__(self, later: "Ending") -> "Ending":
         sums = self.sums + self.last + later.sums
         largest = np.maximum.reduce([self.largest, np.abs(self.last), later.largest])
-        return Ending(self.n_rows + later.n_rows, later.cells, later.last, sums, largest)
+        n_rows, counts = self.n_rows + later.n_rows, self.counts + later.counts
+        return Ending(n_rows, later.cells, later.last, sums, largest, counts)
 
     @np.errstate(all="ignore")
     def refuse_total(self, origin: str, targets: tuple[str, ...]) -> None:
@@ -73,11 +77,33 @@ class Ending:
                 f"The last row of {origin} is a total: its {name!r}, {self.cells[name]!r:.60}, is "
                 "the sum of the rows above. Delete that row or, if it is data, move it up."
             )
+        if any(cell and _MEAN_LABEL.search(cell) for cell in self.cells.values()):
+            self._refuse_mean(origin, n_numbers)
+
+    def _refuse_mean(self, origin: str, n_numbers: int) -> None:
+        """The label is a common level, so most numbers must be means, one of several digits."""
+        step = np.vectorize(_last_place, otypes=[float])(self.last)
+        means = self.sums / (self.counts - 1), self.sums / 2 / (self.counts - 2)  # Below a total.
+        slack = np.maximum(0.501 * step, 1e-9 * np.abs(self.last))
+        is_mean = (np.abs(np.array(means) - self.last) < slack).any(axis=0) & (self.last != 0)
+        telling = (is_mean & (np.abs(self.last) >= 10 ** (_FEWEST_DIGITS - 1) * step)).any(axis=1)
+        if telling.any() and 2 * is_mean.any(axis=1).sum() > n_numbers:
+            name = list(self.cells)[telling.argmax()]
+            raise ValueError(
+                f"The last row of {origin} is an average: its {name!r}, {self.cells[name]!r:.60}, "
+                "is the mean of the rows above. Delete that row or, if it is data, move it up."
+            )
+
+
+def _last_place(number: float) -> float:
+    """The value of a 1 in its last decimal place."""
+    return 10.0 ** -len(np.format_float_positional(number).partition(".")[2])
 
 
 @np.errstate(all="ignore")
 def _figures(values: pa.Array) -> tuple[Any, ...]:
-    """The last number, and the sum and the largest magnitude of the others."""
+    """The last number, the sum and the largest magnitude of the others, and the count of all."""
     last, above = values[-1].as_py() or 0, values[:-1]
     numbers = (above.drop_null() if above.null_count else above).to_numpy()
-    return last, numbers.sum(dtype=float), np.abs(numbers).max(initial=0)
+    count = len(values) - values.null_count
+    return last, numbers.sum(dtype=float), np.abs(numbers).max(initial=0), count
