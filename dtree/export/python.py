@@ -3,11 +3,13 @@
 import datetime
 import inspect
 import math
+import re
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
+from dtree.data.csv.spellings import MISSING_TEXT, MISSING_VALUES, NUMBERS
 from dtree.export import ExportError, python_readers
 from dtree.export.conditions import TextConditions, bound
 from dtree.export.decisions import class_merits
@@ -112,8 +114,21 @@ def _reader(feature: Feature) -> tuple[str, str]:
         return "_count", ", 1"
     if feature.unit == "decimal":
         return "_decimal", ""
+    if feature.reading in NUMBERS and not feature.is_category:
+        return "_spelled", f", *_SPELLINGS[{feature.reading!r}]"
     kind = type(levels_of(feature)[0]) if feature.levels or feature.kind == "boolean" else float
     return {bool: "_boolean", str: "_text"}.get(kind, "_number"), ""
+
+
+def _spellings() -> str:
+    """The arguments of `_spelled`, for each way to write numbers."""
+    missing = tuple(sorted({word.lower() for word in (*MISSING_TEXT, *MISSING_VALUES)}))
+    lines = [f"_MISSING = {missing!a}", "_SPELLINGS = {"]
+    for reading, group in (("point", ","), ("comma", ".")):
+        # Python's patterns have no \x{…}.
+        pattern = re.sub(r"\\x\{(\w+)\}", lambda code: chr(int(code[1], 16)), NUMBERS[reading])
+        lines.append(f"    {reading!r}: ({pattern!a}, {group!r}, _MISSING),")
+    return "\n".join([*lines, "}"])
 
 
 def _derived(predictor: Predictor) -> list[str]:
@@ -269,12 +284,17 @@ def to_python(predictor: Predictor, labels: LeafLabels) -> str:
     readers = {feature.name: _reader(feature) for feature in predictor.used}
     read = [*readers.values(), *map(_reader, exposure_features(predictor))]
     needed = ["_is_missing", *sorted({function for function, _ in read})]
+    spelled = "_spelled" in needed
+    needed += ["_number"] * (spelled and "_number" not in needed)
     needed += ["_ends"] * any(tree.spreads for tree in predictor.trees)
     entries = [f"    {name!r}: {f}(row[{name!r}]{more})," for name, (f, more) in readers.items()]
     blocks = [
         '"""A dtree model. `predict(row)` takes a dict of values by column name."""\n\n'
-        "import datetime\nimport decimal\nimport math\nfrom typing import Any\n\nNAN = math.nan",
+        "import datetime\nimport decimal\nimport math\n"
+        + "import re\n" * spelled
+        + "from typing import Any\n\nNAN = math.nan",
         *(inspect.getsource(getattr(python_readers, name)).rstrip() for name in needed),
+        *[_spellings()] * spelled,
         *_rankings(predictor),
         _function("_read(row)", "", "x = {", *entries, "}", *_derived(predictor), "return x"),
         *_trees(predictor),

@@ -1,7 +1,8 @@
-"""Functions whose source goes into exported Python, so they use only `datetime` and `decimal`."""
+"""Functions whose source goes into exported Python, so they use only the standard library."""
 
 import datetime
 import decimal
+import re
 from typing import Any
 
 NAN = float("nan")
@@ -18,6 +19,19 @@ def _number(value: Any) -> Any:
     if isinstance(value, (str, decimal.Decimal)):
         return int(value) if str(value).strip().lstrip("+-").isdigit() else float(value)
     return int(value) if hasattr(value, "__index__") else float(value)
+
+
+def _spelled(value: Any, pattern: str, group: str, missing: tuple) -> Any:
+    """A number, which may be text as the training rows had it: `1.234,5`, `($5)` or `13.5%`."""
+    if not isinstance(value, str):
+        return _number(value)
+    if (text := value.strip()).lower() in missing:
+        return NAN
+    if not re.match(pattern, text, re.ASCII):
+        raise ValueError(f"{value!r} is not a number as the training rows spelled them.")
+    sign = "-" * (text[0] in "(\u2212" or text[-1] == "-")
+    bare = re.sub(rf"[{group}\s'()%$\xa3\xa5\u20ac\u2019\u2212]|-$", "", text).replace(",", ".")
+    return _number(sign + bare + "e-2" * text.endswith("%"))
 
 
 def _boolean(value: Any) -> Any:
