@@ -30,6 +30,7 @@ class Request:
     fill_values: Any = None  # For missing="impute": a constant, or constants by feature name.
     # A category with more levels keeps all that recur, and no bins: it is ranked before growth.
     max_exact_levels: int | None = None
+    recurring: frozenset[str] = frozenset()  # Categories that keep such levels, and their bins.
     date_parts: frozenset[str] = frozenset()  # Features that get them, if they prove to be dates.
     # Sets of columns that distances are measured in, with each one's scale if it is given.
     spaces: tuple[dict[str, float | None], ...] = ()

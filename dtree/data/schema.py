@@ -153,7 +153,8 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
         i for i, own in enumerate(counted) if own and request.ranks(request.features[i], own)
     )
     features = [
-        _feature(survey.columns[name], i in ranked) for i, name in enumerate(request.features)
+        _feature(survey.columns[name], i in ranked or name in request.recurring)
+        for i, name in enumerate(request.features)
     ]
     if request.widen:
         features = [request.widen(feature) for feature in features]

@@ -144,6 +144,11 @@ def rank_levels(dataset: Dataset, counted: Sample, with_counts: bool) -> Derivat
     return _Ranks(columns, targets, tables)
 
 
+def fold_ranks(ranks: Derivation) -> list[np.ndarray]:
+    """The tables of the columns that `rank_levels` made from targets."""
+    return [own for own in ranks.tables if own is not None] if isinstance(ranks, _Ranks) else []
+
+
 def _rankings(
     dataset: Dataset, targets: _Targets, sources: list[int]
 ) -> Iterator[tuple[int, np.ndarray, list[np.ndarray]]]:

@@ -69,8 +69,11 @@ class Editor:
         make_model: Callable[[Tree, LeafLabels, bool], Any],
         verbose: Any,
     ) -> None:
+        cross_fitted = lru_cache(8)(session.cross_fitted)
+
         def model_of(version: Version, validated: bool) -> Any:
-            return make_model(surgery.routable(version.tree), version.leaf_labels, validated)
+            tree = surgery.routable(cross_fitted(version.tree))
+            return make_model(tree, version.leaf_labels, validated)
 
         self._session, self._model_of, self._verbose = session, model_of, verbose
         self._assess = lru_cache(8)(lambda own: Assessment(session, own, model_of(own, False)))

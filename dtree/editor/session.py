@@ -9,6 +9,7 @@ import numpy as np
 from dtree.editor import surgery
 from dtree.editor.breaches import within_limits
 from dtree.editor.rows import searching
+from dtree.editor.rows.rank_cuts import FoldRanks, as_rank_cuts
 from dtree.editor.rows.recounting import count_rows, recount
 from dtree.editor.rows.selection import HeldOut, route_key, rows_of_node
 from dtree.editor.surgery import BEST
@@ -36,13 +37,20 @@ class Session:
     `sample` is the rows that train: all but any validation rows, which `held=True` asks about.
     """
 
-    def __init__(self, dataset: Dataset, settings: Callable[..., Settings], sample: Sample) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: Callable[..., Settings],
+        sample: Sample,
+        fold_ranks: FoldRanks,
+    ) -> None:
         self.dataset, self.sample, self._settings = dataset, sample, settings
         self.defaults = settings(False, {})
         self.medians = self.defaults.criterion.uses_medians
         plan = searching.restricted(make_plan(dataset.schema, _one_split(self.defaults)), None)
         self.plan = searching.with_edge_surrogates(plan)
         self.ranks = searching.ranked_sources(dataset.schema.features)
+        self._fold_ranks = fold_ranks
         self.held_out = HeldOut(sample.seed, sample.fold) if isinstance(sample, Training) else None
         self._frontiers: dict[Hashable, Frontier] = {}
         self._histograms: dict[Hashable, np.ndarray] = {}
@@ -124,6 +132,16 @@ class Session:
         used = grown.splits["feature"][grown.splits["role"] != COMPETITOR]
         grown = searching.as_level_sets(grown)
         return self.recount(tree, node, grown) if np.isin(used, list(self.ranks)).any() else grown
+
+    def cross_fitted(self, tree: Tree) -> Tree:
+        """The tree with the figures that a fit would give it, which counts rows by their ranks."""
+        if (cut := as_rank_cuts(tree, self._fold_ranks)) is None:
+            return tree
+        counted, splits = self.restore_medians(self.recount(cut, 0, cut)), tree.splits.copy()
+        for name in ("rows", "gain", "worth"):
+            splits[name][tree.primaries] = counted.splits[name][counted.primaries]
+        figures = {name: getattr(counted, name) for name in ("rows", "weight", "value", "impurity")}
+        return replace(tree, splits=splits, **figures)
 
     def restore_medians(self, tree: Tree) -> Tree:
         """Medians do not follow from sums, so they take passes of their own over the whole tree."""

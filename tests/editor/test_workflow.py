@@ -173,9 +173,41 @@ def test_many_levels_are_counted_exactly_and_cannot_fit_noise(most_codes, missin
     ]  # fmt: skip
     if missing != "fractional":
         np.testing.assert_array_equal(
-            np.bincount(ends, minlength=tree.n_nodes), tree.ending(tree.rows)
+            np.bincount(ends, minlength=tree.n_nodes),
+            tree.ending(editor.nodes()["rows"].to_numpy()),
         )
     assert tree.rows[1] == rows["shop"].isin(["n1", "n2", "n3"]).sum()
+
+
+def postcodes(n_rows, seed, n_levels):
+    effects, rng = np.random.default_rng(0).normal(size=n_levels), np.random.default_rng(seed)
+    code, x = rng.integers(n_levels, size=n_rows), rng.normal(size=n_rows)
+    odds = np.exp(0.8 * effects[code] + x)
+    late = rng.random(n_rows) < odds / (1 + odds)
+    return pd.DataFrame({"code": [f"p{own}" for own in code], "x": x, "late": late})
+
+
+@pytest.mark.parametrize("n_levels", [900, 1500])
+@pytest.mark.parametrize("parameters", [{}, {"max_depth": 3, "validation": 0.2}])
+def test_opening_a_tree_does_not_fit_its_leaves_to_their_own_rows(n_levels, parameters):
+    rows, later = postcodes(5000, 1, n_levels), postcodes(5000, 2, n_levels)
+    fitted = dtree.DecisionTreeClassifier(**parameters).fit(rows, "late")
+    assert "code" in fitted.to_text()
+    opened = fitted.edit(rows, "late").model
+    np.testing.assert_allclose(opened.predict_proba(later), fitted.predict_proba(later), atol=0.02)
+
+
+@pytest.mark.parametrize("as_on_the_page", [False, True])
+def test_a_searched_set_of_levels_predicts_the_rates_of_new_rows(as_on_the_page):
+    rows, later = postcodes(5000, 1, 900), postcodes(20_000, 2, 900)
+    editor = dtree.DecisionTreeClassifier().edit(rows, "late").split(0, "code")
+    if as_on_the_page:
+        ends = editor.model.apply(rows)
+        known = rows["code"].duplicated(keep=False)
+        groups = [rows["code"][known & (ends == leaf)].unique().tolist() for leaf in (1, 2)]
+        editor.split(0, "code", groups=groups, others="missing")
+    assert np.ptp(editor.nodes()["rate"]) > 0.35  # In the rows that chose the set.
+    assert editor.model.evaluate(later, "late").calibration_error < 0.025
 
 
 def test_a_bare_root_offers_parts_of_dates_and_not_the_validation_column():

@@ -13,7 +13,8 @@ from dtree.data.columns.column import is_missing
 from dtree.data.schema import MAX_ORDERED_LEVELS
 from dtree.derive.sampling import sample_rows
 from dtree.derive.stage import Derivation, DerivedColumn, derive
-from dtree.derive.target_means import rank_levels
+from dtree.derive.target_means import fold_ranks, rank_levels
+from dtree.editor.rows.rank_cuts import FoldRanks
 from dtree.engine.dataset import Dataset
 from dtree.grow.plan import Sample
 from dtree.tree.features import Feature
@@ -23,7 +24,7 @@ _SAMPLED_ROWS, _N_BINS = 100_000, 255
 
 def with_derived(
     dataset: Dataset, fitted: tuple[Feature, ...], counted: Sample, most: int | None
-) -> Dataset:
+) -> tuple[Dataset, FoldRanks]:
     """Its features are the plain ones, then the tree's derived ones, then the ranks of the
     categories with over `most` levels."""
     schema = dataset.schema
@@ -38,7 +39,8 @@ def with_derived(
     own = Derivation([_column_of(dataset, feature) for feature in fitted if feature.recipe])
     table = derive(dataset, [own, ranks])
     schema = replace(table.dataset.schema, features=table.features, ranked=ranked)
-    return replace(table.dataset, schema=schema)
+    first = len(table.features) - len(ranks.columns)
+    return replace(table.dataset, schema=schema), dict(enumerate(fold_ranks(ranks), first))
 
 
 def _column_of(dataset: Dataset, feature: Feature) -> DerivedColumn:

@@ -79,7 +79,7 @@ def open_editor(
     sample = _training_rows(model, dataset, validation)
     if chosen and not isinstance(sample, Training):
         raise ValueError(f"validation={validation!r} must be a column that marks some rows.")
-    dataset = with_derived(dataset, model.tree_.features, sample, model.max_exact_levels)
+    dataset, ranks = with_derived(dataset, model.tree_.features, sample, model.max_exact_levels)
     settings, weighing = _editing_rules(model, dataset, sample)
     edited = model._with_state(**weighing, **{"validation_seed_": sample.seed} if chosen else {})
 
@@ -96,6 +96,7 @@ def open_editor(
         dataset,
         lambda logworth, own: _editing_rules(edited, dataset, sample, logworth, **own)[0],
         sample,
+        ranks,
     )
     tree = retype(model.tree_, dataset.schema.features)
     return Editor(session, tree, model.leaf_labels_, make_model, model.verbose)
@@ -182,6 +183,7 @@ def _load_for_editing(
         categorical=frozenset(name for name in fitted if fitted[name].is_category),
         # Filling in values would hide the rows that the tree's splits route as missing.
         missing="learn" if model.missing == "impute" else model.missing,
+        recurring=frozenset(name for name in fitted if fitted[name].commonest),
         widen=partial(widen, fitted),
         read_as={
             name: own for name, own in fitted.items() if not own.is_category and own.kind != "empty"
