@@ -205,7 +205,7 @@ def _propose(
         if nominal:
             _order_levels(search, n, subset)
         gain = _score_sequence(search, n)
-        if not improves(gain * search.unit, split.worth):
+        if gain < 0 or not improves(gain * search.unit, split.worth):
             continue
         cut, side = first_tie(table, gain)
         split.worth, split.n_branches = table.gains[side, cut] * search.unit, 2
