@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dtree.data.amounts import exposures_of
 from dtree.data.columns.column import Column, is_missing
@@ -74,6 +76,9 @@ def periods_of(column: Column, period: str) -> tuple[list[Any], np.ndarray]:
     column = as_values(column, Feature(column.feature.name, "timestamp", "us"))
     feature, missing = column.feature, is_missing(column.values)
     values = column.values[~missing]
+    if feature.zoned and column.written is not None:  # A day begins at the column's own midnight.
+        instants = pa.array(values, pa.timestamp(feature.unit, column.written.tz))
+        values = pc.local_timestamp(instants).to_numpy()
     if feature.kind in ("date", "timestamp"):
         days = values.astype(np.int64).astype(f"M8[{feature.unit or 'D'}]").astype("M8[D]")
         values = days.astype(

@@ -270,3 +270,15 @@ def test_counts_are_compared_as_rates_over_their_exposure():
     table, events = model.segments(), train["claims"].groupby(model.apply(train)).sum()
     errors = np.sqrt(events[table["node"]].to_numpy()) / table["weight"]
     np.testing.assert_allclose(table["mean_high"] - table["mean"], 1.96 * errors, rtol=0.1)
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo", "+05:30", "UTC"])
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_periods_follow_the_columns_own_clock(zone, unit, tmp_path):
+    at = pd.Series(pd.date_range("2023-03-01", periods=24 * 45, freq="h", tz=zone, unit=unit))
+    rows = pd.DataFrame({"at": at, "x": np.arange(len(at)) % 7}).assign(y=lambda own: own["x"] > 3)
+    rows.to_parquet(path := tmp_path / "rows.parquet")
+    model = dtree.DecisionTreeClassifier(max_depth=1, exclude="at").fit(rows, "y")
+    for given in rows, path:
+        found = model.monitor(given, by="at", period="day").periods["rows"]
+        assert found.to_dict() == at.dt.strftime("%Y-%m-%d").value_counts().to_dict()

@@ -38,7 +38,7 @@ class Column(NamedTuple):
     feature: Feature
     origin: str  # The file or table, for messages.
     dictionary: pa.Array | None = None
-    written: pa.DataType | None = None  # The type that a category's levels, or periods, came in.
+    written: pa.DataType | None = None  # The type that levels, periods or instants came in.
     # Of the two integers of a 64-bit type that share a key, those that it has.
     extremes: frozenset[int] = frozenset()
 
@@ -115,6 +115,8 @@ def to_column(name: str, values: Any, origin: str, as_category: bool = False) ->
     if pa.types.is_floating(array.type):
         return to_column(name, array.cast("f8" if array.type.byte_width == 8 else "f4"), origin)
     values, feature = _integers(name, array)
+    if feature.zoned:
+        return Column(values, feature, origin, written=array.type)
     if not (pa.types.is_integer(array.type) and array.type.bit_width == 64):
         return Column(values, feature, origin)
     return _keyed(array, Column(values, feature, origin))
