@@ -71,7 +71,8 @@ def telling_contrasts(
     """
     live, codes = np.flatnonzero(np.diff(bins.start) > 2).tolist(), drawn.encoded.codes
     members = [_members(np.where(weights > 0, levels, -1)) for levels in drawn.values]
-    contrasts, scores = [], np.zeros((len(members), len(live) + 1))
+    contrasts: list[Contrast] = []
+    scores = np.zeros((len(members), len(live) + 1))  # The last is the bar to pass.
     scores[:, -1] = max(SURE, chance_bar(len(live) * len(members)))
     for first in range(0, len(live), step := max(_MOST_CELLS // len(weights), 1)):
         some = [_halving(drawn, bins, i, weights) for i in live[first : first + step]]

@@ -20,7 +20,7 @@ from dtree.engine.progress import Progress
 from dtree.ensemble.forest.bootstrap import Bootstrap, class_strides, draw_samples
 from dtree.ensemble.forest.out_of_bag import out_of_bag
 from dtree.ensemble.forest.shrinking import best_shrinkage, trial_samples
-from dtree.ensemble.forest.sizing import TreeLimits, check_size, usual_parameters
+from dtree.ensemble.forest.sizing import TreeLimits, check_size, fewest_in_leaf, usual_parameters
 from dtree.estimators.arguments.parameters import (
     BOOLEAN,
     FRACTION,
@@ -307,7 +307,11 @@ class Bagging(Forest):
         kind = getattr(dtree, name)
         for unknown in given.keys() - kind._parameters.keys():
             raise ValueError(f"estimator names {unknown!r}, which is no parameter of {name}.")
-        return kind(**defaults | given)
+        tree = kind(**defaults | given)
+        if given.get("criterion") == "quantile" and "min_samples_leaf" not in given:
+            tree._check_parameters()
+            tree.min_samples_leaf = fewest_in_leaf(tree._objective)
+        return tree
 
     @property
     def _objective(self) -> Objective:
@@ -391,7 +395,8 @@ class RandomForest(Forest, Growth):
         "auto",
         AUTO | Growth._parameters["min_samples_leaf"].rule,
         "The fewest rows in a leaf, or their share of all. 'auto' is 1 for every 50,000 rows, or 1 "
-        "if max_depth or max_leaf_nodes is given.",
+        "if max_depth or max_leaf_nodes is given. For a quantile it is at least enough to have "
+        "5 rows beyond it.",
     )
     max_features: Any = param(
         "auto",

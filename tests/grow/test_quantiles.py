@@ -6,7 +6,12 @@ from brute_force import candidates
 from helpers import awkward_table, engine_path
 from sklearn.metrics import mean_pinball_loss
 
-from dtree import DecisionTreeRegressor, GradientBoostingRegressor, RandomForestRegressor
+from dtree import (
+    BaggingRegressor,
+    DecisionTreeRegressor,
+    GradientBoostingRegressor,
+    RandomForestRegressor,
+)
 
 
 def least_loss(quantile, y, w):
@@ -97,3 +102,20 @@ def test_pruning_uses_the_pinball_loss():
         (model.prune(X, y), table["validation"].min()),
     ):
         assert row == pytest.approx(mean_pinball_loss(y, own.predict(X), alpha=0.8))
+
+
+@pytest.mark.parametrize("quantile", [0.05, 0.5, 0.9])
+def test_a_deep_forest_has_leaves_large_enough_for_its_quantile(quantile):
+    (X, y), held_out = spreading(0, 2000), spreading(1, 4000)
+    asked = {"criterion": "quantile", "quantile": quantile}
+    for model in RandomForestRegressor(n_estimators=10, **asked), BaggingRegressor(estimator=asked):
+        assert model.fit(X, y).evaluate(*held_out).coverage == pytest.approx(quantile, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_feature_with_no_cut_allowed_offers_none(seed):
+    X, y = spreading(seed, 400)
+    X[:, 1] = X[:, 1] > 0.9  # In most nodes, too few rows differ to make a leaf.
+    tree = DecisionTreeRegressor(criterion="quantile", max_depth=12, min_samples_leaf=10)
+    assert tree.fit(X[:, 1:], y).tree_.rows.min() >= 10
+    assert tree.fit(np.repeat([[0], [1]], [395, 5], axis=0), y).get_n_leaves() == 1

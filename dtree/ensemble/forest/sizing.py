@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from dask.utils import format_bytes
 
+from dtree.data.objective import Objective
 from dtree.data.schema import Schema
 from dtree.engine.memory import MEGABYTE, Budget, process_limit
 from dtree.ensemble.forest.bootstrap import Bootstrap
@@ -18,20 +19,29 @@ _TRIAL_ROWS = 50_000
 # whatever levels, competitors and surrogates come with it, in any ordinary forest.
 _SURELY_FITS = 4
 _MOST_LEAVES = 50_000  # Of a tree that is given no size.
+_ROWS_BEYOND_QUANTILE = 5
+
+
+def fewest_in_leaf(objective: Objective) -> int:
+    """Every quantile of one row is that row, so a forest of such leaves would predict the mean."""
+    if objective.name != "quantile":
+        return 1
+    return round(_ROWS_BEYOND_QUANTILE / min(objective.quantile, 1 - objective.quantile))
 
 
 def usual_parameters(schema: Schema, is_sized: bool) -> dict[str, Any]:
     """What "auto" stands for. A forest whose size is given has Breiman's settings."""
+    fewest = fewest_in_leaf(schema.request.objective)
     if is_sized:
         drawn = "sqrt" if schema.n_classes else None
-        return {"criterion": "gini", "max_features": drawn, "min_samples_leaf": 1}
+        return {"criterion": "gini", "max_features": drawn, "min_samples_leaf": fewest}
     n_features = len(schema.features)
     most_drawn = 3 * math.sqrt(n_features) if schema.n_classes else n_features
     return {
         # Entropy gives slightly better probabilities, and Gini has the faster search.
         "criterion": "entropy" if schema.is_small else "gini",
         "max_features": math.ceil(min(n_features / 2, most_drawn)),
-        "min_samples_leaf": math.ceil(schema.n_used / _MOST_LEAVES),
+        "min_samples_leaf": max(math.ceil(schema.n_used / _MOST_LEAVES), fewest),
     }
 
 
