@@ -4,6 +4,7 @@ Each side starts from the same input, and pays for any conversion that it needs.
 """
 
 import argparse
+import compileall
 import pickle
 import subprocess
 import sys
@@ -116,6 +117,7 @@ pq.write_table(pa.table([shares.argmax(axis=1), *shares.T], ["y", "p0", "p1"]), 
 
 def _commands(feature: Callable[..., Calls], given: Given) -> Calls:
     """Whole processes. The peer is the shortest script that does the same."""
+    compileall.compile_dir(Path(dtree.__file__).parent, quiet=1)  # As pip did for the peers.
     data = given.data
     model, other, out = (data.parent / name for name in ("model", "other", "out"))
 

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import dtree
+from dtree.cli.deferring import defer
 
 _COMMANDS = {
     "demo": "Make a table of loans, fit a tree to it and show the result.",
@@ -92,6 +93,7 @@ def run() -> None:
     atexit.register(_leave, status)  # First, so that it runs after the libraries have tidied up.
     # Each copy of OpenBLAS would start threads that spin, and that dtree never uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    defer("scipy.stats")  # Importing scikit-learn would spend half its time on this.
     try:
         main(prog_name="dtree")
     except BaseException as ending:
