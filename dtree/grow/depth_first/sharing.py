@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from dtree.grow.plan import Plan
 from dtree.tree.packed import Packed
 
 _PART_VALUES = 20_000  # Growing a subtree on this many takes about as long as starting a part.
+_CLASSES_FOR_A_VALUE = 12  # Scoring this many takes about as long as the rest of its work.
 _PARTS_PER_THREAD = 2
 _UNEVEN_LEVELS = 3  # Beyond those that would halve the rows enough.
 
@@ -29,6 +30,7 @@ class _Open(NamedTuple):
 def count_parts(plan: Plan, n_rows: float, n_threads: int) -> int:
     """The parts that are quickest: as for a pass's lanes, the root of the work."""
     n_values = int(n_rows * plan.settings.max_features)
+    n_values *= 1 + plan.layout.n_classes // _CLASSES_FOR_A_VALUE
     return max(min(math.isqrt(n_values // _PART_VALUES), _PARTS_PER_THREAD * n_threads), 1)
 
 
@@ -68,11 +70,20 @@ def grow_shared(
             waiting += [_Open(nodes.n + i, *b) for i, b in enumerate(branches) if len(b[0]) > 1]
             _adopt(nodes, own.node, family)
     idle.clear()
+    finishers: list[tuple[int, Any]] = []  # Idle ones, each with the rows that it has room for.
 
     def finish(bucket: list[_Open]) -> list[Packed]:
         roots = [own.node for own in bucket]
-        grower = subtree_grower(plan, rows, len(bucket[0].indices), histogram_bytes)
-        return grower.grow(nodes.items[roots], nodes.totals[roots], (own[1:] for own in bucket))
+        try:
+            room, grower = finishers.pop()
+        except IndexError:
+            room = 0
+        if room < len(bucket[0].indices):  # Seldom twice in a thread, as the largest start first.
+            room = len(bucket[0].indices)
+            grower = subtree_grower(plan, rows, room, histogram_bytes)
+        grown = grower.grow(nodes.items[roots], nodes.totals[roots], (own[1:] for own in bucket))
+        finishers.append((room, grower))
+        return grown
 
     waiting.sort(key=lambda own: -len(own.indices))
     buckets = [waiting[run] for run in full_runs((len(own.indices) for own in waiting), most)]
