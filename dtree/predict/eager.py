@@ -34,12 +34,13 @@ def run_piece(
 def run_table(
     predictor: Predictor, method: str, table: TableSource, n_jobs: int | None
 ) -> np.ndarray:
-    runner, empty = ThreadRunner(n_jobs), predictor.empty(method)
+    empty = predictor.empty(method)
     out = np.empty((table.n_rows, *empty.shape[1:]), empty.dtype)
     work = table.n_rows * predictor.row_work
     rows = max(_CACHED_ROWS, 2**22 // max(len(predictor.features), 16))
     if work < _LEAST_WORK_FOR_A_THREAD:
         return run_piece(predictor, method, TablePiece(table), rows, out)
+    runner = ThreadRunner(n_jobs)
     n_pieces = min(runner.n_threads, table.n_rows, work // _LEAST_WORK_FOR_A_THREAD)
     rows = min(rows, rows_to_score(predictor, [method], runner.budget))
     runner.wait(

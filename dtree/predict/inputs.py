@@ -28,6 +28,8 @@ def input_names(model: Any) -> list[str]:
     """The columns that a model expects of an array, in order."""
     if hasattr(model, "feature_names_in_"):
         return list(model.feature_names_in_)
+    if not hasattr(model, "feature_positions_"):
+        return [feature.name for feature in model._predictor.features]
     names = [f"<column {place}>" for place in range(model.n_features_in_)]
     for place, feature in zip(feature_positions(model), model._predictor.features, strict=True):
         names[place] = feature.name

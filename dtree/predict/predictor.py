@@ -219,21 +219,25 @@ class Predictor:
 
         def number(i: int) -> np.ndarray:
             """Floats keep all their digits, whatever type the feature was fitted on."""
-            column = as_values(chunk[features[i].name], features[i])
+            column = chunk[features[i].name]
+            if column.dictionary is not None:
+                column = as_values(column, features[i])
             if column.feature.kind == "float":
                 return column.values
             return conform(column, features[i], lossless=False)
 
         for i in self.routed:
-            feature, whole = features[i], is_whole(features[i])
+            feature = features[i]
             if recipe := feature.recipe:
                 sources = map(number if recipe.is_float else held, recipe.sources)
                 columns.append(recipe.values(list(sources)))
-            elif not (whole or feature.kind == "float"):
-                columns.append(held(i))
-            else:
+            elif feature.kind == "float":
+                columns.append(number(i))
+            elif is_whole(feature):
                 columns.append(values := number(i))
-                as_floats += [i] * (whole and values.dtype.kind == "f")
+                as_floats += [i] * (values.dtype.kind == "f")
+            else:
+                columns.append(held(i))
         return columns, tuple(as_floats)
 
     def _way(self, chunk: Chunk | Walk, n_rows: int) -> Callable[[np.ndarray, np.ndarray], None]:

@@ -22,6 +22,7 @@ from dtree.data.store import DiskFullError
 from dtree.tree.features import Feature
 
 _FEWEST_ROWS = 50_000
+_THREADED_VALUES, _THREADED_BYTES = 2**19, 2**22  # With less, Arrow's threads only slow a file.
 _BARELY_PACKED = 0.85  # A file's size, over that of its values.
 
 
@@ -126,13 +127,17 @@ class ParquetPiece(Piece):
             if _stamp(parquet, stream) != span.stamp:
                 raise DataChangedError(f"{span.file.origin} changed while it was read.")
             inside = [name for name in names if name in stored]
+            is_light = (
+                span.n_rows * len(inside) < _THREADED_VALUES and span.stamp[1] < _THREADED_BYTES
+            )
+            threaded = self.threaded and not (is_light and span.file.is_local)
             if streaming:
-                batches = stream_groups(parquet, max_rows, span.groups, inside, self.threaded)
+                batches = stream_groups(parquet, max_rows, span.groups, inside, threaded)
                 tables: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in batches)
             elif (
                 span.n_rows < _FEWEST_ROWS or self.threaded or not span.file.is_local or not inside
             ):
-                tables = iter([parquet.read_row_groups(span.groups, inside, self.threaded)])
+                tables = iter([parquet.read_row_groups(span.groups, inside, threaded)])
             else:
                 tables = iter([_column_by_column(parquet, span.groups, inside)])
             for table in tables:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,27 +83,30 @@ class TableSource(Source):
             table = {name: [row.get(name) for row in table] for name in names}
         if isinstance(table, dict):
             table = _from_dict(table)
-        if is_instance(table, "pandas", "DataFrame") or is_instance(table, "polars", "DataFrame"):
-            labels, self._column = list(table.columns), table.__getitem__
+        if self.index is not None:
+            labels, self._column = table.columns.tolist(), partial(_pandas_column, table)
             self.labels, self.named = labels, not are_positions(labels)
+        elif is_instance(table, "polars", "DataFrame"):
+            labels, self._column = table.columns, table.to_series
+            self.labels, self.named = labels, bool(labels)
         elif isinstance(table, pa.Table | pa.RecordBatch):
             index = stored_index(table.schema)
             labels = [name for name in table.column_names if name not in index]
-            self._column = table.column
+            self._column = partial(_arrow_column, table, labels)
         else:
             table = _as_matrix(table)
             labels, self._column = list(range(table.shape[1])), table.T.__getitem__
             self.named = False
         self.n_rows = len(table)
         self.names = unique_names(labels, origin) if self.named else position_names(len(labels))
-        self._labels = dict(zip(self.names, labels, strict=True))
+        self.rename(self.names)
 
     def rename(self, names: list[str]) -> None:
-        self.names, self._labels = names, dict(zip(names, self._labels.values(), strict=True))
+        self.names, self._places = names, dict(zip(names, range(len(self.names)), strict=True))
 
     def array(self, name: str) -> Any:
         if name not in self._arrays:
-            self._arrays[name] = as_array(name, self._column(self._labels[name]))
+            self._arrays[name] = as_array(name, self._column(self._places[name]))
         return self._arrays[name]
 
     def plain_text(self, names: Sequence[str]) -> list[str]:
@@ -126,6 +130,19 @@ class TableSource(Source):
     def pieces(self, max_rows: int, min_pieces: int) -> list[Piece]:
         count = max(-(-self.n_rows // max_rows), min(min_pieces, self.n_rows // _SMALLEST_PIECE), 1)
         return [TablePiece(self, *run) for run in even_runs(self.n_rows, count)]
+
+
+def _pandas_column(frame: Any, place: int) -> Any:
+    """Making a Series takes longer than predicting from a thousand of its numbers."""
+    if hasattr(frame, "_get_column_array"):
+        values = frame._get_column_array(place)
+        if type(values) is np.ndarray and values.dtype.kind in "fiub":
+            return values
+    return frame.iloc[:, place]
+
+
+def _arrow_column(table: Any, names: list[str], place: int) -> Any:
+    return table.column(names[place])
 
 
 def are_positions(labels: Sequence[Any]) -> bool:
