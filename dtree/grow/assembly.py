@@ -50,19 +50,16 @@ def _follow_fills(tree: Tree, fills: dict[int, Any]) -> None:
 def _best_first(tree: Tree, max_leaves: int) -> Tree:
     """Replay growth that always splits the leaf with the highest gain."""
     collapsed, n_leaves = ~tree.is_leaf, 1
-
-    def entry(node: int) -> tuple[float, int]:
-        return -tree.splits["gain"][tree.split_start[node]], node
-
-    waiting = [entry(0)] if collapsed[0] else []
+    losses, sizes = (-tree.gains).tolist(), tree.size.tolist()
+    waiting = [(losses[0], 0)] if collapsed[0] else []
     while waiting:
         node = heapq.heappop(waiting)[1]
-        children = tree.children(node)
-        n_leaves += len(children) - 1
+        child, n_leaves = node + 1, n_leaves - 1
+        while child < node + sizes[node]:
+            if sizes[child] > 1:
+                heapq.heappush(waiting, (losses[child], child))
+            child, n_leaves = child + sizes[child], n_leaves + 1
         if n_leaves > max_leaves:
             break
         collapsed[node] = False
-        for child in children:
-            if collapsed[child]:
-                heapq.heappush(waiting, entry(child))
     return tree.collapse(collapsed)

@@ -62,8 +62,10 @@ def feature_totals(
         return None
     sums = np.zeros((len(bins.low), 2))
     _count_codes(drawn.encoded.codes, bins.byte, bins.mask, bins.start, weights, sums)
-    unknown, valued = sums[bins.start[:-1]], np.delete(np.arange(len(sums)), bins.start[:-1])
-    sizes, arrays = np.diff(bins.start) - 1, [bins.low[valued], bins.high[valued], sums[valued]]
+    unknown, valued = sums[bins.start[:-1]], np.ones(len(sums), bool)
+    valued[bins.start[:-1]] = False
+    sizes = np.diff(bins.start) - 1
+    arrays = [bins.low[valued], bins.high[valued], sums.compress(valued, axis=0)]
     for place, levels in zip(ranked, drawn.values, strict=True):  # These have no bins.
         known = levels >= 0
         keys, found = np.unique(levels[known], return_inverse=True)
@@ -220,6 +222,8 @@ def out_of_bag_bands(
 
     here = dataset.runner if dataset.runner.is_local else ThreadRunner()
     batches = (range(len(trees))[first : first + step] for first in range(0, len(trees), step))
-    sums, votes = np.sum(here.gather([here.submit(tally, batch) for batch in batches]), axis=0)
+    tasks = [here.submit(tally, batch) for batch in batches]
+    here.run_if_brief(tasks, n_rows * len(trees))
+    sums, votes = np.sum(here.gather(tasks), axis=0)
     scores = sums / np.where(votes > 0, votes, np.nan)
     return _bands(drawn, np.broadcast_to(scores[:, None], (n_rows, output + 1)), outcome, factors)

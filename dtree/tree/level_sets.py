@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from dtree.tree.recipes import Lookup
-from dtree.tree.tree import COMPETITOR, Tree, offsets
+from dtree.tree.tree import COMPETITOR, Tree, offsets, runs
 
 _MOST_RIVAL_LEVELS = 4096  # A competitor on a category with more would outweigh the tree.
 
@@ -38,36 +38,37 @@ def with_level_sets(tree: Tree) -> Tree:
 
     def branches(split: np.void, levels: np.ndarray) -> np.ndarray:
         ranks = lookups[int(split["feature"])].table[levels]
-        passed = np.searchsorted(tree.parts_of(split)[0], ranks, side="right")
+        passed = tree.parts_of(split)[0].searchsorted(ranks, "right")
         return 1 - passed if split["reverse"] else passed
 
-    splits, counts = tree.splits.copy(), np.zeros(tree.n_nodes, np.int64)
-    chosen, keys, tags = [], [tree.keys[:0]], [tree.tags[:0]]
-    for node in np.flatnonzero(~tree.is_leaf).tolist():
-        listed: set[int] = set()
-        for i in range(tree.split_start[node], tree.split_start[node + 1]):
-            split, feature = tree.splits[i], int(tree.splits["feature"][i])
-            own = tree.parts_of(split)
-            if feature in lookups:
-                many = len(lookups[feature].table) > _MOST_RIVAL_LEVELS
-                if split["role"] == COMPETITOR and (many or places[feature] in listed):
-                    continue
-                levels = reaching(node, places[feature])
-                own = levels, branches(split, levels).astype(np.int16)
-                splits["size"][i], splits["reverse"][i] = len(levels), False
-            splits["feature"][i] = places[feature]
-            listed.add(places[feature])
-            chosen.append(i)
-            keys.append(own[0])
-            tags.append(own[1])
-            counts[node] += 1
+    splits, owners = (
+        tree.splits.copy(),
+        np.repeat(np.arange(tree.n_nodes), np.diff(tree.split_start)),
+    )
+    features = tree.splits["feature"]
+    splits["feature"] = np.array([places[i] for i in range(len(tree.features))])[features]
+    chosen, sources = np.ones(len(splits), bool), splits["feature"].tolist()
+    keys, tags, n_parts = [tree.keys], [tree.tags], len(tree.keys)
+    for i in np.flatnonzero(np.isin(features, list(lookups))).tolist():
+        split, node = tree.splits[i], int(owners[i])
+        if split["role"] == COMPETITOR:
+            many = len(lookups[int(features[i])].table) > _MOST_RIVAL_LEVELS
+            if many or sources[i] in sources[tree.split_start[node] : i]:
+                chosen[i] = False
+                continue
+        keys.append(levels := reaching(node, sources[i]))
+        tags.append(branches(split, levels).astype(np.int16))
+        own = splits[i]
+        own["first"], own["size"], own["reverse"] = n_parts, len(levels), False
+        n_parts += len(levels)
     splits = splits[chosen]
+    parts = runs(splits["first"], splits["size"])
     splits["first"] = offsets(splits["size"])[:-1]
     return replace(
         tree,
         features=tuple(tree.features[i] for i in kept),
-        split_start=offsets(counts),
+        split_start=offsets(np.bincount(owners[chosen], minlength=tree.n_nodes)),
         splits=splits,
-        keys=np.concatenate(keys),
-        tags=np.concatenate(tags),
+        keys=np.concatenate(keys)[parts],
+        tags=np.concatenate(tags)[parts],
     )

@@ -118,7 +118,7 @@ class Tree:
         """The gain of each node's primary split; 0 for a leaf."""
         return self._of_primaries("gain", 0)
 
-    @property
+    @cached_property
     def can_stop(self) -> np.ndarray:
         """A mask of the inner nodes that keep the rows which their splits cannot route."""
         return self._of_primaries("missing", 0) == STAY
