@@ -143,8 +143,10 @@ def _decide(router: Router, walk: _Walk, level: int) -> None:
         deciders[row] = first
     for index in range(first + 1, first + node.n_splits):
         split = router.splits[index]
+        if split.role == COMPETITOR:  # Its feature may have no column.
+            continue
         keys, nominal = walk.keys[split.feature], router.nominal[split.feature]
-        for row in range(n if split.role != COMPETITOR else 0):
+        for row in range(n):
             if branches[row] == STAY:
                 branches[row] = branch_of(split, router.keys, router.tags, nominal, keys[row])
                 deciders[row] = first if branches[row] == STAY else index
