@@ -23,7 +23,7 @@ from dtree.native.spelling import spell
 
 USUAL = Path(__file__).with_name("usual.txt")
 _MOST_HELPERS = 6  # On a machine.
-_BYTES_A_HELPER = 2**30  # Of free memory, and of any limit. Each takes about a quarter of that.
+_BYTES_A_HELPER = 2**30  # Of free memory, and of any limit. Each takes under half of that.
 _OFF = "DTREE_NO_HELPERS"
 _helpers: dict[int, subprocess.Popen[bytes]] = {}
 _asked: set[str] = set()
