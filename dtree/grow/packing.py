@@ -14,6 +14,7 @@ from dtree.native.struct import Bytes, Floats, Ints, Ints2D, Shorts, Struct
 from dtree.splits.settings import Settings
 from dtree.tree.keys import place_midpoints, significant_digits
 from dtree.tree.packed import (
+    Chunk,
     Packed,
     as_number,
     join_packed,
@@ -70,9 +71,9 @@ class Packer(Struct):
         require_rows(not self.is_faulty)
         if not self.n_bytes:
             self.buffer = np.empty(2 * len(self.buffer), np.uint8)
-        chunks = (self.buffer[: self.n_bytes].tobytes(),)
-        counts = self.n_nodes, self.n_leaves, self.n_splits, self.n_parts
-        taken = Packed(chunks, *counts, as_number(self.routed))
+        data = self.buffer[: self.n_bytes].tobytes()
+        chunk = Chunk(data, self.n_nodes, self.n_splits, self.n_parts)
+        taken = Packed((chunk,), self.n_leaves, as_number(self.routed))
         self.n_bytes = self.n_nodes = self.n_leaves = self.n_splits = self.n_parts = 0
         self.routed[:] = 0
         return taken

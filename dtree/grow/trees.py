@@ -6,6 +6,7 @@ import numpy as np
 
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
+from dtree.engine.runner import ThreadRunner
 from dtree.grow.kinds.absolute import with_medians
 from dtree.grow.kinds.multiway import adjust_for_depth
 from dtree.grow.plan import Sample
@@ -16,12 +17,15 @@ from dtree.tree.packed import unpacked
 from dtree.tree.tree import Tree
 
 _TREES_IN_A_PASS = 12
+_WORTH_THREADS = 50_000  # Nodes to unpack.
 
 
 def grow(
     dataset: Dataset, settings: Settings, samples: Sequence[Sample], progress: Progress
 ) -> list[Tree]:
-    return list(map(unpacked, grow_packed(dataset, settings, samples, progress)))
+    here = dataset.runner if dataset.runner.is_local else ThreadRunner()
+    trees = grow_packed(dataset, settings, samples, progress)
+    return [unpacked(tree, here.map if tree.n_nodes > _WORTH_THREADS else map) for tree in trees]
 
 
 def grow_packed(

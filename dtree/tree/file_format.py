@@ -24,7 +24,15 @@ from dtree.tree.atomic import replacing
 from dtree.tree.checking import ARRAY_TYPES, check_feature, check_recipes, check_tree, require
 from dtree.tree.features import SHARING, UNSIGNED_OFFSET, Feature
 from dtree.tree.labels import describe_label, plain_labels, rebuild_label, typed_array
-from dtree.tree.packed import FEWEST_PACKED, Packed, PackedTree, describe, packed_if_large, unpacked
+from dtree.tree.packed import (
+    FEWEST_PACKED,
+    Chunk,
+    Packed,
+    PackedTree,
+    describe,
+    packed_if_large,
+    unpacked,
+)
 from dtree.tree.recipes import DatePart, Lookup
 from dtree.tree.terms import Distance, Linear
 from dtree.tree.tree import SPLIT, Tree, offsets, runs
@@ -140,7 +148,7 @@ class _Writer:
             self._count(own.n_inflated)
             sizes = [own.n_inflated, own.n_nodes, tree.n_outputs, own.n_splits, own.n_parts]
             body = {"features": features, "places": tree.places.tolist(), "sizes": sizes}
-            return {"packed": body | {"member": self._add(own.chunks[0])}}
+            return {"packed": body | {"member": self._add(own.data)}}
         tree = unpacked(tree)
         if self.format == 1 and _from_format_1(tree) is not tree:
             self.format = 2
@@ -300,11 +308,11 @@ class _Reader:
         require([type(own) is int and own >= 0 for own in (*sizes, *places)], "packed tree")
         n_bytes, n_nodes, n_outputs, n_splits, n_parts = sizes
         require(0 < n_nodes * n_outputs <= n_bytes - n_splits - n_parts, "packed tree")
-        chunks, own = (self._take(member, n_bytes),), self.feature_sets[features]
-        claimed = Packed(chunks, n_nodes, 0, n_splits, n_parts, 0, n_bytes)
+        data, own = self._take(member, n_bytes), self.feature_sets[features]
+        claimed = Packed((Chunk(data, n_nodes, n_splits, n_parts, n_bytes),), 0, 0)
         tree = unpacked(PackedTree(own, claimed, n_outputs, np.array(places, np.int64)))
         check_tree(tree)
-        return PackedTree(own, describe(tree, chunks, n_bytes), n_outputs, np.array(places))
+        return PackedTree(own, describe(tree, data, n_bytes), n_outputs, np.array(places))
 
     def _take(self, member: str, n_bytes: int) -> bytes:
         """A member that will take so much memory. Each is read only once."""

@@ -11,10 +11,10 @@ that is the sum of the values takes one byte, as does an impurity that is Gini's
 A tree at rest is also compressed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
-from itertools import chain
+from functools import cached_property, reduce
+from itertools import accumulate, chain
 from operator import or_
 from typing import Annotated, Any, NamedTuple
 
@@ -37,21 +37,27 @@ _RAW_FLOAT, _AS_USUAL = 1, 3
 _REVERSE, _OWN_WORTH, _LONG_KEYS = 4, 8, 16
 
 
+class Chunk(NamedTuple):
+    """Some whole nodes, which can be read without those before them."""
+
+    data: bytes
+    n_nodes: int
+    n_splits: int
+    n_parts: int
+    n_inflated: int = 0  # If the data is compressed, the bytes that it holds.
+
+
 class Packed(NamedTuple):
     """A node and all that lies below it."""
 
-    chunks: tuple[bytes, ...]
-    n_nodes: int
+    chunks: tuple[Chunk, ...]
     n_leaves: int
-    n_splits: int
-    n_parts: int
     routed: int  # The bytes of `routed_features`.
-    n_inflated: int = 0  # If the one chunk is compressed, the bytes that it holds.
 
 
 def join_packed(pieces: Sequence[Packed]) -> Packed:
-    chunks, *counts, routed, _ = zip(*pieces, strict=True)
-    return Packed(tuple(chain(*chunks)), *map(sum, counts), reduce(or_, routed))  # type: ignore[call-arg]
+    chunks, n_leaves, routed = zip(*pieces, strict=True)
+    return Packed(tuple(chain(*chunks)), sum(n_leaves), reduce(or_, routed))
 
 
 @inline
@@ -88,20 +94,22 @@ class PackedTree(Tree):
     ) -> None:
         vars(self).update(features=features, packed=packed, n_outputs=n_outputs, places=places)
 
-    @property
-    def n_nodes(self) -> int:
-        return self.packed.n_nodes
+    @cached_property
+    def n_nodes(self) -> int:  # type: ignore[override]
+        return sum(chunk.n_nodes for chunk in self.packed.chunks)
 
     @property
     def n_leaves(self) -> int:
         return self.packed.n_leaves
 
-    def compress(self) -> Packed:
-        if not (packed := self.packed).n_inflated:
-            data = b"".join(packed.chunks)
-            chunks = (pa.Codec("zstd", 3).compress(data, asbytes=True),)
-            packed = vars(self)["packed"] = packed._replace(chunks=chunks, n_inflated=len(data))
-        return packed
+    def compress(self) -> Chunk:
+        """Its one chunk from now on."""
+        if not (chunks := self.packed.chunks)[0].n_inflated:
+            parts, n_nodes, n_splits, n_parts, _ = zip(*chunks, strict=True)
+            small = pa.Codec("zstd", 3).compress(data := b"".join(parts), asbytes=True)
+            chunks = (Chunk(small, sum(n_nodes), sum(n_splits), sum(n_parts), len(data)),)
+            vars(self)["packed"] = self.packed._replace(chunks=chunks)
+        return chunks[0]
 
     def __getattr__(self, name: str) -> Any:
         if name not in _Arrays._names:
@@ -113,43 +121,44 @@ class PackedTree(Tree):
         return PackedTree, (self.features, self.packed, self.n_outputs, self.places)
 
 
-def unpacked(tree: Tree) -> Tree:
-    """The tree with its arrays, which a packed one does not keep."""
+def unpacked(tree: Tree, each: Callable[..., Any] = map) -> Tree:
+    """The tree with its arrays, which a packed one does not keep. `each` maps over its chunks."""
     if not isinstance(tree, PackedTree):
         return tree
     if "parent" in vars(tree):
         return Tree(**tree.__getstate__())  # type: ignore[arg-type]
-    packed = tree.packed
-    chunks = packed.chunks
-    if packed.n_inflated:
-        chunks = (pa.decompress(chunks[0], packed.n_inflated, "zstd"),)
-    return _read(tree, chunks, packed.n_nodes, packed.n_splits, packed.n_parts)
+    return _read(tree, tree.packed.chunks, each)
 
 
 def stump_of(tree: Tree) -> Tree:
     """Its root alone."""
     if not isinstance(tree, PackedTree):
         return tree.select(np.zeros(1, int), np.zeros(1, int), np.zeros(1, int))
-    packed, n_bytes = tree.packed, most_bytes.py_func(1, tree.n_outputs, 0, 0)
-    start = next(filter(None, packed.chunks))
-    if packed.n_inflated:
-        start = pa.CompressedInputStream(pa.BufferReader(start), "zstd").read(n_bytes)
-    return _read(tree, [start[:n_bytes]], 1, 0, 0, root_only=True)
+    chunk = next(own for own in tree.packed.chunks if own.n_nodes)
+    data, n_bytes = chunk.data, most_bytes.py_func(1, tree.n_outputs, 0, 0)
+    if chunk.n_inflated:
+        data = pa.CompressedInputStream(pa.BufferReader(data), "zstd").read(n_bytes)
+    return _read(tree, [Chunk(data[:n_bytes], 1, 0, 0)], map, root_only=True)
 
 
-def _read(
-    tree: PackedTree, chunks: Sequence[bytes], n_nodes: int, n_splits: int, n_parts: int,
-    root_only: bool = False,
-) -> Tree:  # fmt: skip
-    arrays = _Arrays(value=np.empty((n_nodes, tree.n_outputs)))
-    arrays.allocate(np.empty, n_nodes, "parent", "rows", "weight", "impurity")
-    arrays.allocate(np.empty, n_nodes + 1, "split_start")
-    arrays.allocate(np.zeros, n_splits, "splits")
-    arrays.allocate(np.empty, n_parts, "keys", "tags")
-    margin = most_bytes.py_func(1, tree.n_outputs, 1, 1)
-    data = np.frombuffer(b"".join([*chunks, bytes(margin)]), np.uint8)
-    parents = np.empty(n_nodes + 1, np.int32)
-    require(_unpack(data[:-margin], tree.places, root_only, parents, arrays), "packed tree")
+def _read(tree: PackedTree, chunks: Sequence[Chunk], each: Any, root_only: bool = False) -> Tree:
+    nodes, splits, parts = ([0, *accumulate(own[i] for own in chunks)] for i in (1, 2, 3))
+    arrays = _Arrays(value=np.empty((nodes[-1], tree.n_outputs)))
+    arrays.allocate(np.empty, nodes[-1], "parent", "rows", "weight", "impurity")
+    arrays.allocate(np.empty, nodes[-1] + 1, "split_start")
+    arrays.allocate(np.zeros, splits[-1], "splits")
+    arrays.allocate(np.empty, parts[-1], "keys", "tags")
+    arrays.split_start[-1], margin = splits[-1], most_bytes.py_func(1, tree.n_outputs, 1, 1)
+
+    def read(i: int) -> bool:
+        data, n_inflated = chunks[i].data, chunks[i].n_inflated
+        data = pa.decompress(data, n_inflated, "zstd") if n_inflated else data
+        padded = np.frombuffer(b"".join([data, bytes(margin)]), np.uint8)
+        spans = np.array([own[i : i + 2] for own in (nodes, splits, parts)])
+        return _unpack(padded[:-margin], tree.places, root_only, spans, arrays)
+
+    is_whole = all(list(each(read, range(len(chunks)))))
+    require(is_whole and _link(arrays.parent, np.empty(nodes[-1] + 1, np.int32)), "packed tree")
     return Tree(tree.features, **arrays.__getstate__())
 
 
@@ -166,10 +175,10 @@ def as_number(mask: np.ndarray) -> int:
     return int.from_bytes(mask.tobytes(), "little")
 
 
-def describe(tree: Tree, chunks: tuple[bytes, ...], n_inflated: int = 0) -> Packed:
+def describe(tree: Tree, data: bytes, n_inflated: int = 0) -> Packed:
     """The stream of a tree whose arrays are at hand."""
-    counts = tree.n_nodes, tree.n_leaves, len(tree.splits), len(tree.keys)
-    return Packed(chunks, *counts, as_number(routed_features(tree)), n_inflated)
+    chunk = Chunk(data, tree.n_nodes, len(tree.splits), len(tree.keys), n_inflated)
+    return Packed((chunk,), tree.n_leaves, as_number(routed_features(tree)))
 
 
 def packed_if_large(tree: Tree) -> Tree:
@@ -179,7 +188,7 @@ def packed_if_large(tree: Tree) -> Tree:
     n_bytes = most_bytes.py_func(tree.n_nodes, n_outputs, len(tree.splits), len(tree.keys))
     data, is_cut = np.empty(n_bytes, np.uint8), [own.kind != "nominal" for own in tree.features]
     n_bytes = _pack(_Arrays(**arrays), tree.n_children, np.array(is_cut), data)
-    packed = describe(tree, (data[:n_bytes].tobytes(),))
+    packed = describe(tree, data[:n_bytes].tobytes())
     return PackedTree(tree.features, packed, n_outputs, np.arange(len(tree.features)))
 
 
@@ -309,7 +318,7 @@ def _get_node(at: int, out: _Arrays, node: int) -> int:
 
 
 @inline
-def _get_split(at: int, end: int, places: np.ndarray, split: Any, out: _Arrays) -> int:
+def _get_split(at: int, end: int, places: np.ndarray, split: Any, room: int, out: _Arrays) -> int:
     """Returns an address past the end if the split is not valid."""
     at, feature = _get_whole(at)
     at, split.n_branches = _get_whole(at)
@@ -317,7 +326,7 @@ def _get_split(at: int, end: int, places: np.ndarray, split: Any, out: _Arrays) 
     at, split.size = _get_whole(at)
     at, flags = _get_whole(at)
     at, split.rows = _get_whole(at)
-    if not (0 <= feature < len(places) and 0 <= split.size <= len(out.keys) - split.first):
+    if not (0 <= feature < len(places) and 0 <= split.size <= room):
         return end + 1
     split.feature, split.missing = places[unsigned(feature)], missing + HEAVIEST
     split.role, split.reverse = flags & (_REVERSE - 1), flags & _REVERSE > 0
@@ -334,33 +343,46 @@ def _get_split(at: int, end: int, places: np.ndarray, split: Any, out: _Arrays) 
 
 @kernel
 def _unpack(
-    data: np.ndarray, places: np.ndarray, root_only: bool, parents: np.ndarray, out: _Arrays
+    data: np.ndarray, places: np.ndarray, root_only: bool, spans: np.ndarray, out: _Arrays
 ) -> bool:
-    """Whether the data fills the arrays exactly. It may come from a file, so zeros must follow
-    it: enough for a node, a split and a part. `parents` stacks those of the nodes to come."""
-    at, end, n_nodes = address_of(data), address_of(data) + len(data), len(out.parent)
-    parents[0], top, n_splits, n_parts = -1, 0, 0, 0
-    for node in range(n_nodes):
+    """Whether the data fills these runs of the nodes, splits and parts exactly.
+
+    It may come from a file, so zeros must follow it: enough for a node, a split and a part.
+    `parent` is left with each node's number of children.
+    """
+    at, end = address_of(data), address_of(data) + len(data)
+    n_splits, n_parts = spans[1, 0], spans[2, 0]
+    for node in range(spans[0, 0], spans[0, 1]):
         at, n_children = _get_whole(at)
         at, n_own = _get_whole(at)
+        if at > end:
+            return False
         if root_only:
             n_children = n_own = 0
-        if at > end or top < 0 or not 0 <= n_children <= n_nodes - top:
-            return False
-        out.parent[node], out.split_start[node] = parents[unsigned(top)], n_splits
-        for child in range(n_children):
-            parents[unsigned(top + child)] = node
-        top, at = top + n_children - 1, _get_node(at, out, node)
+        out.parent[node], out.split_start[node] = n_children, n_splits
+        at = _get_node(at, out, node)
         for _ in range(n_own):
-            if at > end or n_splits == len(out.splits):
+            if at > end or n_splits == spans[1, 1]:
                 return False
             split = out.splits[unsigned(n_splits)]
             split.first = n_parts
-            at = _get_split(at, end, places, split, out)
+            at = _get_split(at, end, places, split, spans[2, 1] - n_parts, out)
             n_splits, n_parts = n_splits + 1, n_parts + split.size
-    out.split_start[n_nodes] = n_splits
-    return (at == end or root_only) and (top, n_splits, n_parts) == (
-        -1,
-        len(out.splits),
-        len(out.keys),
-    )
+        if at > end:
+            return False
+    return (at == end or root_only) and n_splits == spans[1, 1] and n_parts == spans[2, 1]
+
+
+@kernel
+def _link(parent: np.ndarray, waiting: np.ndarray) -> bool:
+    """Turn numbers of children into parents. `waiting` stacks those of the nodes to come."""
+    waiting[0], top = -1, 0
+    for node in range(len(parent)):
+        n_children = parent[node]
+        if top < 0 or not 0 <= n_children <= len(parent) - top:
+            return False
+        parent[node] = waiting[unsigned(top)]
+        for child in range(n_children):
+            waiting[unsigned(top + child)] = node
+        top += n_children - 1
+    return top == -1
