@@ -12,8 +12,9 @@ import dtree
 from benchmarks import shapes
 from benchmarks.harness import N_CORES, best_of, print_table
 
-# Trees, and their depth. A forest's grow until their leaves are pure.
+# Trees, and their depth. With none, they grow until their leaves are pure.
 SIZES = {"boosting": (100, 6), "tree": (1, 10), "small tree": (1, 6), "forest": (100, None)}
+SIZES["deep tree"] = (1, None)
 LEVELS = {"store": 300, "state": 50, "channel": 5, "plan": 3}
 Predict = Callable[[Any], Any]
 
@@ -56,7 +57,7 @@ def fit_peers(kind: str, X: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, in
 
     n_trees, depth = SIZES[kind]
     columns = {f"x{i}": column for i, column in enumerate(X.T)} | {"y": y}
-    if kind == "forest":
+    if depth is None:
         from sklearnex.ensemble import RandomForestClassifier
 
         forest = RandomForestClassifier(n_trees, n_jobs=N_CORES).fit(np.nan_to_num(X), y)
@@ -97,7 +98,7 @@ def many_rows(kind: str, shape: str, n_fitted: int, n_rows: int) -> Iterator[lis
     for name, n_leaves, predict in fit_peers(kind, as_matrix(train), y):
         # oneDAL's forests take no missing values, so it is given rows without them.
         given = X.fillna(dict.fromkeys(X.select_dtypes("number"), 0)) if shape == "mixed" else X
-        given = given if (name, kind) == ("oneDAL", "forest") else X
+        given = given if (name, SIZES[kind][1]) == ("oneDAL", None) else X
         seconds = best_of(3, lambda run, rows: run(as_matrix(rows)), predict, given)[0]
         yield [kind, shape, name, f"{n_leaves:,}", f"{seconds:.4f}", f"{seconds / ours:.1f}x"]
 

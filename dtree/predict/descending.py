@@ -40,6 +40,7 @@ _PIECE = 64  # Rows whose keys are read together.
 _LEAST_BLOCK, _MOST_BLOCK = 2**18, 2**22  # Bytes of keys.
 _STEPS, _SUBSETS, _VALUES, _IDS, _FIRST_OUTPUT, _N_LEAVES, _HAS_LISTS = range(7)
 _CACHED_BYTES = 2**19  # The steps of a larger tree are asked for ahead of their use.
+_ROUND_BYTES = 768  # About as many as memory delivers while the slots take a step.
 _FETCHED_BYTES = 256  # For each row.
 
 
@@ -183,6 +184,9 @@ class _Block(Struct):
     rows: Ints2D  # Where each row is in the tree, and then its keys.
     keys: Ints
     slots: Ints2D  # (fields, slots)
+    # The bytes of the next block's values that are yet to be asked for, if they lie together.
+    ahead: int
+    last_ahead: int
 
 
 class Descent(Walk):
@@ -230,6 +234,9 @@ def _fill(descender: Descender, columns: Columns, block: _Block, start: int, n: 
                 bits = where(bits < 0, -1 - (bits & LARGEST), bits)
                 run = where(values >= -np.inf, bits, MISSING)
                 store(address_of(own) + 8 * (1 + column), run)
+        stride = columns.layout[0, 0, 1]
+        block.ahead = columns.layout[0, 0, 0] + (start + n) * stride
+        block.last_ahead = block.ahead + n * stride * (stride <= 8 * n_columns)
         return
     for first in range(0, n, _PIECE):
         keys = block.keys[: n - first]
@@ -302,6 +309,10 @@ def _descend(block: _Block, tree: np.ndarray, n: int, looks_up: bool) -> None:
             store(row, peek(own + _LEAF * _FIELD, np.int64))
         if not any_left:
             return
+        if block.ahead < block.last_ahead:
+            for line in range(0, _ROUND_BYTES, 64):
+                prefetch(block.ahead + line)
+            block.ahead += _ROUND_BYTES
         least = spread(end)
         for own in range(slots, slots + _FIELD, 8 * WIDTH):
             cuts, rests = load(own + _CUT * _FIELD, np.int64), load(own + _REST * _FIELD, np.int64)
