@@ -1,6 +1,6 @@
 """Forests against scikit-learn-intelex, YDF and scikit-learn.
 
-python -m benchmarks.forests fit [SHAPE...] | accuracy | predict | load
+python -m benchmarks.forests fit [SHAPE...] | fastest [SHAPE...] | accuracy | predict | load
 """
 
 import faulthandler
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import tracemalloc
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,7 @@ def _fit(library: str, family: str, folder: Path) -> Any:
     )
 
 
-def compare_fits(chosen: list[str]) -> None:
+def compare_fits(chosen: list[str], n_peers: int | None = None) -> None:
     """Only the fastest peer matters, so each is stopped once an earlier one would have finished."""
 
     def rows() -> Any:
@@ -99,7 +100,7 @@ def compare_fits(chosen: list[str]) -> None:
             for family, libraries in PEERS.items():
                 ours = measure(fit, "dtree", family, folder, warm_up=("dtree", family, small))
                 fastest, cells = 0.0, {}
-                for library in libraries:
+                for library in libraries[:n_peers]:
                     job, warm_up = (library, family, folder, fastest), (library, family, small)
                     try:
                         seconds = measure(fit, *job, warm_up=warm_up).seconds
@@ -246,5 +247,5 @@ def time_loading(given: list[str]) -> None:
 
 if __name__ == "__main__":
     jobs = {"fit": compare_fits, "accuracy": compare_accuracy, "predict": compare_predictions}
-    jobs["load"] = time_loading
+    jobs |= {"fastest": partial(compare_fits, n_peers=1), "load": time_loading}
     jobs[sys.argv[1]](sys.argv[2:])
