@@ -15,7 +15,7 @@ from dtree.data.blocks import Rows
 from dtree.histogram.table import ROWS, WEIGHT
 from dtree.native.jit import inline, subroutine
 from dtree.native.machine import address_of, peek, signed, unsigned
-from dtree.native.numerics import sort_order
+from dtree.native.numerics import sort_order, sort_spread, zero
 from dtree.native.struct import Floats, Floats2D, Ints
 from dtree.splits.gains import first_tie
 from dtree.splits.monotonic import in_order
@@ -48,20 +48,51 @@ def _rank_targets(
 
 
 @subroutine
+def _sort_by_bins(search: "MedianSearch", n: int, n_bins: int, by_value: bool) -> None:
+    """As `sort_order` of the rows in the order of their targets, but in about linear time: the
+    codes put them in bins, within which values are spread evenly."""
+    keys, order, unsorted = search.table.keys, search.table.order, search.table.levels
+    codes, ends, total = search.row_code, search.bin_ends[:n_bins], 0
+    zero(ends)
+    for i in range(n):
+        ends[unsigned(codes[i])] += 1
+    for code in range(n_bins):
+        ends[code], total = total, total + ends[code]
+    for j in range(n):
+        i = unsigned(search.by_target[j])
+        at = unsigned(ends[unsigned(codes[i])])
+        keys[at], order[at], ends[unsigned(codes[i])] = unsorted[i], j, signed(at) + 1
+    start, moved = ends[0], search.spare_order
+    for stop in ends[1 : n_bins if by_value else 1]:
+        if stop - start > 1:
+            sort_spread(keys[start:stop], search.spare_keys, moved)
+            places = order[start:stop]
+            for j in range(len(places)):
+                moved[j] = places[unsigned(moved[j])]
+            for j in range(len(places)):
+                keys[unsigned(start + j)], places[j] = search.spare_keys[j], moved[j]
+        start = stop
+
+
+@subroutine
 def _list_rows(search: "MedianSearch", feature: int, rows: Rows, indices: np.ndarray) -> int:
     """Group 0 is the missing values, and each value a further group. Returns how many those are."""
     table, bins, keys, unsorted = search.table, search.bins, search.table.keys, search.table.levels
     by_value = bins.lossy[feature] and search.settings.exact
+    codes, row_bytes = address_of(rows.codes) + bins.byte[feature], rows.codes.shape[1]
+    first, n_bins = bins.start[feature], bins.start[feature + 1] - bins.start[feature]
+    for i in range(len(indices)):
+        search.row_code[i] = peek(codes + indices[i] * row_bytes, np.uint16) & bins.mask[feature]
     if by_value:
         gather_keys(rows.raw, feature, indices, unsorted)
+    for i in range(0 if by_value else len(indices)):
+        unsorted[i] = first + search.row_code[i] if search.row_code[i] else MISSING
+    if len(indices) > n_bins // 4:
+        _sort_by_bins(search, len(indices), n_bins, by_value != 0)
     else:
-        codes, row_bytes = address_of(rows.codes) + bins.byte[feature], rows.codes.shape[1]
-        for i in range(len(indices)):
-            code = peek(codes + indices[i] * row_bytes, np.uint16) & bins.mask[feature]
-            unsorted[i] = bins.start[feature] + code if code else MISSING
-    for j in range(len(indices)):
-        keys[j] = unsorted[search.by_target[j]]
-    sort_order(keys, table.order, len(indices))
+        for j in range(len(indices)):
+            keys[j] = unsorted[search.by_target[j]]
+        sort_order(keys, table.order, len(indices))
     n, previous = 0, MISSING
     search.starts[0] = search.group_rows[0] = 0
     for j in range(len(indices)):
@@ -232,6 +263,11 @@ class MedianSearch(PerFeatureSearch):
     by_target: Ints
     row_rank: Ints
     row_weight: Floats
+    # For sorting.
+    row_code: Ints
+    bin_ends: Ints
+    spare_keys: Ints
+    spare_order: Ints
     # Of the feature: group g has the items starts[g] to starts[g + 1], in order of rank.
     starts: Ints
     group_rows: Ints
@@ -254,7 +290,9 @@ class MedianSearch(PerFeatureSearch):
         n_rows, n_groups, n_ranks = self.most_values, self.most_groups + 2, self.most_values + 2
         self.gain_scale = self.layout.target_scale * self.layout.target_scale
         self.allocate(np.empty, n_rows, "by_target", "row_rank", "row_weight")
-        self.allocate(np.empty, n_rows, "item_rank", "item_weight")
+        self.allocate(np.empty, n_rows, "item_rank", "item_weight", "row_code")
+        self.allocate(np.empty, 2 * n_rows, "spare_keys", "spare_order")
+        self.allocate(np.empty, self.most_bins, "bin_ends")
         self.allocate(np.empty, n_groups, "starts", "group_rows", "sequence")
         self.allocate(np.zeros, n_ranks, "counts", "lower", "higher", "values", "held")
         self.errors, self.medians = np.empty((2, 2, n_groups))

@@ -18,16 +18,16 @@ from dtree.data.bins import Bins
 from dtree.data.blocks import Rows
 from dtree.histogram.layout import SUM, WEIGHT, Layout, decode
 from dtree.histogram.row_stats import TILE, RowStats, load_row_stats
-from dtree.native.jit import kernel
-from dtree.native.machine import add_words, address_of, peek, unsigned
-from dtree.native.struct import Ints, Ints2D, Ints3D, Struct
+from dtree.native.jit import inline, kernel
+from dtree.native.machine import add_words, address_of, peek, signed, unsigned
+from dtree.native.numerics import zero
+from dtree.native.struct import Ints2D, Ints3D, Struct
 from dtree.splits.per_feature.median import ALL_SUBSETS_UP_TO
 from dtree.splits.rules import TIE, large_enough, leaf_limits
 from dtree.splits.settings import Settings
 from dtree.tree.keys import (
     LARGEST,
     MISSING,
-    count_at_most,
     float_key,
     float_keys,
     gather_keys,
@@ -53,7 +53,7 @@ class Counted(Struct):
     totals: Ints3D  # (groups, cells, n_stats)
     group_keys: Ints2D  # The smallest and largest key in each group,
     cell_keys: Ints2D  # and in each cell.
-    keys: Ints  # Scratch.
+    scratch: Ints2D  # For a tile: its keys, targets, groups and cells.
 
     def __init__(self, grid: Grid, layout: Layout) -> None:
         n_groups, n_cells = len(grid.groups) + 1, len(grid.cells) + 1
@@ -61,7 +61,7 @@ class Counted(Struct):
             totals=np.zeros((n_groups, n_cells, layout.n_stats), np.int64),
             group_keys=np.tile([LARGEST, MISSING], (n_groups, 1)),
             cell_keys=np.tile([LARGEST, MISSING], (n_cells, 1)),
-            keys=np.empty(TILE, np.int64),
+            scratch=np.empty((4, TILE), np.int64),
         )
 
 
@@ -73,6 +73,18 @@ def merge_counted(parts: Sequence[Counted]) -> Counted:
     )
 
 
+@inline
+def _count_each_at_most(ascending: np.ndarray, keys: np.ndarray, out: np.ndarray) -> None:
+    """`count_at_most` a step at a time for all the keys, so that no search waits for its last."""
+    zero(out)
+    n = len(ascending)
+    while n:
+        half = max(n >> 1, 1)
+        for i in range(len(out)):
+            out[i] += half & -signed(ascending[unsigned(out[i] + half - 1)] <= keys[i])
+        n -= half
+
+
 @kernel
 def count_grid(
     bins: Bins, layout: Layout, rows: Rows, indices: np.ndarray, shares: np.ndarray,
@@ -80,7 +92,8 @@ def count_grid(
     out: Counted,
 ) -> None:  # fmt: skip
     """Unless `by_value`, a row's key is the lowest of its bin."""
-    keys, totals, n_cells = out.keys, address_of(out.totals), out.totals.shape[1]
+    keys, targets = out.scratch[0], out.scratch[1]
+    totals, n_cells = address_of(out.totals), out.totals.shape[1]
     codes, lows = address_of(rows.codes) + bins.byte[feature], bins.low[bins.start[feature] :]
     for start in range(0, len(indices), TILE):
         tile = indices[start : start + TILE]
@@ -91,8 +104,12 @@ def count_grid(
             code = peek(codes + tile[i] * rows.codes.shape[1], np.uint16) & bins.mask[feature]
             keys[i] = lows[code] if code else MISSING
         for i in range(len(tile)):
-            target = float_key(rows.targets[tile[i]])
-            group, cell = count_at_most(groups, keys[i]), count_at_most(cells, target)
+            targets[i] = float_key(rows.targets[tile[i]])
+        row_group, row_cell = out.scratch[2][: len(tile)], out.scratch[3][: len(tile)]
+        _count_each_at_most(groups, keys, row_group)
+        _count_each_at_most(cells, targets, row_cell)
+        for i in range(len(tile)):
+            target, group, cell = targets[i], row_group[i], row_cell[i]
             seen = out.group_keys[unsigned(group)]
             seen[0], seen[1] = min(seen[0], keys[i]), max(seen[1], keys[i])
             seen = out.cell_keys[unsigned(cell)]
