@@ -41,6 +41,7 @@ def test_trees_are_grown_in_the_quickest_way(n_threads, shares, max_features, ex
     plan = mock.Mock(
         most_sorted_rows=0, settings=mock.Mock(max_depth=30, max_features=max_features)
     )
+    plan.layout.n_classes = 2
     samples = [mock.Mock(share_drawn=share) for share in shares]
     assert scheduling._choose_schedule(dataset, plan, samples, threads) == expected
 
