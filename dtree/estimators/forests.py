@@ -1,5 +1,6 @@
 """Averages of trees that grow on their own samples of the rows."""
 
+import pickle
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -243,9 +244,12 @@ class Forest(Ensemble):
         kind = type(self._new_member())
         for name in {name for state in self.tree_states_ for name in state}:
             require(name.endswith("_") and name[0] != "_" and not hasattr(kind, name), "state")
-        for tree, state in zip(self.trees_, self.tree_states_, strict=True):
-            enough = stump_of(tree) if state.keys() <= _OF_NO_NODE else unpacked(tree)
-            self._member(state | {"tree_": enough})._check_state()
+        firsts = self._first_alike()
+        for i, (tree, state) in enumerate(zip(self.trees_, self.tree_states_, strict=True)):
+            if not state.keys() <= _OF_NO_NODE:
+                self._member(state | {"tree_": unpacked(tree)})._check_state()
+            elif firsts[i] == i:
+                self._member(state | {"tree_": stump_of(tree)})._check_state()
         super()._check_state()
 
     @property
@@ -260,6 +264,11 @@ class Forest(Ensemble):
         states = zip(self.trees_, self.tree_states_, strict=True)
         return [self._member(state | {"tree_": tree}) for tree, state in states]
 
+    def _first_alike(self) -> list[int]:
+        """For each member, the first that has the same state. In most forests that is all."""
+        seen: dict[bytes, int] = {}
+        return [seen.setdefault(pickle.dumps(own), i) for i, own in enumerate(self.tree_states_)]
+
     def _member_predictor(self, number: int) -> Predictor:
         """One tree's own. Its arrays last no longer than the result."""
         return self._member(self.tree_states_[number])._rule()(unpacked(self.trees_[number]))
@@ -268,7 +277,9 @@ class Forest(Ensemble):
         share = 1 / len(self.trees_)
         while np.full(len(self.trees_), share).cumsum()[-1] > 1:  # No probability may pass 1.
             share = np.nextafter(share, 0)
-        rules = [self._member(state)._rule() for state in self.tree_states_]
+        firsts = self._first_alike()
+        distinct = {i: self._member(self.tree_states_[i])._rule() for i in set(firsts)}
+        rules = [distinct[i] for i in firsts]
         own = rules[0](stump_of(self.trees_[0]))
         values: Sequence[np.ndarray] = MemberValues(self.trees_, rules, share, self.n_jobs)
         if max(tree.n_nodes for tree in self.trees_) < FEWEST_PACKED:

@@ -14,6 +14,7 @@ _UNITS = {
     **dict.fromkeys(["timestamp", "duration", "time"], ("us", "ns")),
     **dict.fromkeys(["nominal", "ordered"], ("", *LEVEL_UNITS)),
 }
+_CHECKED_FIELDS = ("feature", "n_branches", "missing", "size", "role", "reverse")
 ARRAY_TYPES = {
     "parent": np.int32,
     "rows": np.int64,
@@ -57,8 +58,6 @@ def check_tree(tree: Tree) -> None:
         array = getattr(tree, name)
         require(array.dtype == dtype and array.ndim == 1 + (name == "value"), name)
     require([len(a) == n > 0 for a in (tree.rows, tree.weight, tree.value, tree.impurity)], "sizes")
-    require(np.isfinite(tree.value), "node values")
-    require(np.isfinite(tree.weight) & (tree.weight >= 0) & (tree.rows >= 0), "node sizes")
     require(
         parent[0] == -1 and ((parent[1:] >= 0) & (parent[1:] < np.arange(1, n))).all(), "parents"
     )
@@ -72,33 +71,46 @@ def check_tree(tree: Tree) -> None:
     require(len(counts) == n and tree.split_start[0] == 0, "splits")
     require((tree.split_start >= 0) & (tree.split_start <= len(splits)), "splits")
     require(tree.split_start[-1] == len(splits) and (counts >= 0).all(), "splits")
-    n_children, owner = tree.n_children, np.repeat(np.arange(n), counts)
-    is_first = np.arange(len(splits)) == tree.split_start[owner]
+    require(splits["size"] >= 0, "parts")
+    starts = offsets(splits["size"])
+    require(starts[-1] == len(tree.keys) == len(tree.tags), "parts")
+    require(splits["first"] == starts[:-1], "parts")
+    check_contents(tree)
+
+
+def check_contents(tree: Tree) -> None:
+    """Of a tree whose nodes are in preorder, and whose splits and parts lie end to end."""
+    require(np.isfinite(tree.value), "node values")
+    require(np.isfinite(tree.weight) & (tree.weight >= 0) & (tree.rows >= 0), "node sizes")
+    # A field that is read again is quicker on its own.
+    splits = {name: tree.splits[name].copy() for name in _CHECKED_FIELDS}
+    n_children, counts = tree.n_children, np.diff(tree.split_start)
+    is_first = np.zeros(len(tree.splits), bool)
+    is_first[tree.split_start[np.flatnonzero(counts)]] = True
     require(((n_children > 1) == (counts > 0)) & (n_children != 1), "children")
     require((splits["role"] == PRIMARY) == is_first, "roles")
     require((splits["role"] >= PRIMARY) & (splits["role"] <= SURROGATE), "roles")
     require(is_first[1:] | (np.diff(splits["role"]) >= 0), "roles")
     routes = is_first | (splits["role"] == SURROGATE)
     require(splits["n_branches"] > 1, "branches")
-    require(splits["n_branches"][routes] == n_children[owner][routes], "branches")
+    require(~routes | (splits["n_branches"] == np.repeat(n_children, counts)), "branches")
     require((splits["missing"] >= SPREAD) & (splits["missing"] < splits["n_branches"]), "branches")
     require((splits["feature"] >= 0) & (splits["feature"] < len(tree.features)), "features")
 
-    require(splits["size"] >= 0, "parts")
-    starts = offsets(splits["size"])
-    require(starts[-1] == len(tree.keys) == len(tree.tags), "parts")
-    require(splits["first"] == starts[:-1], "parts")
-    used, places = np.unique(splits["feature"], return_inverse=True)
-    features = [tree.features[i] for i in used.tolist()]
-    kinds = np.array([feature.kind for feature in features], str)[places]
-    require((kinds == "nominal") | (splits["size"] < splits["n_branches"]), "cuts")
+    features = splits["feature"].astype(int)
+    is_nominal, is_float = np.zeros((2, len(tree.features)), bool)
+    n_levels = np.zeros(len(tree.features), int)
+    for i in np.flatnonzero(np.bincount(features)).tolist():  # A small tree uses few of many.
+        kind, n_levels[i] = tree.features[i].kind, len(tree.features[i].levels)
+        is_nominal[i], is_float[i] = kind == "nominal", kind == "float"
+    require(is_nominal[features] | (splits["size"] < splits["n_branches"]), "cuts")
     require(~splits["reverse"] | (~is_first & (splits["n_branches"] == 2)), "direction")
-    own = np.repeat(np.arange(len(splits)), splits["size"])
-    nominal, keys = (kinds == "nominal")[own], tree.keys
-    n_levels = np.array([len(feature.levels) for feature in features], np.int64)[places]
+    own, keys = np.repeat(np.arange(len(features)), splits["size"]), tree.keys
+    features = features[own]
+    nominal = is_nominal[features]
     require((own[1:] != own[:-1]) | (keys[1:] > keys[:-1]), "order of parts")
-    require((keys > MISSING) & (~nominal | ((keys >= 0) & (keys < n_levels[own]))), "keys")
-    require(~np.isnan(key_floats(keys[(kinds == "float")[own]])), "thresholds")
+    require((keys > MISSING) & (~nominal | ((keys >= 0) & (keys < n_levels[features]))), "keys")
+    require(~(np.isnan(key_floats(keys)) & is_float[features]), "thresholds")
     require(
         (tree.tags >= 0) & (tree.tags < np.where(nominal, splits["n_branches"][own], 3)), "tags"
     )

@@ -21,7 +21,14 @@ import numpy as np
 import pyarrow as pa
 
 from dtree.tree.atomic import replacing
-from dtree.tree.checking import ARRAY_TYPES, check_feature, check_recipes, check_tree, require
+from dtree.tree.checking import (
+    ARRAY_TYPES,
+    check_contents,
+    check_feature,
+    check_recipes,
+    check_tree,
+    require,
+)
 from dtree.tree.features import SHARING, UNSIGNED_OFFSET, Feature
 from dtree.tree.labels import describe_label, plain_labels, rebuild_label, typed_array
 from dtree.tree.packed import (
@@ -311,7 +318,7 @@ class _Reader:
         data, own = self._take(member, n_bytes), self.feature_sets[features]
         claimed = Packed((Chunk(data, n_nodes, n_splits, n_parts, n_bytes),), 0, 0)
         tree = unpacked(PackedTree(own, claimed, n_outputs, np.array(places, np.int64)))
-        check_tree(tree)
+        check_contents(tree)
         return PackedTree(own, describe(tree, data, n_bytes), n_outputs, np.array(places))
 
     def _take(self, member: str, n_bytes: int) -> bytes:
