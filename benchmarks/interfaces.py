@@ -27,6 +27,7 @@ from benchmarks.inputs import INTERFACES, SHAPES, Given
 
 Calls = tuple[Callable[[], Any], dict[str, Callable[[], Any]]]  # dtree's, and its peers' by name.
 _FEW_VALUES = 200_000  # Above this, scikit-learn is far from the fastest at fitting.
+_MANY_ROWS = 10**6  # From here on, time should follow the rows.
 
 
 def _labelled(given: Given) -> tuple[Any, Any]:
@@ -144,9 +145,14 @@ JOBS = [
 ]
 
 
+def _best(call: Callable[[], Any], repeats: int) -> float:
+    first = best_of(1, call)[0]
+    return first if first > 30 else min(first, best_of(repeats - 1 if first < 0.5 else 1, call)[0])
+
+
 def _time(feature: Any, name: str, n_rows: int, with_peers: bool) -> tuple[float, float, str]:
     """dtree's seconds, and the fastest peer's, with its name."""
-    repeats = 9 if n_rows < 10**4 and name != "command line" else 2
+    repeats = 15 if n_rows < 10**4 else 3
     with tempfile.TemporaryDirectory() as folder:
         (data := Path(folder, "data")).mkdir()
         given = (INTERFACES | SHAPES)[name](shapes.make("dense", n_rows), data)
@@ -156,13 +162,8 @@ def _time(feature: Any, name: str, n_rows: int, with_peers: bool) -> tuple[float
         else:
             ours, rivals = feature(given, n_values <= _FEW_VALUES)
         with workers() if name == "cluster" else nullcontext():
-            seconds = best_of(repeats + (name == "cluster"), ours)[0]
-        times = []
-        for rival, call in rivals.items() if with_peers else ():
-            first = best_of(1, call)[0]
-            times.append(
-                (min(first, best_of(repeats - 1, call)[0]) if first < 30 else first, rival)
-            )
+            seconds = _best(ours, repeats)
+        times = [(_best(call, repeats), rival) for rival, call in rivals.items() if with_peers]
     return seconds, *min(times, default=(0.0, ""))
 
 
@@ -170,9 +171,11 @@ def compare(given: argparse.Namespace) -> Iterator[list[str]]:
     for feature, name in JOBS:
         if name in (given.inputs or [name]) and feature.__name__ in given.features:
             found = [_time(feature, name, n_rows, with_peers=True) for n_rows in given.rows]
-            tenth = _time(feature, name, given.rows[-1] // 10, with_peers=False)[0]
             cells = [f"{a:.3g} s, **{b / a:.1f}x** {peer}" for a, b, peer in found]
-            yield [feature.__name__, name, *cells, f"{found[-1][0] / tenth:.1f}x"]
+            if given.rows[-1] >= _MANY_ROWS:
+                tenth = _time(feature, name, given.rows[-1] // 10, with_peers=False)[0]
+                cells.append(f"{found[-1][0] / tenth:.1f}x")
+            yield [feature.__name__, name, *cells]
 
 
 def main() -> None:
@@ -183,7 +186,10 @@ def main() -> None:
     parser.add_argument("--inputs", nargs="+", choices=list(INTERFACES | SHAPES))
     given = parser.parse_args()
     sizes = [f"{n_rows:,} rows" for n_rows in given.rows]
-    print_table(["feature", "input", *sizes, "against a tenth of the rows"], compare(given))
+    sizes += ["against a tenth of the rows"] * (given.rows[-1] >= _MANY_ROWS)
+    # Until it has freed a large block, glibc maps fresh pages for each of LightGBM's small fits.
+    np.empty(31 * 2**20, np.uint8)
+    print_table(["feature", "input", *sizes], compare(given))
 
 
 if __name__ == "__main__":
