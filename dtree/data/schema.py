@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dtree.data.bins import Bins, keys_of, make_bins, quantile_bins
+from dtree.data.bins import Bins, distinct_keys, make_bins, share_out
 from dtree.data.columns.column import is_missing, to_column
 from dtree.data.columns.conforming import conform
 from dtree.data.columns.level_types import level_values
@@ -284,18 +284,17 @@ def _find_bins(
         return np.zeros(1, np.int64), len(feature.levels) - 1
     if feature.kind == "empty" or feature.is_category:
         return np.arange(len(feature.levels)), None
-    filled = np.array([] if fill is None else [fill], feature.dtype)
     distinct = survey.columns[feature.name].distinct
-    if distinct is not None and len(distinct.values) <= n_bins:
-        return keys_of(np.unique(np.concatenate([conform(distinct, feature), filled]))), None
-    parts = [
-        conform(chunk[feature.name], feature) for chunk in survey.samples if feature.name in chunk
-    ]
-    values = np.concatenate([*parts, filled])
-    values = np.sort(values[~is_missing(values)])
-    if every_value:
-        return keys_of(np.unique(values)), None
-    return quantile_bins(values, n_bins, feature), keys_of(values[-1:]).max(initial=-(2**62))
+    if distinct is not None and len(distinct.values) > n_bins:
+        distinct = None
+    sampled = (chunk[feature.name] for chunk in survey.samples if feature.name in chunk)
+    parts = [conform(own, feature) for own in (sampled if distinct is None else [distinct])]
+    values = np.concatenate([*parts, np.array([] if fill is None else [fill], feature.dtype)])
+    values.sort()
+    keys, counts = distinct_keys(values)
+    if every_value or distinct is not None:
+        return keys, None
+    return share_out(keys, counts, n_bins, feature), max([*keys[-1:].tolist(), -(2**62)])
 
 
 def _fill(feature: Feature, column: ColumnSurvey, given: Any) -> tuple[Feature, Any]:

@@ -101,9 +101,9 @@ def derive(dataset: Dataset, derivations: Sequence[Derivation]) -> Derived:
     job = _Job(derivations, places, own_bins, runner.budget.resident, schema.is_exact)
     if (old := dataset.whole) is not None:
         codes = aligned((old.n_rows, grown.bins.row_bytes), np.uint8)
-        done = runner.gather(
-            [runner.submit(_derive_run, old, *run, job, codes) for run in _runs(old)]
-        )
+        parts = [runner.submit(_derive_run, old, *run, job, codes) for run in _runs(old)]
+        runner.run_if_brief(parts, old.n_rows * len(grown.features))
+        done = runner.gather(parts)
         whole = _new_block(old, codes, [raw for raw, _ in done], np.inf)
         dataset = replace(
             dataset, whole=whole, shards=[own._replace(block=whole) for own in dataset.shards]

@@ -11,11 +11,11 @@ from dtree.data.blocks import Block, Rows
 from dtree.data.cutting import even_runs
 from dtree.engine.dataset import Dataset
 from dtree.engine.progress import Progress
-from dtree.engine.runner import Handle
+from dtree.engine.runner import BRIEF_VALUES, Handle
 from dtree.engine.spreading import spread
 from dtree.grow.assembly import as_tree
 from dtree.grow.depth_first.grower import subtree_grower
-from dtree.grow.depth_first.sharing import count_parts, grow_shared
+from dtree.grow.depth_first.sharing import count_parts, count_values, grow_shared
 from dtree.grow.level_wise.finishing import task_rows
 from dtree.grow.level_wise.grower import grow_levels
 from dtree.grow.level_wise.moving import Members, describe_roots
@@ -47,7 +47,7 @@ def grow_trees(
     if n_whole or is_shared:
         held = dataset.joined(), dataset.runner.share(plan)
         if n_whole:
-            trees += _grow_in_tasks(dataset, held, samples[:n_whole], threads, progress)
+            trees += _grow_in_tasks(dataset, plan, held, samples[:n_whole], threads, progress)
         if is_shared:
             trees += _grow_on_workers(dataset, held, samples[n_whole:], threads, progress)
         del held
@@ -131,13 +131,18 @@ def _grow_on_workers(
 
 
 def _grow_in_tasks(
-    dataset: Dataset, held: tuple[Handle, Handle], samples: Sequence[Sample],
+    dataset: Dataset, plan: Plan, held: tuple[Handle, Handle], samples: Sequence[Sample],
     threads: list[str | None], progress: Progress,
 ) -> list[Tree]:  # fmt: skip
     """`held` is the block of all rows, and the plan."""
     runner, n_workers, n_trees = dataset.runner, len(set(threads)), len(samples)
     most = max(50_000 // dataset.schema.n_rows, _TREES_IN_A_TASK)
     n_tasks = min(-(-n_trees // (most * len(threads))) * len(threads), n_trees)
+    # Another search may take far longer over each value.
+    n_values = (
+        math.inf if plan.settings.search else count_values(plan, n_trees * dataset.schema.n_rows)
+    )
+    n_tasks = 1 if runner.is_local and n_values <= BRIEF_VALUES else n_tasks
     shares = [tuple(samples[start:stop]) for start, stop in even_runs(n_trees, n_tasks)]
     n_threads = len(runner.threads())
     spare = (
@@ -155,6 +160,7 @@ def _grow_in_tasks(
             )
             for i in range(first, min(first + wave, n_tasks))
         ]  # fmt: skip
+        runner.run_if_brief(tasks, n_values)
         runner.wait(tasks, progress.advance)
         trees += [tree for some in runner.gather(tasks) for tree in some]
     return trees

@@ -166,11 +166,12 @@ class Interface(Struct):
 
     def __setstate__(self, values: dict[str, Any]) -> None:
         super().__setstate__(values)
-        self._words[: len(self._methods)] = _method_addresses(type(self))
+        owner: type = type(self)
+        self._words[: len(self._methods)] = _method_addresses(owner)
 
 
 @cache
-def _method_addresses(owner: type[Interface]) -> list[int]:
+def _method_addresses(owner: Any) -> list[int]:
     return [
         address_of_kernel(getattr(owner, name), own.result, (owner._numba_type_, *own.arguments))
         for name, own in owner._methods.items()

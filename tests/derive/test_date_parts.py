@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import dtree
+from dtree.pruning.validating import Validator
 from dtree.tree.recipes import MISSING_32, DatePart
 
 MICROSECONDS = 86_400 * 10**6
@@ -81,3 +82,12 @@ def test_ensembles_take_them(model):
     X, y = issued()
     assert model.fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.9
     assert model.permutation_importance(X, y).index[0] == "issued"
+
+
+@pytest.mark.parametrize(("n_days", "n_fits"), [(5, 1), (50, 2)])
+def test_only_a_date_with_parts_is_also_tried_without(n_days, n_fits, monkeypatch):
+    fits, with_folds = [], Validator._with_folds
+    monkeypatch.setattr(Validator, "_with_folds", lambda *own: fits.append(1) or with_folds(*own))
+    days = np.random.default_rng(0).integers(0, n_days, 200)
+    dtree.DecisionTreeRegressor().fit({"day": days.astype("M8[D]")}, days % 3)
+    assert len(fits) == n_fits

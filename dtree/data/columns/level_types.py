@@ -72,8 +72,9 @@ def _number_levels(values: pa.Array) -> tuple[pa.Array, str]:
     """Floats and integers of over 15 digits never meet, even as the levels of two partitions."""
     with suppress(pa.ArrowInvalid):
         whole = values.cast(pa.int64())
-        ends = pc.min_max(whole).as_py().values()
-        if getattr(values.type, "scale", 0) <= 0 or all(abs(end or 0) < 10**15 for end in ends):
+        if getattr(values.type, "scale", 0) <= 0:
+            return whole, ""
+        if all(abs(end or 0) < 10**15 for end in pc.min_max(whole).as_py().values()):
             return whole, ""
     numbers = values.drop_null().to_pylist()
     # A float tells apart all numbers of up to 15 digits.

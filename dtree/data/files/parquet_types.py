@@ -71,7 +71,8 @@ def find_types(parquet: pq.ParquetFile, stream: Any) -> Types:
     meant = _arrow_types(notes.get(b"ARROW:schema", b"")) or _pandas_types(schema, read)
     if _mentions_pandas(notes.get(b"ARROW:schema", b"")):
         types.casts |= _pandas_extensions(schema)
-    if all(own.id in _AS_READ and meant.get(name, own).id == own.id for name, own in read.items()):
+    written = read | meant
+    if all(kind.id in _AS_READ and written[name].id == kind.id for name, kind in read.items()):
         return types
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     int96 = []

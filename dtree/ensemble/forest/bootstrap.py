@@ -6,6 +6,7 @@ No row's draw depends on another's, so any task can make its own, and the data i
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,6 +25,16 @@ _THINNING = _ROW_DRAWS - 1
 # A light class gives each tree at least one row in this many, and this many rows.
 _LONGEST_STRIDE, _FEWEST_THINNED = 10, 100
 _ROWS_HASHED = 2**18  # At a time.
+
+
+@lru_cache(maxsize=16)
+def _limits_at(rate: float, with_replacement: bool) -> np.ndarray:
+    chances = np.zeros(_MOST_DRAWS)  # Of more than 0, 1, 2... draws.
+    chances[0] = rate
+    if with_replacement:
+        exactly = math.exp(-rate) * np.cumprod(rate / np.arange(1, 2 * _MOST_DRAWS))
+        chances = np.cumsum(exactly[::-1])[::-1][:_MOST_DRAWS]
+    return np.minimum(chances * 2.0**63, np.nextafter(2.0**63, 0)).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -51,12 +62,7 @@ class Bootstrap(Sample):
 
     def limits(self) -> np.ndarray:
         """A row is drawn once for each of these that its hash is below."""
-        chances = np.zeros(_MOST_DRAWS)  # Of more than 0, 1, 2... draws.
-        chances[0] = self.rate
-        if self.with_replacement:
-            exactly = math.exp(-self.rate) * np.cumprod(self.rate / np.arange(1, 2 * _MOST_DRAWS))
-            chances = np.cumsum(exactly[::-1])[::-1][:_MOST_DRAWS]
-        limits = np.minimum(chances * 2.0**63, np.nextafter(2.0**63, 0)).astype(np.int64)
+        limits = _limits_at(self.rate, self.with_replacement).copy()
         limits[0] = limits[0] if self.first_limit is None else self.first_limit
         return limits
 

@@ -16,7 +16,7 @@ from dtree.grow.plan import Plan
 from dtree.tree.packed import Packed
 
 _PART_VALUES = 20_000  # Growing a subtree on this many takes about as long as starting a part.
-_CLASSES_FOR_A_VALUE = 12  # Scoring this many takes about as long as the rest of its work.
+_CLASSES_FOR_A_VALUE = 20  # Scoring this many takes about as long as the rest of its work.
 _PARTS_PER_THREAD = 2
 _UNEVEN_LEVELS = 3  # Beyond those that would halve the rows enough.
 
@@ -27,10 +27,15 @@ class _Open(NamedTuple):
     shares: np.ndarray
 
 
+def count_values(plan: Plan, n_rows: float) -> int:
+    """The work of a level on so many rows, in values of a table with two classes."""
+    cost = 1 + plan.layout.n_classes // _CLASSES_FOR_A_VALUE
+    return int(n_rows * plan.settings.max_features) * cost
+
+
 def count_parts(plan: Plan, n_rows: float, n_threads: int) -> int:
     """The parts that are quickest: as for a pass's lanes, the root of the work."""
-    n_values = int(n_rows * plan.settings.max_features)
-    n_values *= 1 + plan.layout.n_classes // _CLASSES_FOR_A_VALUE
+    n_values = count_values(plan, n_rows)
     return max(min(math.isqrt(n_values // _PART_VALUES), _PARTS_PER_THREAD * n_threads), 1)
 
 
