@@ -434,7 +434,7 @@ class Model(BaseEstimator, metaclass=Declared):
         """
         from dtree.export.pmml import to_pmml
 
-        return to_pmml(self._predictor.plain, self.target_name_, getattr(self, "leaf_labels_", {}))
+        return to_pmml(self._predictor, self.target_name_, getattr(self, "leaf_labels_", {}))
 
     def to_onnx(self, path: str | os.PathLike[str] | None = None) -> Any:
         """The model as an `onnx.ModelProto`, also written to `path` if one is given.

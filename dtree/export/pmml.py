@@ -5,6 +5,7 @@ trees for each score, and then a small tree that chooses the class from those.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -21,6 +22,7 @@ from dtree.export.pmml_fields import (
     data_type,
     derived_field,
     expression,
+    mapping,
     refusal,
     spelled,
     tag,
@@ -32,6 +34,8 @@ from dtree.predict.predictor import Predictor
 from dtree.tree.branches import branch_shares, last_resort
 from dtree.tree.features import Feature
 from dtree.tree.leaf_labels import FIELDS, LeafLabels
+from dtree.tree.level_sets import has_huge_sets
+from dtree.tree.recipes import Lookup
 from dtree.tree.routing import used_features
 from dtree.tree.tree import SPREAD, Tree
 
@@ -41,6 +45,7 @@ _DEEPEST = 200  # Elements nest as nodes do, and parsers stop at about 256.
 def to_pmml(predictor: Predictor, target: str, labels: LeafLabels) -> str:
     if (depth := max(tree.depth.max() for tree in predictor.trees)) > _DEEPEST:
         raise refusal(f"a tree is {depth} deep, and XML's readers stop at about {_DEEPEST}.")
+    predictor = predictor.numbered if has_huge_sets(predictor.trees) else predictor.plain
     writer = _Writer(predictor, target)
     is_one_tree = predictor.ends_in_one_node and predictor.objective.exposure is None
     model = writer.single_tree(labels) if is_one_tree else writer.chain()
@@ -76,11 +81,17 @@ def _output(name: str, *value: Element, dataType: str = "double", **attributes: 
 class _Writer:
     def __init__(self, predictor: Predictor, target: str) -> None:
         self.predictor, features = predictor, predictor.trees[0].features
-        self.predicates, self.expressions = Predicates(features), Expressions(features)
         self.inputs = [feature.name for feature in predictor.used]
         self.exposures = [feature.name for feature in exposure_features(predictor)]
         self._names = {*(feature.name for feature in features), *self.exposures}
         self.target = self._name(target or "target")
+        features = tuple(  # A ranking has its category's name.
+            replace(own, name=self._name(f"rank({own.name})"))
+            if isinstance(own.recipe, Lookup)
+            else own
+            for own in features
+        )
+        self.predicates, self.expressions = Predicates(features), Expressions(features)
         used = [features[i] for i in used_features(predictor.trees)]
         self.derived = [derived_field(own, features) for own in used if own.recipe]
         self.function = "regression" if predictor.classes is None else "classification"
@@ -145,7 +156,7 @@ class _Writer:
         for field in FIELDS:
             if texts := {node: own[field] for node, own in labels.items() if own.get(field)}:
                 name = self._name(f"leaf_{field}")
-                outputs.append(_output(name, _mapping(leaf, texts), dataType="string"))
+                outputs.append(_output(name, mapping(leaf, texts, "string"), dataType="string"))
         schema = self._schema(self.inputs, True, is_top=True)
         return self._tree_model(
             self.function, schema, tag("Output", *outputs), self._nodes(tree, make)
@@ -270,9 +281,3 @@ def _regression(schema: Element, terms: Sequence[str], constant: float, link: st
 def _segments(method: str, models: Sequence[Element]) -> Element:
     segments = [tag("Segment", tag("True"), model, id=i) for i, model in enumerate(models, 1)]
     return tag("Segmentation", *segments, multipleModelMethod=method)
-
-
-def _mapping(field: str, texts: dict[int, str]) -> Element:
-    rows = [tag("row", tag("key", text=key), tag("text", text=text)) for key, text in texts.items()]
-    pair = tag("FieldColumnPair", field=field, column="key")
-    return tag("MapValues", pair, tag("InlineTable", *rows), outputColumn="text", dataType="string")

@@ -17,7 +17,7 @@ from dtree.report.conditions import threshold_text
 from dtree.tree.branches import Cut, has_levels, levels_of
 from dtree.tree.features import Feature
 from dtree.tree.formulas import evaluate
-from dtree.tree.recipes import DatePart
+from dtree.tree.recipes import DatePart, Lookup
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # An array has no way to write a backslash before a quote, and readers trim its blanks.
@@ -91,10 +91,23 @@ def data_field(feature: Feature) -> Element:
     return tag("DataField", *values, name=feature.name, optype=optype, dataType=kind)
 
 
+def mapping(field: str, results: dict[Any, Any], kind: str) -> Element:
+    """Missing for any other value of the field."""
+    rows = [tag("row", tag("key", text=key), tag("text", text=own)) for key, own in results.items()]
+    pair = tag("FieldColumnPair", field=field, column="key")
+    return tag("MapValues", pair, tag("InlineTable", *rows), outputColumn="text", dataType=kind)
+
+
 def derived_field(feature: Feature, features: Sequence[Feature]) -> Element:
     recipe = feature.recipe
     assert recipe is not None
     sources: list[Any] = [features[i].name for i in recipe.sources]
+    kind = {"name": feature.name, "optype": "continuous", "dataType": "double"}
+    if isinstance(recipe, Lookup):
+        source = features[recipe.sources[0]]
+        levels = (level_value(source, level) for level in source.levels)
+        ranks = dict(zip(levels, recipe.table.tolist(), strict=False))
+        return tag("DerivedField", mapping(source.name, ranks, "double"), **kind)
     if isinstance(recipe, DatePart):  # In days or seconds, which a double holds exactly.
         if recipe.part == "hour":
             ticks, count = 86_400, apply("dateSecondsSinceMidnight", *sources)
@@ -113,7 +126,7 @@ def derived_field(feature: Feature, features: Sequence[Feature]) -> Element:
     value = evaluate(recipe.formula, sources.__getitem__, expression, step)
     for i in recipe.sources:  # Most functions refuse a missing value.
         value = apply("if", apply("isNotMissing", features[i].name), value)
-    return tag("DerivedField", value, name=feature.name, optype="continuous", dataType="double")
+    return tag("DerivedField", value, **kind)
 
 
 def _spell_levels(feature: Feature) -> tuple[str | None, np.ndarray, np.ndarray]:

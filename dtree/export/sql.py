@@ -16,7 +16,7 @@ from dtree.predict.predictor import Predictor
 from dtree.tree.branches import branch_shares, last_resort
 from dtree.tree.features import Feature
 from dtree.tree.leaf_labels import FIELDS, label_column, path_ids
-from dtree.tree.recipes import Lookup
+from dtree.tree.level_sets import has_huge_sets
 from dtree.tree.tree import SPREAD, Tree
 
 OUTPUTS = ("prediction", "probability", "leaf", "segment", *FIELDS)
@@ -24,9 +24,8 @@ OUTPUTS = ("prediction", "probability", "leaf", "segment", *FIELDS)
 _DEEPEST_SPREAD = 60
 _TERMS_PER_BRACKET = 50
 _MOST_NODES = 2_000_000
-# Past so many levels, ranks are looked up in a subquery. A plain expression fits in more places.
-_MOST_LISTED = 20_000
-_WITH_SUBQUERIES = ("duckdb", "postgres", "sqlite")  # That may refer to the row from their FROM.
+# Ranks are looked up in a subquery, whose FROM refers to the row.
+_WITH_SUBQUERIES = ("duckdb", "postgres", "sqlite")
 
 
 def to_sql(
@@ -43,21 +42,13 @@ def to_sql(
         raise ValueError("label chooses a class for output='probability' only.")
     features = [*predictor.features, *exposure_features(predictor)]
     spelling = make_dialect(dialect, features, columns, table)
-    looks_up = spelling.name in _WITH_SUBQUERIES and _levels_in_sets(predictor) > _MOST_LISTED
+    looks_up = spelling.name in _WITH_SUBQUERIES and has_huge_sets(predictor.trees)
     writer = _Writer(predictor.numbered if looks_up else predictor.plain, spelling)
     if output == "probability":
         text = writer.probability(_class_index(predictor, label))
     else:
         text = writer.prediction() if output == "prediction" else writer.leaf(output)
     return writer.predicates.with_ranks(text)
-
-
-def _levels_in_sets(predictor: Predictor) -> int:
-    """About how many levels the cuts in ranks would list, if each were written as its set."""
-    recipes = [feature.recipe for feature in predictor.trees[0].features]
-    sizes = np.array([len(own.table) // 2 if isinstance(own, Lookup) else 0 for own in recipes])
-    trees = predictor.trees if sizes.any() else ()
-    return sum(int(sizes[tree.split_feature[~tree.is_leaf]].sum()) for tree in trees)
 
 
 def _class_index(predictor: Predictor, label: Any) -> int:

@@ -1,5 +1,6 @@
 """Restates cuts in a category's ranks as the sets of levels that they part."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -9,6 +10,15 @@ from dtree.tree.recipes import Lookup
 from dtree.tree.tree import COMPETITOR, Tree, offsets, runs
 
 _MOST_RIVAL_LEVELS = 4096  # A competitor on a category with more would outweigh the tree.
+_MOST_LISTED = 20_000  # Levels in an export. Sets are plainer than ranks, and fit in more places.
+
+
+def has_huge_sets(trees: Sequence[Tree]) -> bool:
+    """Whether the cuts in ranks would list too many levels, if each were written as its set."""
+    recipes = [feature.recipe for feature in trees[0].features]
+    sizes = np.array([len(own.table) // 2 if isinstance(own, Lookup) else 0 for own in recipes])
+    listed = (sizes[tree.split_feature[~tree.is_leaf]].sum() for tree in trees)
+    return bool(sizes.any() and sum(listed) > _MOST_LISTED)
 
 
 def with_level_sets(tree: Tree) -> Tree:

@@ -1,12 +1,13 @@
-"""An ensemble's SQL lists the levels of a large category once for each ranking."""
+"""An ensemble's SQL and PMML list the levels of a large category once for each ranking."""
 
 import databases
+import evaluators
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import dtree
-from dtree.export import sql
+from dtree.tree import level_sets
 
 
 @pytest.fixture(scope="module")
@@ -14,7 +15,7 @@ def shops():
     rng = np.random.default_rng(0)
     shop, x = rng.integers(1500, size=12_000), rng.normal(size=12_000)
     y = rng.normal(size=1500)[shop] + x + 0.3 * rng.normal(size=len(x)) > 0
-    names = [f"o'shop {i}" for i in shop]
+    names = [" " * (i % 5 == 0) + f"o'shop {i}" for i in shop.tolist()]
     # The number has the name that the ranks would get.
     model = dtree.GradientBoostingClassifier(n_estimators=15, max_depth=3)
     model.fit(pa.table({"shop": names, "Rank_2": x}), y)
@@ -30,9 +31,24 @@ def test_ranks_are_looked_up_once_and_give_the_predictions(shops, dialect, monke
         risks, labels = query(rows, texts)
     np.testing.assert_allclose(risks, model.predict_proba(rows)[:, 1], rtol=1e-12)
     assert labels == model.predict(rows).tolist()
-    monkeypatch.setattr(sql, "_MOST_LISTED", np.inf)
+    monkeypatch.setattr(level_sets, "_MOST_LISTED", np.inf)
     assert len(model.to_sql(dialect, label=True)) > 5 * len(texts[0])
 
 
 def test_other_dialects_get_no_subquery(shops):
     assert "SELECT" not in shops[0].to_sql("snowflake")
+
+
+@pytest.mark.parametrize("as_codes", [False, True])
+def test_pmml_maps_levels_to_ranks(shops, as_codes):
+    model, rows = shops
+    if as_codes:
+        code = np.arange(12_000) % 1500
+        y = np.random.default_rng(0).random(1500)[code] > 0.5
+        model = dtree.GradientBoostingClassifier(n_estimators=30, categorical_features=["code"])
+        model.fit(pa.table({"code": code}), y)
+        rows = pa.table({"code": [None, -1, *range(60)]})
+    assert "MapValues" in (document := model.to_pmml())
+    with evaluators.jpmml() as evaluate:
+        found = evaluate(document, rows)
+    np.testing.assert_allclose(found["probability(true)"], model.predict_proba(rows)[:, 1], 1e-12)
