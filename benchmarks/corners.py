@@ -1,6 +1,6 @@
 """Every feature on awkward tables, at two sizes a factor of ten apart, under a memory limit.
 
-python -m benchmarks.corners --rows 300000 --tables text,classes --steps tree,dtree
+python -m benchmarks.corners --tables text,classes --kinds tree,dtree
 
 A cell is CPU seconds at a tenth of the rows and at all of them, then the larger's peak in GB.
 """
@@ -78,7 +78,7 @@ TABLES: dict[str, tuple[Callable[[int], pa.Table], float, int | None]] = {
     "wide-classes": (partial(_numbers, 2000, 100), 0.1, None),
     "weights": (_weights, 1, None),
     "sorted": (_sorted, 1, None),
-    "files": (partial(shapes.make, "mixed"), 1, 300),
+    "files": (partial(shapes.make, "mixed"), 1, 150),
 }
 
 
@@ -135,6 +135,7 @@ def _steps(kind: str, data: Path, weight: str | None, out: Path) -> Iterator[tup
         return
     model = {
         "tree": dtree.DecisionTreeClassifier,
+        "depth-3": partial(dtree.DecisionTreeClassifier, max_depth=3),
         "forest": dtree.RandomForestClassifier,
         "boosting": dtree.GradientBoostingClassifier,
     }[kind]()
@@ -145,12 +146,13 @@ def _steps(kind: str, data: Path, weight: str | None, out: Path) -> Iterator[tup
     yield "monitor", lambda: model.monitor(*rows)
     label = model.classes_[-1]
     # An ensemble's explanations cost far more for each row, so they are of a fixed few.
-    some = data if kind == "tree" else pq.read_table(min(data.glob("*.parquet"))).slice(0, 20)
-    finish = _consume if kind == "tree" else len
+    is_tree = isinstance(model, dtree.DecisionTreeClassifier)
+    some = data if is_tree else pq.read_table(min(data.glob("*.parquet"))).slice(0, 20)
+    finish = _consume if is_tree else len
     yield "shap_values", lambda: finish(model.shap_values(some, label=label))
     yield "reasons", lambda: finish(model.reasons(some, label=label))
     yield "report", lambda: model.to_html(*rows)
-    if kind == "tree":
+    if is_tree:
         yield "prune", lambda: model.prune(*rows)
         yield "segments", lambda: model.segments(*rows, pos_label=label)
         yield "editor", lambda: _edit(model, *rows)
@@ -177,31 +179,36 @@ def _run(kind: str, folders: list[Path], memory: str, only: list[str]) -> dict[s
     return found
 
 
+def _cells(kind: str, table: str, given: argparse.Namespace) -> dict[str, str]:
+    n_rows = int(given.rows * TABLES[table][1])
+    folders = [written(table, size) for size in (_WARM_UP_ROWS, n_rows // 10, n_rows)]
+    try:
+        found = in_new_process(_run, kind, folders, given.memory, given.steps)
+    except (ValueError, MemoryError) as error:
+        if "memory limit" not in str(error):
+            raise
+        return {"fit": "refused"}
+    return {
+        step: f"{small:.2f}, {large:.2f} ({peak / 1e9:.2f})"
+        for step, (_, (small, _), (large, peak)) in found.items()
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     listed = partial(str.split, sep=",")
-    parser.add_argument("--rows", type=int, default=300_000)
+    parser.add_argument("--rows", type=int, default=150_000)
     parser.add_argument("--memory", default="1GB")
     parser.add_argument("--tables", type=listed, default=list(TABLES))
     parser.add_argument("--kinds", type=listed, default=["tree", "dtree", "forest", "boosting"])
     parser.add_argument("--steps", type=listed, default=[], help="besides fit; by default all")
     given = parser.parse_args()
 
-    def rows(kind: str) -> Iterator[list[str]]:
-        for name in given.tables:
-            n_rows = int(given.rows * TABLES[name][1])
-            sizes = min(_WARM_UP_ROWS, n_rows // 10), n_rows // 10, n_rows
-            folders = [in_new_process(written, name, size) for size in sizes]
-            found = in_new_process(_run, kind, folders, given.memory, given.steps)
-            cells = [
-                f"{a:.2f}, {b:.2f} ({peak / 1e9:.2f})" for _, (a, _), (b, peak) in found.values()
-            ]
-            yield [kind, *found]
-            yield [name, *cells]
-
     for kind in given.kinds:
-        lines = rows(kind)
-        print_table(next(lines), (line for line in lines if line[0] != kind))
+        found = {name: _cells(kind, name, given) for name in given.tables}
+        steps = dict.fromkeys(step for own in found.values() for step in own)
+        rows = ([step, *(own.get(step, "") for own in found.values())] for step in steps)
+        print_table([kind, *found], rows)
 
 
 if __name__ == "__main__":
