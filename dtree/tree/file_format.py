@@ -75,14 +75,15 @@ def _check_size(n_bytes: int) -> None:
         )
 
 
-def _are_small_trees(items: Any) -> bool:
-    """Whether they are several such, over the same features."""
-    return len(items) > 1 and all(
+def _small_trees(items: Any) -> list[Tree]:
+    """The items, if they are several such over the same features, and otherwise none."""
+    are_alike = len(items) > 1 and all(
         isinstance(own, Tree)
         and own.n_nodes < FEWEST_PACKED
         and (own.features is items[0].features or own.features == items[0].features)
         for own in items
     )
+    return items if are_alike else []
 
 
 class _Writer:
@@ -109,10 +110,10 @@ class _Writer:
         if isinstance(value, list | range):
             if sum(own.n_nodes for own in value if isinstance(own, PackedTree)) > _MOST_UNPACKED:
                 self.format = 2
-            if _are_small_trees(value):
-                derives = any(feature.recipe for feature in value[0].features)
+            if trees := _small_trees(value):
+                derives = any(feature.recipe for feature in trees[0].features)
                 if self.format == 2 or derives or len(value) > _MOST_APART:
-                    return self._joined(list(map(unpacked, value)))
+                    return self._joined(list(map(unpacked, trees)))
             return [self.encode(item) for item in value]
         if isinstance(value, tuple):
             return {"tuple": [self.encode(item) for item in value]}

@@ -48,7 +48,8 @@ def test_pmml_maps_levels_to_ranks(shops, as_codes):
         model = dtree.GradientBoostingClassifier(n_estimators=30, categorical_features=["code"])
         model.fit(pa.table({"code": code}), y)
         rows = pa.table({"code": [None, -1, *range(60)]})
-    assert "MapValues" in (document := model.to_pmml())
+    document = model.to_pmml()
+    assert "MapValues" in document
     with evaluators.jpmml() as evaluate:
         found = evaluate(document, rows)
     np.testing.assert_allclose(found["probability(true)"], model.predict_proba(rows)[:, 1], 1e-12)
