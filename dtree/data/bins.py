@@ -103,6 +103,19 @@ def _place_edges(
     return n
 
 
+def narrow_heavy_bins(lows: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> None:
+    """Leave a value with over an eighth of the sample alone in its bin.
+
+    Were some unsampled neighbours to share it, an exact search would read all its rows again at
+    every level, to part those few.
+    """
+    for key in keys[8 * counts > counts.sum()].tolist():
+        place = np.searchsorted(lows, key, "right")
+        lows[place - 1] = key
+        if place < len(lows):
+            lows[place] = key + 1
+
+
 def make_bins(
     features: Sequence[Feature], lows: Sequence[np.ndarray], tops: Sequence[int | None]
 ) -> Bins:

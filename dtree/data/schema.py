@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dtree.data.bins import Bins, distinct_keys, make_bins, share_out
+from dtree.data.bins import Bins, distinct_keys, make_bins, narrow_heavy_bins, share_out
 from dtree.data.columns.column import is_missing, to_column
 from dtree.data.columns.conforming import conform
 from dtree.data.columns.level_types import level_values
@@ -187,10 +187,14 @@ def conclude(survey: Survey, request: Request, map_features: Callable[..., list[
 
     n_bins = _affordable_bins(survey, request, n_classes if request.bins_hold_classes else 4)
 
+    # Elsewhere the bins' edges are cuts, which are best left halfway between values.
+    narrows = request.max_bins is None and request.missing != "surrogate"
+    narrows &= survey.n_rows > SMALL_TABLE
+
     def find_bins(i: int) -> tuple[np.ndarray, int | None]:
         if i in ranked:
             return np.empty(0, np.int64), None
-        return _find_bins(features[i], survey, n_bins, fills.get(i), every_value)
+        return _find_bins(features[i], survey, n_bins, fills.get(i), every_value, narrows)
 
     lows, tops = zip(*map_features(find_bins, range(len(features))), strict=True)
     target, class_rows, centre, spread = Feature(request.target, "float"), np.empty(0), 0.0, 0.0
@@ -276,7 +280,7 @@ def _feature(column: ColumnSurvey, ranked: bool = False) -> Feature:
 
 
 def _find_bins(
-    feature: Feature, survey: Survey, n_bins: int, fill: Any, every_value: bool
+    feature: Feature, survey: Survey, n_bins: int, fill: Any, every_value: bool, narrows: bool
 ) -> tuple[np.ndarray, int | None]:
     """The lowest key of each bin and, unless each holds one value, the sample's largest key."""
     if feature.kind == "nominal" and len(feature.levels) > MAX_ORDERED_LEVELS:
@@ -294,7 +298,10 @@ def _find_bins(
     keys, counts = distinct_keys(values)
     if every_value or distinct is not None:
         return keys, None
-    return share_out(keys, counts, n_bins, feature), max([*keys[-1:].tolist(), -(2**62)])
+    lows = share_out(keys, counts, n_bins, feature)
+    if narrows:
+        narrow_heavy_bins(lows, keys, counts)
+    return lows, max([*keys[-1:].tolist(), -(2**62)])
 
 
 def _fill(feature: Feature, column: ColumnSurvey, given: Any) -> tuple[Feature, Any]:
