@@ -31,7 +31,10 @@ Reader = Callable[[Any], Any]  # From a value to a float, or for any other featu
 _REMEMBERED = 4096  # Values of each feature.
 _EXACT = 2**52  # Whole numbers below this, and the halves between them, are floats too.
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
-_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?", re.A)
+# From 3.14, Python reads the hour 24, which a table refuses.
+_TIMESTAMP = re.compile(
+    r"\d{4}-\d\d-\d\d[T ](?!24)\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?", re.A
+)
 _FIRST_DAY, _MICROSECOND = date(1970, 1, 1).toordinal(), timedelta(microseconds=1)
 
 
