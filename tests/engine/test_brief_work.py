@@ -24,7 +24,8 @@ def handed_over(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "model", [dtree.DecisionTreeClassifier(), dtree.RandomForestClassifier(n_estimators=4)]
+    "model",
+    [dtree.DecisionTreeClassifier(), dtree.RandomForestClassifier(n_estimators=4, shrinkage=0)],
 )
 def test_a_tiny_table_needs_no_other_thread(model, handed_over, monkeypatch):
     rows = table(500)
