@@ -67,7 +67,7 @@ def command(
     source, runner = open_input(paths(data), None, storage_options)
     predictor = match_columns(source, loaded)
     # Where the prediction is one constant, only the probabilities tell the rows apart.
-    proba = proba or loaded._never_predicted() is not None
+    proba = proba or (not (reasons or shap) and loaded._never_predicted() is not None)
     methods = ["predict", *["scores"] * proba, *["apply"] * node]
     if segment or predictor.leaf_labels:
         single_tree(loaded)

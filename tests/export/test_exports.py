@@ -334,7 +334,7 @@ def test_refusals_give_the_reason():
         (lambda: model.to_sql(output="score"), "output must be one of"),
         (lambda: model.to_sql(output="probability"), "Give the label"),
         (lambda: model.to_sql(output="probability", label="late"), "not one of the classes"),
-        (lambda: model.to_sql(label="repaid"), "probability' only"),
+        (lambda: model.to_sql(output="prediction", label="repaid"), "probability' only"),
         (lambda: model.to_sql(columns={"agee": "age"}), "not a feature"),
         (lambda: waits.to_sql(output="probability"), "Only a classifier"),
         (lambda: waits.to_sql("sqlite"), "'w' holds durations"),
