@@ -35,6 +35,7 @@ _NODES_PER_THREAD, _TASKS_PER_THREAD = 2, 8
 _ROUND_TRIPS = 2**28  # A level's on a cluster, as the bytes that could be copied meanwhile.
 _LEVELS_IN_A_PASS = 3  # A level in passes costs a row about as much as so many in one task.
 _FEW_LEVELS = 3  # Too few to repay moving any rows.
+_MANY_LEVELS = 16
 _ALWAYS_SMALL = 2000  # Rows.
 _FEW_THREADS, _ROWS_IN_A_LEAF = 4, 1000  # For each tree; and on average, to repay its histograms.
 _SMALLEST_BUCKET = 3  # In a dataset's `lane_rows`. Fewer rows do not repay a grower's buffers.
@@ -61,7 +62,9 @@ def worth_finishing(
     balanced = n_indices if n_threads == 1 else n_indices * share
     if _passes_prune_better(frontier, plan):
         balanced = 0
-    small = rows <= np.minimum(task_rows(dataset, plan), np.maximum(balanced, _ALWAYS_SMALL))
+    # Evening out a deep tree's nodes takes many levels, and each costs every worker some tasks.
+    always = _ALWAYS_SMALL * np.where(levels > _MANY_LEVELS, n_workers, 1)
+    small = rows <= np.minimum(task_rows(dataset, plan), np.maximum(balanced, always))
     if dataset.whole:
         return small
     # Moving rows costs their bytes a few times; each node grown in passes costs a histogram in
