@@ -1,6 +1,6 @@
 """Forests against scikit-learn-intelex, YDF and scikit-learn.
 
-python -m benchmarks.forests fit [SHAPE...] | fastest [SHAPE...] | accuracy | predict | load
+python -m benchmarks.forests fit [SHAPE...] | fastest [SHAPE...] | accuracy | load
 """
 
 import faulthandler
@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import scipy.stats
 
 from benchmarks import PLAIN_FOREST, peers, shapes
@@ -159,53 +158,6 @@ def compare_accuracy(chosen: list[str], n_trees: int = 50, n_seeds: int = 8) -> 
     print_table(["table", "model", "dtree", "scikit-learn"], rows())
 
 
-def _time_prediction(library: str, shape: str, n_trees: int, depth: int) -> tuple[float, int]:
-    """The seconds to predict a million rows in memory, and the number of nodes in the forest."""
-    train, test = shapes.make(shape, 50_000), pq.read_table(shapes.parquet(shape, 1_000_000))
-    (table, y, categories), (rows, _, _) = map(peers.as_numbers, (train, test))
-    options = {"n_estimators": n_trees, "max_depth": depth}
-    if library == "dtree":
-        import dtree
-
-        model = dtree.RandomForestClassifier(**options, **PLAIN_FOREST).fit(train, "y")
-        predict, rows, n_nodes = model.predict_proba, test, sum(t.n_nodes for t in model.trees_)
-    elif library == "scikit-learn":
-        from sklearn.ensemble import RandomForestClassifier
-
-        model = RandomForestClassifier(**options, n_jobs=N_CORES).fit(peers.as_matrix(table), y)
-        predict, rows = model.predict_proba, np.ascontiguousarray(peers.as_matrix(rows))
-        n_nodes = sum(tree.tree_.node_count for tree in model.estimators_)
-    elif library == "XGBoost":
-        forest = {"num_parallel_tree": n_trees, "subsample": 0.632, "colsample_bynode": 0.2}
-        forest |= {"eta": 1, "lambda": 0, "min_child_weight": 0, "objective": "binary:logistic"}
-        names = table.column_names
-        model = peers.xgboost(peers.as_matrix(table), y, categories, names, 1, depth, **forest)
-        rows = np.ascontiguousarray(peers.as_matrix(rows))
-        predict, n_nodes = model.inplace_predict, sum(t.count("\n") for t in model.get_dump())
-    else:
-        # It counts the leaves as a level.
-        model = _fit_ydf(table, y, categories, num_trees=n_trees, max_depth=depth + 1)
-        predict, rows, n_nodes = model.predict, _for_ydf(rows, categories), model.num_nodes()
-    return best_of(2, predict, rows)[0], n_nodes
-
-
-def compare_predictions(chosen: list[str]) -> None:
-    libraries = ["dtree", "XGBoost", "YDF", "scikit-learn"]
-
-    def rows() -> Any:
-        for shape in chosen or ["dense", "mixed"]:
-            for n_trees, depth in ((100, 6), (10, 60)):
-                found = [
-                    in_new_process(_time_prediction, library, shape, n_trees, depth)
-                    for library in libraries
-                ]
-                cells = [f"{seconds:.2f} ({n_nodes:,})" for seconds, n_nodes in found]
-                lead = min(seconds for seconds, _ in found[1:]) / found[0][0]
-                yield shape, f"{n_trees} trees, depth up to {depth}", *cells, f"{lead:.1f}x"
-
-    print_table(["table", "forest", *libraries, "lead"], rows())
-
-
 def _save(path: Path, folder: Path, n_trees: int, options: dict[str, Any]) -> None:
     import dtree
 
@@ -246,6 +198,6 @@ def time_loading(given: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {"fit": compare_fits, "accuracy": compare_accuracy, "predict": compare_predictions}
+    jobs = {"fit": compare_fits, "accuracy": compare_accuracy}
     jobs |= {"fastest": partial(compare_fits, n_peers=1), "load": time_loading}
     jobs[sys.argv[1]](sys.argv[2:])
