@@ -28,6 +28,19 @@ def test_links_lead_somewhere():
     assert links and [link for link in links if not link.exists()] == []
 
 
+def test_links_to_sections_find_them():
+    def sections(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings}
+
+    links = [
+        (page.parent / (target or page.name), section)
+        for page in [*PAGES, ROOT / "CHANGELOG.md"]
+        for target, section in re.findall(r"\]\(([\w./-]*)#([^)]+)", page.read_text("utf-8"))
+    ]
+    assert links and [link for link in links if link[1] not in sections(link[0])] == []
+
+
 def test_reference_is_current():
     script = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
     assert script["PAGE"].read_text("utf-8") == script["render"]()
