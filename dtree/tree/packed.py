@@ -142,7 +142,8 @@ def stump_of(tree: Tree) -> Tree:
 
 
 def _read(tree: PackedTree, chunks: Sequence[Chunk], each: Any, root_only: bool = False) -> Tree:
-    nodes, splits, parts = ([0, *accumulate(own[i] for own in chunks)] for i in (1, 2, 3))
+    counts = zip(*((own.n_nodes, own.n_splits, own.n_parts) for own in chunks), strict=True)
+    nodes, splits, parts = ([0, *accumulate(own)] for own in counts)
     arrays = _Arrays(value=np.empty((nodes[-1], tree.n_outputs)))
     arrays.allocate(np.empty, nodes[-1], "parent", "rows", "weight", "impurity")
     arrays.allocate(np.empty, nodes[-1] + 1, "split_start")
