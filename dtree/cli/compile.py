@@ -22,7 +22,7 @@ from dtree.native.cache import FOLDER, read
 from dtree.native.routines import ROUTINES, compile_callees
 
 _SMALL = {"n_estimators": 2, "max_depth": 3}
-_CHOICES = {
+_CHOICES: dict[str, Any] = {
     "DecisionTreeClassifier": criteria.CLASSIFICATION,
     "DecisionTreeRegressor": criteria.REGRESSION,
     "GradientBoostingRegressor": losses.REGRESSION,
