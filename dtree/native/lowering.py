@@ -114,7 +114,7 @@ class _Lower(Lower):
         """The first element and the shape of array[index], for integers or a plain slice."""
         context, builder = self.context, self.builder
         kind, given = self.typeof(array.name), self.typeof(index.name)
-        kinds = list(given) if isinstance(given, types.BaseTuple) else [given]
+        kinds = getattr(given, "types", [given])
         is_slice = types.unliteral(given) == types.slice2_type
         if not isinstance(kind, types.Array) or kind.layout != "C" or not kind.aligned:
             return None

@@ -22,7 +22,7 @@ def parse(line: str) -> tuple[str, tuple[Any, ...]]:
 
 def _spell_type(kind: Any) -> str:
     if isinstance(kind, types.BaseTuple):
-        return ",".join(map(_spell_type, kind))
+        return ",".join(map(_spell_type, kind.types))  # type: ignore[attr-defined]
     if isinstance(kind, types.Array):
         return f"{_spell_type(kind.dtype)}/{kind.ndim}{kind.layout}{'r' * (not kind.mutable)}"
     if isinstance(kind, types.Record):
@@ -42,7 +42,8 @@ def _parse_type(word: str) -> Any:
         return types.BaseTuple.from_types(list(map(_parse_type, word.split(","))))
     element, _, shape = word.partition("/")
     if shape:
-        return types.Array(_parse_type(element), int(shape[0]), shape[1], readonly="r" in shape)
+        layout: Any = shape[1]
+        return types.Array(_parse_type(element), int(shape[0]), layout, readonly="r" in shape)
     if ":" not in word:
         return types.none if word == "none" else numba.from_dtype(np.dtype(word))
     found = pkgutil.resolve_name(word)
