@@ -21,6 +21,7 @@ DIALECTS = ("duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake", "t
 _ALIASES = {"postgresql": "postgres", "sqlserver": "tsql", "mssql": "tsql"}
 _CASE_BLIND = ("duckdb", "sqlite", "spark", "bigquery", "tsql")
 _LACKING = {"duration": ("sqlite", "snowflake", "tsql"), "time": ("spark", "oracle")}
+_SPELLED = ("point", "comma", "day-first", "month-first")
 _NOUNS = {"duration": "durations", "time": "times of day"}
 _TIME_TYPES = {"date": "DATE", "time": "TIME", "timestamp": "TIMESTAMPNTZ"}
 
@@ -222,14 +223,27 @@ def _in_sqlite(column: str, feature: Feature) -> str:
         )
     if feature.kind in ("float", "integer") or isinstance(level, int | float):
         number = f"CAST({column} AS NUMERIC)"  # Text equals this only if all of it is a number.
-        return f"CASE WHEN {number} = {column} THEN {number} END"
+        is_plain = f"{number} = {column}"
+        if feature.reading == "comma":  # As text, 1.234 is then a thousand and more.
+            is_plain += f" AND (TYPEOF({column}) <> 'text' OR {column} NOT GLOB '*.*')"
+        return f"CASE WHEN {is_plain} THEN {number}{_if_spelled(column, feature)} END"
     if feature.is_category and feature.unit in _TIME_TYPES:
         return _sqlite_clock(column, feature.unit)
     if feature.kind in _TIME_TYPES:
         is_moment = feature.kind == "timestamp"
         text = f"RTRIM(REPLACE({column}, 'T', ' '), 'Z')" if is_moment else column
-        return f"CASE WHEN {column} GLOB '[0-9]*' THEN {text} END"
+        start = "[0-9][0-9][0-9][0-9]-" if feature.reading in _SPELLED else "[0-9]"
+        start = "[0-9]" if feature.kind == "time" else start
+        return f"CASE WHEN {column} GLOB '{start}*' THEN {text}{_if_spelled(column, feature)} END"
     return column
+
+
+def _if_spelled(column: str, feature: Feature) -> str:
+    """Other databases stop at text such as 13.5%. SQLite's only error of our wording is JSON's."""
+    if feature.reading not in _SPELLED:
+        return ""
+    error = f"JSON_EXTRACT('0', 'Convert this text to a number or an ISO date: ' || {column})"
+    return f" WHEN {column} GLOB '*[0-9]*' AND {column} NOT GLOB '#*' THEN {error}"
 
 
 def _sqlite_clock(text: str, kind: str) -> str:
