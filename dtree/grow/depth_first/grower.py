@@ -245,7 +245,9 @@ def _make_children(
         totals = nodes.totals[add_child(nodes, node, branch, low, high)]
         zero(totals)
         if branch != larger and smaller_slot and nodes.layout.bin_stats == len(totals):
-            for at in range(search.bins.start[1]):  # Every row is in one bin of the first feature.
+            # Every row is in one of the split's bins. Other features may not have been counted.
+            feature = nodes.splits.items[nodes.items[node].first_split].feature
+            for at in range(search.bins.start[feature], search.bins.start[feature + 1]):
                 for stat in range(len(totals)):
                     totals[stat] += search.histograms[smaller_slot, at, stat]
         elif branch != larger:
