@@ -81,11 +81,13 @@ def side_by_side(
     """Make independent calls, starting them in order. None starts after an error or Ctrl-C.
 
     The threads wake each other and take their own calls, so the caller's work grows with neither.
-    If `joining`, it is one of them, and cannot be interrupted while it is in a kernel.
+    If `joining`, it is one of them, and cannot be interrupted while it is in a kernel. A caller
+    that gets no signals anyway, such as a worker's task, always is.
     """
     if not calls:
         return []
     work = _Work(calls, n_threads)
+    joining = joining or threading.current_thread() is not threading.main_thread()
     try:
         work.take_part(0) if joining else _start(partial(work.take_part, 0))
         if failure := queue_get(work.ended):
