@@ -24,7 +24,7 @@ from dtree.tree.keys import (
     read_keys,
 )
 from dtree.tree.packed import unpacked
-from dtree.tree.routing import MOST_LEVELS_LOOKED_UP, Walk, write_subset
+from dtree.tree.routing import MOST_LEVELS_LOOKED_UP, Walk, count_bits, write_subset
 from dtree.tree.tree import SPLIT, SURROGATE, Tree, integer_thresholds, runs
 
 # A step is its cut; its key's byte in a row, plus flags; and two children of three bytes. A child
@@ -63,10 +63,6 @@ class _Source(Struct):
     numbers: Annotated[np.ndarray, np.int32, 1]  # Scratch: each node's step.
 
 
-def _count_bits(tree: Tree) -> np.ndarray:
-    return np.array([(f.kind == "nominal") * (len(f.levels) + 1) for f in tree.features], np.int64)
-
-
 def lay_out(
     tree: Tree, values: np.ndarray, used: Sequence[int], whole: np.ndarray
 ) -> DeepTree | None:
@@ -75,7 +71,7 @@ def lay_out(
     The features `used` are the columns. Those in the mask `whole` are compared as floats, so that
     one layout serves however they arrive.
     """
-    splits, keys, n_bits = tree.splits, tree.keys, _count_bits(tree)
+    splits, keys, n_bits = tree.splits, tree.keys, count_bits(tree.features)
     if tree.n_leaves > _MOST_LEAVES or len(used) > _MOST_COLUMNS:
         return None
     if whole.any():
@@ -167,7 +163,7 @@ class Descender(Struct):
             addresses=addresses,
             n_outputs=laid[0].values.shape[1],
             block_bytes=min(max(n_bytes, _LEAST_BLOCK), _MOST_BLOCK),
-            n_bits=_count_bits(trees[0])[list(used)],
+            n_bits=count_bits(trees[0].features)[list(used)],
             is_whole=whole[list(used)],
         )
         self.trees, self.laid = trees, laid

@@ -12,6 +12,7 @@ import numpy as np
 from dtree.native.jit import inline, kernel, subroutine
 from dtree.native.machine import choose, signed, unsigned
 from dtree.native.struct import Floats, Floats2D, Indices, Ints, Ints2D, Shorts, Struct
+from dtree.tree.features import Feature
 from dtree.tree.keys import LARGEST, MISSING, Columns, count_at_most, float_keys, read_keys
 from dtree.tree.packed import routed_features
 from dtree.tree.tree import (
@@ -83,6 +84,11 @@ def used_features(trees: Sequence[Tree]) -> np.ndarray:
     return np.flatnonzero(np.any([routed_features(tree) for tree in trees], axis=0))
 
 
+def count_bits(features: Sequence[Feature]) -> np.ndarray:
+    """The bits in a subset of each feature: for missing and for each level; 0 if not nominal."""
+    return np.array([(f.kind == "nominal") * (len(f.levels) + 1) for f in features], np.int64)
+
+
 def build_router(
     trees: Sequence[Tree],
     values: Sequence[np.ndarray],
@@ -96,7 +102,7 @@ def build_router(
     """
     used = used_features(trees)
     features = [trees[0].features[i] for i in used]
-    nominal = np.array([(f.kind == "nominal") * (len(f.levels) + 1) for f in features], np.int64)
+    nominal = count_bits(features)
     roots = offsets(np.array([tree.n_nodes for tree in trees]))
     split_starts = offsets(np.array([len(tree.splits) for tree in trees]))
     part_starts = offsets(np.array([len(tree.keys) for tree in trees]))

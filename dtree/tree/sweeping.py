@@ -28,6 +28,7 @@ from dtree.tree.keys import (
     key_floats,
     read_key,
 )
+from dtree.tree.routing import count_bits
 from dtree.tree.tree import SPLIT, SURROGATE, Tree, integer_thresholds, offsets, runs
 
 _ROWS = 512
@@ -85,7 +86,7 @@ def can_sweep(trees: Sequence[Tree]) -> bool:
 
 
 def _count_levels(tree: Tree) -> np.ndarray:
-    return np.array([(own.kind == "nominal") * len(own.levels) for own in tree.features])
+    return np.maximum(count_bits(tree.features) - 1, 0)
 
 
 def build_sweeper(

@@ -28,13 +28,18 @@ def assert_same_model(first, second):
         assert_same_tree(one, other)
 
 
+def few_valued_table(rng, n_rows, n_classes):
+    X = rng.integers(0, 30, (n_rows, 4)).astype(float)
+    y = np.sin(X[:, 0] / 5) + X[:, 1] * X[:, 2] / 400 + rng.normal(size=len(X))
+    y = np.digitize(y, [0.5, 1.5][: n_classes - 1]) if n_classes else y
+    return X, y
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_equals_scikit_learn_where_bins_lose_nothing(n_classes, weighted):
     rng = np.random.default_rng(0)
-    X = rng.integers(0, 30, (3000, 4)).astype(float)
-    y = np.sin(X[:, 0] / 5) + X[:, 1] * X[:, 2] / 400 + rng.normal(size=len(X))
-    y = np.digitize(y, [0.5, 1.5][: n_classes - 1]) if n_classes else y
+    X, y = few_valued_table(rng, 3000, n_classes)
     X[rng.random(X.shape) < 0.05] = np.nan
     weights = rng.uniform(0.5, 2, len(X)) if weighted else None
     # With three classes each curvature here is 3/2 of scikit-learn's.
@@ -72,9 +77,7 @@ def test_packed_gradients_give_nearly_the_same_model(n_classes, share):
 @pytest.mark.parametrize("sigma", [0.1, 1, 4])
 def test_weighted_gradients_are_rounded_only_where_little_is_lost(n_classes, sigma):
     rng = np.random.default_rng(0)
-    X = rng.integers(0, 30, (40_000, 4)).astype(float)
-    y = np.sin(X[:, 0] / 5) + X[:, 1] * X[:, 2] / 400 + rng.normal(size=len(X))
-    y = np.digitize(y, [0.5, 1.5][: n_classes - 1]) if n_classes else y
+    X, y = few_valued_table(rng, 40_000, n_classes)
     weights = rng.lognormal(0, sigma, len(X))
     model = (Classifier if n_classes else Regressor)(
         n_estimators=30, max_depth=3, validation=0.3, random_state=0
